@@ -1,0 +1,35 @@
+"""Principal component analysis of data larger than memory."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bigpca.errors import ConvergenceError, InputError
+
+if TYPE_CHECKING:
+    from bigpca.estimators.functions import load, plan
+    from bigpca.estimators.pca import PCA
+    from bigpca.sources.opening import open_source as open
+
+__version__ = "0.1.0"
+__all__ = ["PCA", "ConvergenceError", "InputError", "load", "open", "plan"]
+
+# Imported on first use: workers and the command line do without scikit-learn.
+_LAZY = {
+    "PCA": "estimators.pca:PCA",
+    "load": "estimators.functions:load",
+    "open": "sources.opening:open_source",
+    "plan": "estimators.functions:plan",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
+    module, attribute = _LAZY[name].split(":")
+    return getattr(importlib.import_module(f"bigpca.{module}"), attribute)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""N-dimensional arrays in files, read box by box into buffers. Sources are built from these."""

@@ -1,0 +1,154 @@
+"""Dense blocks, on NumPy and its BLAS."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, Block, Index, Standardised
+from bigpca.blocks.moments import Moments
+from bigpca.blocks.scaling import Scaling
+from bigpca.blocks.workspace import Workspace
+from bigpca.errors import BadValue, OutOfRange
+
+_RUN = 128  # Rows summed in the working precision before the sum moves to float64.
+_GUESS_ROWS = 64  # Rows whose mean is the first guess at the block's.
+_CENTRING_SLACK = 32 * np.finfo(FLOAT32).eps  # In standard deviations. It enters a covariance squared.
+
+
+class DenseBlock(Block):
+    """An array of any real dtype and memory order. Unless it is `owned`, it is never written to."""
+
+    def __init__(self, values: np.ndarray, space: Workspace, owned: bool = False) -> None:
+        self.values, self.space, self.owned = values, space, owned
+        self.shape = values.shape[0], values.shape[1]
+        self._origin: np.ndarray | None = None  # What has been subtracted from `values`.
+
+    def take(self, rows: Index, columns: Index) -> Self:
+        copied = not (isinstance(rows, slice) and isinstance(columns, slice))
+        return type(self)(self.values[rows][:, columns], self.space, self.owned or copied)
+
+    def copy(self) -> Self:
+        return type(self)(self.values.copy(order="K"), self.space)
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self], axis: int) -> Self:
+        return cls(np.concatenate([block.values for block in blocks], axis), blocks[0].space, owned=True)
+
+    def transposed(self) -> DenseBlock:
+        return DenseBlock(self.values.T, self.space, self.owned)
+
+    def to_array(self) -> np.ndarray:
+        return self.values
+
+    def moments(self, dtype: np.dtype, missing_ok: bool) -> Moments:
+        rows = self.shape[0]
+        guess = self.values[:: max(1, rows // _GUESS_ROWS)].mean(axis=0, dtype=FLOAT64)
+        if not np.isfinite(guess).all():
+            guess = _present_mean(self.values[:: max(1, rows // _GUESS_ROWS)])
+        origin = self._subtract(guess, dtype)
+        count = np.full(self.shape[1], float(rows))
+        sums, squares = _power_sums(self.values)
+        gaps = None
+        if not np.isfinite(squares).all():
+            gaps = self._gaps(np.bool_(missing_ok))
+            count -= gaps.sum(axis=0)
+            np.copyto(self.values, 0, where=gaps)
+            sums, squares = _power_sums(self.values)
+        divisor = np.maximum(count, 1)
+        # Where the guess missed by more than the spread, squares would cancel. Constant features end at exactly 0.
+        for _ in range(3):
+            astray = 2 * sums * sums > divisor * squares
+            if not astray.any():
+                break
+            origin = self._subtract(np.where(astray, origin + sums / divisor, origin) - origin, dtype)
+            if gaps is not None:
+                np.copyto(self.values, 0, where=gaps)
+            sums, squares = _power_sums(self.values)
+        faint = squares < divisor * np.finfo(dtype).tiny / np.finfo(dtype).eps
+        if not np.isfinite(squares).all() or (faint.any() and self.values[:, faint].any()):
+            raise OutOfRange
+        if gaps is not None:
+            np.copyto(self.values, np.nan, where=gaps)
+        return Moments(rows, count, origin, sums / divisor, squares - sums * sums / divisor)
+
+    def standardised(self, scaling: Scaling, dtype: np.dtype) -> DenseStandardised:
+        origin = self._subtract(scaling.centre, dtype) if self._origin is None else self._origin
+        if scaling.fill is not None and not np.isfinite(np.ones(self.shape[0], dtype) @ self.values).all():
+            gaps = self._gaps(~np.isnan(scaling.fill))
+            np.copyto(self.values, (scaling.fill - origin).astype(dtype), where=gaps)
+        rest = (scaling.centre - origin) + scaling.remainder
+        if np.any(np.abs(rest) > (_CENTRING_SLACK * scaling.spread if dtype == FLOAT32 else 0)):
+            self._subtract(rest, dtype)
+        if scaling.weight is not None:
+            self.values *= scaling.weight.astype(dtype)
+        return DenseStandardised(self.values, self.space)
+
+    def _subtract(self, step: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Subtract `step`, rounded to suit the values, leaving them as `dtype`. Returns all that is subtracted."""
+        values = out = self.values
+        step = step.astype(np.promote_types(values.dtype, dtype))
+        if not (self.owned and values.dtype == dtype):
+            by_column = abs(values.strides[0]) < abs(values.strides[1])
+            out = self.space.array("centred", self.shape, dtype, "F" if by_column else "C")
+        if values.dtype != step.dtype == dtype:  # Converting first is several times faster than a mixed subtraction.
+            np.copyto(out, values)
+            values = out
+        self.values, self.owned = np.subtract(values, step, out=out, casting="same_kind"), True
+        self._origin = step.astype(FLOAT64) + (0 if self._origin is None else self._origin)
+        return self._origin
+
+    def _gaps(self, allowed: np.ndarray | np.bool_) -> np.ndarray:
+        """Where values are NaN. Raises for infinity, and for NaN in a feature where that is not `allowed`."""
+        gaps, bad = np.isnan(self.values), np.isinf(self.values)
+        if not allowed.all():
+            bad |= gaps & ~allowed
+        if bad.any():
+            row, column = np.unravel_index(bad.argmax(), self.shape)
+            raise BadValue(int(row), int(column), float(self.values[row, column]))
+        return gaps
+
+
+class DenseStandardised(Standardised):
+    def __init__(self, values: np.ndarray, space: Workspace) -> None:
+        self.values, self.space = values, space
+        self.shape = values.shape[0], values.shape[1]
+
+    def times(self, thin: np.ndarray, out: np.ndarray) -> None:
+        out += self._product(self.values, thin, "product")
+
+    def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
+        out += self._product(self.values.T, thin, "product")
+
+    def gram_times(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
+        z = self.values if side == FEATURES else self.values.T
+        out += self._product(z.T, self._product(z, thin, "between"), "product")
+
+    def dense(self) -> np.ndarray:
+        return self.values
+
+    def _product(self, z: np.ndarray, thin: np.ndarray, name: str) -> np.ndarray:
+        if thin.dtype != z.dtype:
+            rounded = self.space.array("thin", thin.shape, z.dtype)
+            np.copyto(rounded, thin, casting="same_kind")
+            thin = rounded
+        return np.matmul(z, thin, out=self.space.array(name, (len(z), thin.shape[1]), z.dtype))
+
+
+def _power_sums(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's sum and sum of squares. Long float32 sums of few distinct values drift, so runs are short."""
+    whole = len(values) - len(values) % _RUN
+    sums, squares = np.zeros((2, values.shape[1]))
+    for runs in (values[:whole].reshape(-1, _RUN, values.shape[1]), values[None, whole:]):
+        if runs.size:
+            sums += np.matmul(np.ones(runs.shape[1], values.dtype), runs).sum(axis=0, dtype=FLOAT64)
+            squares += np.einsum("rij,rij->rj", runs, runs).sum(axis=0, dtype=FLOAT64)
+    return sums, squares
+
+
+def _present_mean(values: np.ndarray) -> np.ndarray:
+    """Each column's mean over its finite values, or 0."""
+    finite = np.isfinite(values)
+    return np.sum(values / np.maximum(finite.sum(axis=0), 1), axis=0, where=finite, dtype=FLOAT64)

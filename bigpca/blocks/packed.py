@@ -1,0 +1,125 @@
+"""Blocks of 2-bit genotypes, in the layout of a PLINK .bed file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bigpca.blocks import packed_kernels as kernels
+from bigpca.blocks.base import FEATURES, FLOAT32, Block, Index, Standardised
+from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.moments import Moments
+from bigpca.blocks.scaling import Scaling
+from bigpca.blocks.simd import LANES
+from bigpca.blocks.workspace import Workspace
+from bigpca.errors import BadValue
+
+MISSING = 1
+ALLELE_COUNTS = np.array([2, np.nan, 1, 0])  # What each code stands for.
+_SAMPLES_AT_ONCE = 8192  # Half a megabyte of float32 vectors.
+
+
+def pack(codes: np.ndarray) -> np.ndarray:
+    """(variants, samples) codes from 0 to 3, four to a byte with the first sample in the lowest bits."""
+    padded = np.zeros((len(codes), -(-codes.shape[1] // 4) * 4), np.uint8)
+    padded[:, : codes.shape[1]] = codes
+    words = padded.view("<u4")
+    return (words | words >> 6 | words >> 12 | words >> 18).astype(np.uint8)
+
+
+class PackedBlock(Block):
+    """`codes` has one row of ⌈samples / 4⌉ bytes a variant. No operation changes it."""
+
+    def __init__(self, codes: np.ndarray, samples: int, space: Workspace) -> None:
+        self.codes, self.space = np.ascontiguousarray(codes), space
+        self.shape = samples, len(codes)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """(variants, 4): how many samples have each code."""
+        counts = np.empty((self.shape[1], 4))
+        kernels.count_codes(self.codes, self.shape[0], counts)
+        return counts
+
+    def take(self, rows: Index, columns: Index) -> Self:
+        codes = np.ascontiguousarray(self.codes[columns])
+        if isinstance(rows, slice):
+            start, stop, stride = rows.indices(self.shape[0])
+            if start % 4 == 0 and stride == 1:
+                return type(self)(codes[:, start // 4 : (stop + 3) // 4], stop - start, self.space)
+            rows = np.arange(start, stop, stride)
+        picked = np.zeros((len(codes), (len(rows) + 3) // 4), np.uint8)
+        kernels.pick_samples(codes, np.ascontiguousarray(rows, np.int64), picked)
+        return type(self)(picked, len(rows), self.space)
+
+    def copy(self) -> Self:
+        return type(self)(self.codes.copy(), self.shape[0], self.space)
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self], axis: int) -> Self:
+        codes, space = np.concatenate([block.codes for block in blocks], 1 - axis), blocks[0].space
+        if axis == FEATURES:
+            return cls(codes, blocks[0].shape[0], space)
+        real = np.concatenate([np.arange(4 * block.codes.shape[1]) < block.shape[0] for block in blocks])
+        return cls(codes, len(real), space).take(np.flatnonzero(real), slice(None))
+
+    def transposed(self) -> DenseBlock:
+        return DenseBlock(self.to_array().T, self.space, owned=True)
+
+    def to_array(self) -> np.ndarray:
+        out = np.empty(self.shape[::-1], FLOAT32)
+        kernels.decode(self.codes, np.tile(ALLELE_COUNTS.astype(FLOAT32), (len(out), 1)), out)
+        return out.T
+
+    def moments(self, dtype: np.dtype, missing_ok: bool) -> Moments:
+        self._check_gaps(np.bool_(missing_ok))
+        twos, _, ones, zeros = self.counts.T
+        count = twos + ones + zeros
+        divisor = np.maximum(count, 1)
+        squares = (ones * (twos + zeros) + 4 * twos * zeros) / divisor
+        return Moments(self.shape[0], count, (2 * twos + ones) / divisor, np.zeros(len(count)), squares)
+
+    def standardised(self, scaling: Scaling, dtype: np.dtype) -> PackedStandardised:
+        values = ALLELE_COUNTS - scaling.centre[:, None]
+        values[:, MISSING] = 0
+        if scaling.fill is not None:
+            allowed = ~np.isnan(scaling.fill)
+            self._check_gaps(allowed)
+            values[:, MISSING] = np.where(allowed, scaling.fill - scaling.centre, 0)
+        if scaling.weight is not None:
+            values *= scaling.weight[:, None]
+        return PackedStandardised(self, values.astype(dtype))
+
+    def _check_gaps(self, allowed: np.ndarray | np.bool_) -> None:
+        if not allowed.all() and (forbidden := (self.counts[:, MISSING] > 0) & ~allowed).any():
+            column = int(forbidden.argmax())
+            raise BadValue(int(np.isnan(self.columns(np.array([column]))).argmax()), column, np.nan)
+
+
+class PackedStandardised(Standardised):
+    """Codes, and for each variant the standardised number that each code stands for."""
+
+    def __init__(self, block: PackedBlock, values: np.ndarray) -> None:
+        self.codes, self.shape, self.space, self.values = block.codes, block.shape, block.space, values
+
+    def times(self, thin: np.ndarray, out: np.ndarray) -> None:
+        self._run(kernels.times, thin, out)
+
+    def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
+        self._run(kernels.transpose_times, thin, out)
+
+    def dense(self) -> np.ndarray:
+        out = self.space.array("centred", self.shape[::-1], self.values.dtype)
+        kernels.decode(self.codes, self.values, out)
+        return out.T
+
+    def _run(self, kernel: Callable[..., None], thin: np.ndarray, out: np.ndarray) -> None:
+        rounds = -(-self.shape[0] // _SAMPLES_AT_ONCE)
+        samples = -(-self.shape[0] // (64 * rounds)) * 64
+        rows = self.space.array("rows", (samples, LANES), self.values.dtype)
+        table = self.space.array("table", (kernels.TABLE_ROWS, LANES), self.values.dtype)
+        words = self.space.array("words", (kernels.QUADS, samples // 4), np.uint32)
+        kernel(self.codes, self.values, np.require(thin, requirements="CW"), out, rows, table, words)

@@ -1,0 +1,184 @@
+"""Products with 2-bit genotypes that never unpack them.
+
+The codes of four variants in one sample make a byte, which indexes a table of 256 vectors. Zᵀ·thin adds each
+sample's row of `thin` into the table and then folds the table into four rows; Z·thin builds the table from four
+rows and reads one entry a sample. One vector addition so does the work of four multiply-adds, and centring,
+scaling and missing calls cost nothing more: they are in `values`, the number that each code stands for.
+
+`codes` is (variants, bytes), `values` is (variants, 4), and `thin` and `out` are float64. Samples are taken
+`len(rows)` at a time, so that their vectors stay in cache. `rows`, `table` and `words` are scratch.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bigpca.blocks.jit import Kernel, inlined
+from bigpca.blocks.simd import LANES, add, add_scaled, load, popcount, store, zero
+
+QUADS = 8  # Tables in use at once, each for four variants.
+TABLE_ROWS = 256 * QUADS + 36  # After the tables: two sets of 16 partial sums, and a row for each of four variants.
+_LOW, _HIGH, _FOUR = 256 * QUADS, 256 * QUADS + 16, 256 * QUADS + 32
+_EVEN_BITS = np.uint64(0x5555555555555555)
+
+
+@Kernel
+def count_codes(codes: np.ndarray, samples: int, counts: np.ndarray) -> None:
+    """counts[v, c] = the samples that have code c at variant v. Padding bits are not trusted."""
+    whole = samples // 32
+    for v in range(len(codes)):
+        words = codes[v, : 8 * whole].view(np.uint64)
+        low = high = both = 0
+        for w in range(whole):
+            even, odd = words[w] & _EVEN_BITS, (words[w] >> np.uint64(1)) & _EVEN_BITS
+            low, high, both = low + popcount(even), high + popcount(odd), both + popcount(even & odd)
+        counts[v, 0] = 32 * whole - low - high + both
+        counts[v, 1], counts[v, 2], counts[v, 3] = low - both, high - both, both
+        for i in range(32 * whole, samples):
+            counts[v, (codes[v, i >> 2] >> (2 * (i & 3))) & 3] += 1
+
+
+@Kernel
+def decode(codes: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """out[v, i] = values[v, code of sample i at variant v]."""
+    for v in range(len(codes)):
+        for i in range(out.shape[1]):
+            out[v, i] = values[v, (codes[v, i >> 2] >> (2 * (i & 3))) & 3]
+
+
+@Kernel
+def pick_samples(codes: np.ndarray, samples: np.ndarray, out: np.ndarray) -> None:
+    """Pack the codes of `samples` into `out`, which starts as zeros."""
+    for v in range(len(codes)):
+        source, target = codes[v], out[v]
+        for j in range(len(samples)):
+            i = np.uint64(samples[j])
+            target[j >> 2] |= ((source[i >> np.uint64(2)] >> (2 * (i & np.uint64(3)))) & 3) << (2 * (j & 3))
+
+
+@inlined
+def _interleave(codes: np.ndarray, first: int, start: int, stop: int, words: np.ndarray) -> None:
+    """Transpose 4 × 4 squares of codes, so that byte i of words[g] holds sample start + i at quad g's variants.
+
+    Past the last variant that one is repeated; the callers give the repeats no weight.
+    """
+    last, left, right = len(codes) - 1, start // 4, (stop + 3) // 4
+    for g in range(QUADS):
+        v = first + 4 * g
+        a, b = codes[min(v, last), left:right], codes[min(v + 1, last), left:right]
+        c, d = codes[min(v + 2, last), left:right], codes[min(v + 3, last), left:right]
+        target = words[g]
+        for j in range(right - left):
+            square = np.uint32(a[j] | (np.uint32(b[j]) << 8) | (np.uint32(c[j]) << 16) | (np.uint32(d[j]) << 24))
+            swap = np.uint32((square ^ (square >> 6)) & 0x00CC00CC)
+            square = np.uint32(square ^ swap ^ (swap << 6))
+            swap = np.uint32((square ^ (square >> 12)) & 0x0000F0F0)
+            target[j] = square ^ swap ^ (swap << 12)
+
+
+@inlined
+def _copy_panel(thin: np.ndarray, start: int, stop: int, column: int, rows: np.ndarray, at: int) -> None:
+    """Round up to `LANES` columns of thin[start:stop] into rows[at:], padding with zeros."""
+    width = min(LANES, thin.shape[1] - column)
+    for i in range(stop - start):
+        store(rows, at + i, zero(rows))
+        source, target = thin[start + i, column:], rows[at + i]
+        for x in range(width):
+            target[x] = source[x]
+
+
+@inlined
+def _add_panel(rows: np.ndarray, at: int, out: np.ndarray, start: int, stop: int, column: int) -> None:
+    width = min(LANES, out.shape[1] - column)
+    for i in range(stop - start):
+        source, target = rows[at + i], out[start + i, column:]
+        for x in range(width):
+            target[x] += source[x]
+
+
+@Kernel
+def transpose_times(
+    codes: np.ndarray,
+    values: np.ndarray,
+    thin: np.ndarray,
+    out: np.ndarray,
+    rows: np.ndarray,
+    table: np.ndarray,
+    words: np.ndarray,
+) -> None:
+    """out += Zᵀ @ thin."""
+    index, variants = words.view(np.uint8), len(codes)
+    for start in range(0, len(thin), len(rows)):
+        stop = min(start + len(rows), len(thin))
+        for column in range(0, thin.shape[1], LANES):
+            _copy_panel(thin, start, stop, column, rows, 0)
+            for entry in range(256 * QUADS):
+                store(table, entry, zero(table))
+            for first in range(0, variants, 4 * QUADS):
+                _interleave(codes, first, start, stop, words)
+                for i in range(stop - start):
+                    row = load(rows, i)
+                    for g in range(QUADS):
+                        entry = 256 * g + index[g, i]
+                        store(table, entry, add(load(table, entry), row))
+                for g in range(QUADS):
+                    v = first + 4 * g
+                    for low in range(16):
+                        store(table, _LOW + low, zero(table))
+                    for high in range(16):
+                        total = zero(table)
+                        for low in range(16):
+                            row = load(table, 256 * g + 16 * high + low)
+                            store(table, 256 * g + 16 * high + low, zero(table))
+                            store(table, _LOW + low, add(load(table, _LOW + low), row))
+                            total = add(total, row)
+                        store(table, _HIGH + high, total)
+                    present = max(0, min(4, variants - v))
+                    for j in range(present):
+                        total, sums, shift = zero(table), _LOW + 16 * (j >> 1), 2 * (j & 1)
+                        for pair in range(16):
+                            total = add_scaled(total, values[v + j, (pair >> shift) & 3], load(table, sums + pair))
+                        store(table, _FOUR + j, total)
+                    _add_panel(table, _FOUR, out, v, v + present, column)
+
+
+@Kernel
+def times(
+    codes: np.ndarray,
+    values: np.ndarray,
+    thin: np.ndarray,
+    out: np.ndarray,
+    rows: np.ndarray,
+    table: np.ndarray,
+    words: np.ndarray,
+) -> None:
+    """out += Z @ thin."""
+    index, variants = words.view(np.uint8), len(codes)
+    for start in range(0, len(out), len(rows)):
+        stop = min(start + len(rows), len(out))
+        for column in range(0, thin.shape[1], LANES):
+            for i in range(stop - start):
+                store(rows, i, zero(rows))
+            for first in range(0, variants, 4 * QUADS):
+                _interleave(codes, first, start, stop, words)
+                for g in range(QUADS):
+                    v = first + 4 * g
+                    present = max(0, min(4, variants - v))
+                    _copy_panel(thin, v, v + present, column, table, _FOUR)
+                    for pair in range(32):
+                        store(table, _LOW + pair, zero(table))
+                    for j in range(present):
+                        row, sums, shift = load(table, _FOUR + j), _LOW + 16 * (j >> 1), 2 * (j & 1)
+                        for pair in range(16):
+                            value = values[v + j, (pair >> shift) & 3]
+                            store(table, sums + pair, add_scaled(load(table, sums + pair), value, row))
+                    for high in range(16):
+                        row = load(table, _HIGH + high)
+                        for low in range(16):
+                            store(table, 256 * g + 16 * high + low, add(row, load(table, _LOW + low)))
+                for i in range(stop - start):
+                    row = load(table, index[0, i])
+                    for g in range(1, QUADS):
+                        row = add(row, load(table, 256 * g + index[g, i]))
+                    store(rows, i, add(load(rows, i), row))
+            _add_panel(rows, 0, out, start, stop, column)

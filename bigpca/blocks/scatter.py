@@ -1,0 +1,111 @@
+"""The scatter matrix Σ(x − mean)(x − mean)ᵀ of the rows seen so far, in forms that merge without loss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, FLOAT64, Block
+from bigpca.blocks.moments import Moments
+from bigpca.blocks.scaling import Scaling
+
+_PENDING = 64  # Rank-one corrections saved up for one matrix product.
+
+
+def triangle(*parts: np.ndarray) -> np.ndarray:
+    """R of the QR factorisation of `parts` stacked, so that RᵀR is the sum of their Gram matrices."""
+    stack = np.empty((sum(len(part) for part in parts), parts[0].shape[1]), order="F")
+    return np.linalg.qr(np.concatenate(parts, out=stack), mode="r")
+
+
+def _between(a: Moments, b: Moments) -> np.ndarray:
+    """The vector whose outer square is the scatter between two groups of rows."""
+    return a.step_to(b) * np.sqrt(a.rows * b.rows / (a.rows + b.rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """The scatter matrix itself."""
+
+    moments: Moments
+    matrix: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: Iterable[tuple[Block, Moments]], dtype: np.dtype) -> Scatter:
+        """Each block is centred on a point near its own mean, multiplied in `dtype` and summed in float64."""
+        total: Scatter | None = None
+        gains: list[np.ndarray] = []
+        losses: list[np.ndarray] = []
+        for block, moments in blocks:
+            if total is None:
+                total = cls(moments, np.zeros((block.shape[1], block.shape[1])))
+            else:
+                gains.append(_between(total.moments, moments))
+                total = cls(total.moments.merge(moments), total.matrix)
+            nothing = np.zeros(block.shape[1])
+            block.standardised(Scaling(moments.origin, nothing, nothing), dtype).gram(FEATURES, total.matrix)
+            losses.append(moments.offset * np.sqrt(moments.rows))
+            if len(losses) == _PENDING:
+                total._correct(gains, losses)
+        assert total is not None
+        total._correct(gains, losses)
+        return total
+
+    def _correct(self, gains: list[np.ndarray], losses: list[np.ndarray]) -> None:
+        """Add the outer squares of `gains`, subtract those of `losses`, and empty both lists."""
+        if gains or losses:
+            right = np.array(gains + losses)
+            left = right.T * np.repeat([1.0, -1.0], [len(gains), len(losses)])
+            for start in range(0, len(left), 256):  # In bands, so that no second matrix is held.
+                self.matrix[start : start + 256] += left[start : start + 256] @ right
+            gains.clear()
+            losses.clear()
+
+    def merge(self, other: Scatter) -> Scatter:
+        merged = Scatter(self.moments.merge(other.moments), self.matrix + other.matrix)
+        merged._correct([_between(self.moments, other.moments)], [])
+        return merged
+
+    def gram(self, scaling: Scaling) -> np.ndarray:
+        """ZᵀZ for the rows standardised by `scaling`."""
+        moved = Scatter(self.moments, self.matrix.copy())
+        moved._correct([_from_centre(self.moments, scaling)], [])
+        gram = moved.matrix
+        if scaling.weight is not None:
+            gram *= scaling.weight
+            gram *= scaling.weight[:, None]
+        return gram
+
+
+@dataclass(frozen=True, eq=False)
+class ScatterRoot:
+    """A factor R whose RᵀR is the scatter matrix. Nothing is squared, so small directions keep their digits."""
+
+    moments: Moments
+    factor: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: Iterable[tuple[Block, Moments]], dtype: np.dtype = FLOAT64) -> ScatterRoot:
+        total: ScatterRoot | None = None
+        for block, moments in blocks:
+            exact = Scaling(moments.origin, moments.offset, np.zeros(block.shape[1]))
+            rows = cls(moments, block.standardised(exact, dtype).dense())
+            total = cls(moments, triangle(rows.factor)) if total is None else total.merge(rows)
+        assert total is not None
+        return total
+
+    def merge(self, other: ScatterRoot) -> ScatterRoot:
+        factor = triangle(self.factor, _between(self.moments, other.moments)[None], other.factor)
+        return ScatterRoot(self.moments.merge(other.moments), factor)
+
+    def root(self, scaling: Scaling) -> np.ndarray:
+        """A factor of ZᵀZ for the rows standardised by `scaling`."""
+        root = np.vstack([self.factor, _from_centre(self.moments, scaling)])
+        return root if scaling.weight is None else root * scaling.weight
+
+
+def _from_centre(moments: Moments, scaling: Scaling) -> np.ndarray:
+    """The vector whose outer square turns scatter about the mean into scatter about the scaling's centre."""
+    return ((moments.origin - scaling.centre) + moments.offset - scaling.remainder) * np.sqrt(moments.rows)

@@ -1,0 +1,80 @@
+"""Vectors of 16 floats for Numba kernels. LLVM maps them onto whatever registers the processor has.
+
+`load` and `store` see a C-ordered float32 or float64 array as consecutive rows of `LANES` entries.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+
+
+class Vector(numba.types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"{element}x{LANES}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), LANES))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, args[0]).data
+    rows = builder.bitcast(data, context.get_value_type(Vector(array.dtype)).as_pointer())
+    return builder.gep(rows, [context.cast(builder, args[1], signature.args[1], numba.intp)], inbounds=True)
+
+
+@intrinsic
+def load(_: Any, array: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Vector(array.dtype)(array, row), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, row: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+
+    return numba.void(array, row, Vector(array.dtype)), emit
+
+
+@intrinsic
+def zero(_: Any, array: Any) -> Any:
+    """A vector of zeros of the array's dtype."""
+    return Vector(array.dtype)(array), lambda context, _, signature, __: context.get_constant_null(
+        signature.return_type
+    )
+
+
+@intrinsic
+def add(_: Any, x: Any, y: Any) -> Any:
+    return x(x, y), lambda _, builder, __, args: builder.fadd(*args)
+
+
+@intrinsic
+def add_scaled(_: Any, total: Any, factor: Any, x: Any) -> Any:
+    """total + factor × x, fused where the processor can."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(ir.Constant(args[0].type, ir.Undefined), args[1], ir.IntType(32)(0))
+        spread = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+        return builder.fadd(args[0], builder.fmul(spread, args[2], flags=["contract"]), flags=["contract"])
+
+    return total(total, total.element, x), emit
+
+
+@intrinsic
+def popcount(_: Any, word: Any) -> Any:
+    """Set bits in a uint64."""
+    return numba.int64(numba.uint64), lambda _, builder, __, args: builder.ctpop(args[0])

@@ -1,0 +1,44 @@
+"""The command line. A module here that has a `command` is one; it imports the engine late, so that --help is quick."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+
+import click
+
+import bigpca
+from bigpca.errors import ConvergenceError, InputError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(bigpca.__version__, prog_name="bigpca")
+def commands() -> None:
+    """Principal component analysis of data larger than memory."""
+
+
+for _module in pkgutil.iter_modules(__path__):
+    if _command := getattr(importlib.import_module(f"{__name__}.{_module.name}"), "command", None):
+        commands.add_command(_command)
+
+
+def main() -> None:
+    # Idle BLAS threads otherwise spin for a tenth of a second after each step, on the cores that the next pass needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that partial outputs are removed.
+    try:
+        commands(prog_name="bigpca")
+    except (InputError, ConvergenceError) as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.strerror or error}: {error.filename}" if error.filename else str(error.strerror or error))
+    except MemoryError:
+        _fail("The machine ran out of memory. Set --memory to less than is free.")
+
+
+def _fail(message: str) -> None:
+    click.echo(f"bigpca: error: {message}", err=True)
+    sys.exit(2)

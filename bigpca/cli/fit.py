@@ -1,0 +1,81 @@
+"""bigpca fit"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bigpca.cli.inputs import open_inputs, reading
+from bigpca.cli.options import fitting, settings_from
+from bigpca.cli.running import running, start_passes
+from bigpca.cli.summary import command_line, describe
+from bigpca.errors import InputError
+
+if TYPE_CHECKING:
+    from bigpca.fit.settings import Settings
+    from bigpca.model.model import Model
+    from bigpca.passes.runner import Passes
+    from bigpca.sources.base import Source
+
+EIGENVEC = "pca.eigenvec"
+
+
+@click.command("fit")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("-o", "--out", "folder", type=Path, required=True, metavar="DIR", help="The folder for the results.")
+@fitting
+@click.option("--scores", "scores_name", metavar="NAME", help="The scores' file in DIR; its ending picks the format.")
+@click.option("--no-scores", is_flag=True, help="Write the model only, which saves a pass.")
+@reading
+@running
+def command(
+    inputs: tuple[str, ...],
+    folder: Path,
+    scores_name: str | None,
+    no_scores: bool,
+    fitting: dict[str, Any],
+    reading: dict[str, Any],
+    running: dict[str, Any],
+) -> None:
+    """Find the principal components of INPUT.
+
+    Writes model.npz, variance.tsv, summary.json and the scores: scores.tsv where samples have names, scores.zarr
+    for arrays, and pca.eigenvec and pca.eigenval for genotypes.
+    """
+    from bigpca.genetics.filters import for_fit
+
+    if no_scores and scores_name:
+        raise InputError("--scores and --no-scores contradict each other. Give one of them.")
+    if scores_name and Path(scores_name).name != scores_name:
+        raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
+    with start_passes(running) as passes:
+        source = for_fit(open_inputs(inputs, reading, running))
+        name = None if no_scores else scores_name or default_scores_name(source)
+        model = fit_into(folder, source, settings_from(fitting, source.shape), name, passes)
+    click.echo(f"{describe(model)}\nResults are in {folder}")
+
+
+def default_scores_name(source: Source) -> str:
+    return EIGENVEC if source.traits.genotypes else "scores.tsv" if source.samples else "scores.zarr"
+
+
+def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str | None, passes: Passes) -> Model:
+    """Fit, and write the folder of results."""
+    from bigpca.cli.transform import scores_writer
+    from bigpca.fit.fitting import fit
+    from bigpca.genetics.eigenvec import write_eigenval
+    from bigpca.outputs.folder import results_folder, write_fit
+    from bigpca.outputs.writing import input_paths
+
+    inputs = input_paths(source)
+    write_scores = scores_writer(folder / scores_name, inputs) if scores_name else None
+    with results_folder(folder, [], inputs) as stage:
+        model = fit(source, settings, passes)
+        if scores_name and write_scores:
+            write_scores(source, model, stage / scores_name, passes)
+        if model.genotypes:
+            write_eigenval(stage / "pca.eigenval", model)
+        write_fit(stage, model, command=command_line(), scores=scores_name)
+    return model

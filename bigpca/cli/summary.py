@@ -1,0 +1,40 @@
+"""What a command prints, and records, of a fit."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bigpca.model.model import Model
+
+_ROWS = 20
+
+
+def describe(model: Model) -> str:
+    """The fit in a few lines, and a table of its leading components."""
+    kind = "variants" if model.genotypes else "features"
+    lines = [
+        f"{model.n_components} components of {model.n_samples:,} samples × {model.n_features:,} {kind} "
+        f"({model.solver} solver, {model.precision}, {model.n_passes} pass{'es' * (model.n_passes != 1)})",
+        *model.notes,
+        f"{'':6}{'variance':>13}{'share':>9}{'total':>9}{'residual':>10}",
+    ]
+    rows = zip(model.variances[:_ROWS], model.ratios, model.ratios.cumsum(), model.residuals, strict=False)
+    lines += [f"PC{i:<4}{v:13.6g}{r:9.2%}{c:9.2%}{e:10.1e}" for i, (v, r, c, e) in enumerate(rows, 1)]
+    if model.n_components > _ROWS:
+        lines.append(f"and {model.n_components - _ROWS} more, to {model.ratios.sum():.2%} in all")
+    return "\n".join(lines)
+
+
+def command_line() -> str:
+    """The command that is running, without storage options or the credentials and queries of URLs."""
+    words = ["bigpca"]
+    for before, word in zip(sys.argv, sys.argv[1:], strict=False):
+        if before.startswith("--storage-option") and "=" not in before:
+            word = "..."
+        word = re.sub(r"^(--storage-options?=).*", r"\1...", word, flags=re.DOTALL)
+        words.append(re.sub(r"(?<=://)[^/]*@|\?.*", "", word) if "://" in word else word)
+    return shlex.join(words)

@@ -1,0 +1,74 @@
+"""bigpca transform"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bigpca.cli.inputs import open_inputs, reading
+from bigpca.cli.running import running, start_passes
+
+if TYPE_CHECKING:
+    from bigpca.model.model import Model
+    from bigpca.passes.runner import Passes
+    from bigpca.sources.base import Source
+
+
+@click.command("transform")
+@click.argument("model_path", metavar="MODEL", type=Path)
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("-o", "--out", type=Path, required=True, metavar="FILE", help="Its ending picks the format.")
+@click.option("--inverse", is_flag=True, help="INPUT is scores: write the data that they stand for.")
+@reading
+@running
+def command(
+    model_path: Path,
+    inputs: tuple[str, ...],
+    out: Path,
+    inverse: bool,
+    reading: dict[str, Any],
+    running: dict[str, Any],
+) -> None:
+    """Write the scores of INPUT under MODEL, to .zarr, .h5, .npy, .parquet, .tsv, .csv or .eigenvec."""
+    from bigpca.atomic import refuse_inputs, staged
+    from bigpca.fit.projecting import reconstruction
+    from bigpca.model.file import load_model
+    from bigpca.outputs.writing import input_paths, write
+
+    with start_passes(running) as passes:
+        model, source = load_model(model_path), open_inputs(inputs, reading, running)
+        if model_path.is_file():
+            refuse_inputs(out, [str(model_path)])
+        if inverse:
+            write(reconstruction(source, model), out, passes)
+        else:
+            write_scores = scores_writer(out, input_paths(source))
+            with staged(out) as temporary:
+                notes = write_scores(source, model, temporary, passes)
+            click.echo("".join(f"{note}\n" for note in notes), nl=False)
+    click.echo(f"Wrote {source.shape[0]:,} samples to {out}")
+
+
+def scores_writer(path: Path, inputs: list[str]) -> Callable[[Source, Model, Path, Passes], tuple[str, ...]]:
+    """Check `path` now. The result writes a source's scores in that format, and returns notes on the input."""
+    from bigpca.atomic import refuse_inputs
+    from bigpca.fit.projecting import scores
+    from bigpca.genetics.eigenvec import unit_scores, write_eigenvec
+    from bigpca.outputs.arrays import to_numpy
+    from bigpca.outputs.writing import writer_for
+
+    refuse_inputs(path, inputs)
+    writer = None if path.suffix.lower() == ".eigenvec" else writer_for(path, inputs)
+
+    def write_scores(source: Source, model: Model, target: Path, passes: Passes) -> tuple[str, ...]:
+        result = scores(source, model, passes)
+        if writer:
+            writer(result, target, passes)
+        else:
+            write_eigenvec(target, result.samples, unit_scores(to_numpy(result, passes), model))
+        return result.traits.notes
+
+    return write_scores

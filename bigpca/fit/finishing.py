@@ -1,0 +1,100 @@
+"""From a solver's spectrum to a model: loadings, null directions, signs and residuals."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES
+from bigpca.fit.settings import Settings
+from bigpca.model.model import Model
+from bigpca.passes.matrix import Matrix, Survey
+from bigpca.solvers.base import EPSILON, Spectrum, rounding
+from bigpca.solvers.orthogonal import extend, rotate
+
+_TIE = 1e-5  # Loadings this near the largest count as equal to it, so that rounding does not decide a sign.
+_BAND = 32_768  # Features converted to float64 at once.
+
+
+def rank_bound(survey: Survey) -> int:
+    return min(survey.present.rows - survey.recipe.center, int(np.count_nonzero(survey.squares)))
+
+
+def input_epsilon(dtype: np.dtype) -> float:
+    """The rounding of the input itself. Integers are exact."""
+    return max(EPSILON, float(np.finfo(dtype).eps)) if dtype.kind == "f" else EPSILON
+
+
+def null_directions(spectrum: Spectrum, survey: Survey, epsilon: float) -> np.ndarray:
+    """Which directions vary by no more than the rounding of the input, or of a float64 SVD."""
+    present, weight = survey.present, survey.scaling.weight
+    raw = (present.squares + present.count * present.mean**2) * (survey.squares > 0)
+    raw = raw if weight is None else raw * weight**2
+    svd = (EPSILON * np.clip(max(present.rows, len(raw)), 32, 10_000)) ** 2 * spectrum.values[:1].clip(0)
+    most = spectrum.values + (0 if spectrum.unsquared else spectrum.errors)
+    null = most <= svd
+    for i in np.flatnonzero(~null & (most <= (epsilon / 2) ** 2 * raw.max() + svd)):
+        squares = np.square(spectrum.vectors[i], dtype=np.float64)
+        null[i] = most[i] * squares.sum() <= (epsilon / 2) ** 2 * (squares @ raw) + svd[0] * squares.sum()
+    return null
+
+
+def with_loadings(spectrum: Spectrum, matrix: Matrix, epsilon: float) -> Spectrum:
+    """The non-null part of a sample-side spectrum, moved to the features by one pass, which also checks it."""
+    loadings = matrix.onto(FEATURES, spectrum.vectors.T.copy(), matrix.dtype, label="loadings").T
+    matrix.passes.release()
+    spectrum = _without(replace(spectrum, vectors=loadings), matrix.survey, epsilon)
+    values, loadings = spectrum.values, spectrum.vectors
+    bands = (loadings[:, start : start + _BAND].astype(float) for start in range(0, loadings.shape[1], _BAND))
+    gram = sum(band @ band.T for band in bands)
+    try:  # Gram–Schmidt in order: each is cleared of the larger ones, whose errors it would magnify.
+        rotate(np.linalg.inv(np.linalg.cholesky(gram)), loadings)
+    except np.linalg.LinAlgError:
+        return replace(spectrum, errors=np.full(len(values), np.inf))
+    if spectrum.unsquared:
+        return spectrum
+    found = np.abs(np.diag(gram) - values) + rounding(values, loadings, matrix.epsilon)
+    return replace(spectrum, errors=np.hypot(spectrum.errors, found))
+
+
+def _without(spectrum: Spectrum, survey: Survey, epsilon: float) -> Spectrum:
+    real = ~null_directions(spectrum, survey, epsilon)
+    real[rank_bound(survey) :] = False
+    if real.all():
+        return spectrum
+    return Spectrum(spectrum.values[real], spectrum.vectors[real], spectrum.errors[real], spectrum.unsquared)
+
+
+def to_model(spectrum: Spectrum, survey: Survey, count: int, epsilon: float, settings: Settings, **facts: Any) -> Model:
+    """A model of `count` components from a feature-side spectrum. Those past its non-null part are null."""
+    spectrum = _without(spectrum, survey, epsilon)
+    components, nulls = spectrum.vectors, count - len(spectrum.values)
+    components[:, survey.squares == 0] = 0
+    if nulls:
+        random = np.random.default_rng(0)
+        spare = extend(components.astype(float), random.standard_normal((nulls, components.shape[1])), random)
+        components = np.concatenate([components, spare], dtype=components.dtype)
+    for component in components:
+        size = np.abs(component)
+        component *= np.sign(component[np.argmax(size >= size.max() * (1 - _TIE))])
+    values, scaling, degrees = spectrum.values.clip(0), survey.scaling, max(survey.present.rows - 1, 1)
+    residuals = np.divide(spectrum.errors, values, out=np.full(len(values), np.inf), where=values > 0)
+    weight = np.ones(len(survey.fill)) if scaling.weight is None else scaling.weight
+    return Model(
+        components=components,
+        variances=np.pad(values / degrees, (0, nulls)),
+        residuals=np.pad(residuals, (0, nulls)),
+        total_variance=float(survey.squares.sum()) / degrees,
+        n_samples=survey.present.rows,
+        mean=scaling.centre,
+        scale=1 / np.where(weight > 0, weight, 1),
+        spread=scaling.spread,
+        fill=survey.fill,
+        present=survey.present.count,
+        recipe=survey.recipe,
+        whiten=bool(settings.whiten),
+        parameters=settings.as_json(),
+        **facts,
+    )

@@ -1,0 +1,124 @@
+"""A fit: plan, solve, and move to a more exact method until the residuals are under `tol`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
+from bigpca.errors import ConvergenceError, InputError, OutOfRange
+from bigpca.fit.finishing import input_epsilon, to_model, with_loadings
+from bigpca.fit.iterating import iterate
+from bigpca.fit.settings import Settings
+from bigpca.model.model import Model
+from bigpca.passes.matrix import Matrix
+from bigpca.passes.runner import Passes
+from bigpca.planner.fitting import Request, plan_fit
+from bigpca.planner.plan import Plan
+from bigpca.solvers import covariance, tsqr
+from bigpca.solvers.base import Spectrum, Wanted
+from bigpca.sources.base import Source, Storage, Traits
+
+_GOOD_ENOUGH = 1e-10  # With tol=0, residuals for which no slower method is tried.
+_WIDEST_KEPT_SCATTER = 2048
+
+
+def request_for(storage: Storage, traits: Traits, settings: Settings) -> Request:
+    if storage.shape[0] < 2:
+        raise InputError("The input has 1 sample, and a fit needs at least 2. Is it transposed?")
+    dtype = FLOAT64 if settings.tol < 1e-5 else None
+    return Request(storage, settings.wanted(storage.shape), settings.recipe(traits), settings.solver, dtype)
+
+
+def fit(source: Source, settings: Settings, passes: Passes) -> Model:
+    """The principal components of `source`, with every residual under `settings.tol`."""
+    request, first_pass = request_for(source.storage, source.traits, settings), passes.count
+    plan, obstacle = plan_fit(request, passes.resources(source)), ""
+    while True:
+        model = None
+        try:
+            model = _attempt(source, request, plan, settings, passes)
+            model = replace(model, n_passes=math.ceil(passes.count - first_pass - 1e-9))
+            if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH):
+                return model
+        except OutOfRange:
+            if plan.dtype == FLOAT64:
+                raise
+        if plan.solver == "tsqr":
+            break
+        request = replace(request, dtype=FLOAT64, solver=request.solver if plan.dtype == FLOAT32 else "tsqr")
+        try:
+            plan = plan_fit(request, passes.resources(source))
+        except InputError as error:
+            if model is None:
+                raise
+            obstacle = f" A more exact method could not be used. {error}"
+            break
+    assert model is not None
+    if settings.tol == 0:
+        return model
+    first = int(np.argmax(model.residuals > settings.tol))
+    fewer = f", or ask for {first} components" if first else ""
+    raise ConvergenceError(
+        f"Component {first + 1} has the residual {model.residuals[first]:.2g}, and could not be brought under "
+        f"tol={settings.tol:g}. Raise tol (0 means the best attainable){fewer}.{obstacle}",
+        model,
+    )
+
+
+def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes) -> Model:
+    passes.progress.expect(math.sqrt(plan.passes[0] * plan.passes[1]))
+    matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)
+    wanted = replace(request.wanted, count=plan.n_components)
+    # Genotypes are counts, whatever type they are handed over in.
+    epsilon = input_epsilon(FLOAT64 if source.storage.kind == "packed" else source.dtype)
+    if plan.solver == "randomized":
+        spectrum = iterate(matrix, wanted, plan, settings.tol, settings.random())
+        if plan.dtype == FLOAT64 and np.any(spectrum.errors > 0.1 * spectrum.values):
+            spectrum = _look_for_nulls(spectrum, matrix)
+    else:
+        spectrum = (tsqr if plan.solver == "tsqr" else covariance).solve(matrix, wanted)
+    count = len(spectrum.values) if wanted.fraction else wanted.count
+    if wanted.fraction and count < request.wanted.count:
+        _check_fraction(spectrum.values, wanted, matrix.trace)
+    if plan.side == SAMPLES:
+        spectrum = with_loadings(spectrum, matrix, epsilon)
+    traits = source.traits
+    return to_model(
+        spectrum,
+        matrix.survey,
+        count,
+        epsilon,
+        settings,
+        solver=plan.solver,
+        n_passes=0,
+        precision=plan.dtype.name,
+        features=source.features,
+        genotypes=traits.genotypes,
+        feature_shape=traits.feature_shape,
+        steps=traits.steps,
+        notes=traits.notes,
+        scatter=matrix.scatter if source.shape[1] <= _WIDEST_KEPT_SCATTER else None,
+        scatter_epsilon=0.0 if plan.solver == "tsqr" else matrix.epsilon,
+    )
+
+
+def _look_for_nulls(spectrum: Spectrum, matrix: Matrix) -> Spectrum:
+    """Squared data cannot tell a null direction from a faint one. An SVD of the data along the vectors found can."""
+    root = matrix.root(spectrum.vectors.T.copy())
+    _, singular, rotation = np.linalg.svd(root)
+    faint = spectrum.errors > 0.1 * spectrum.values
+    values = np.where(faint, np.pad(singular**2, (0, len(faint) - len(singular))), spectrum.values)
+    spectrum.vectors[faint] = rotation[faint] @ spectrum.vectors
+    return Spectrum(values, spectrum.vectors, spectrum.errors, unsquared=True)
+
+
+def _check_fraction(values: np.ndarray, wanted: Wanted, trace: float) -> None:
+    assert wanted.fraction
+    if len(values) == wanted.count and values.sum() < wanted.fraction * trace:
+        raise InputError(
+            f"The memory budget has room for {len(values):,} components, and they explain {values.sum() / trace:.1%} "
+            f"of the variance, not {wanted.fraction:.1%}. Raise memory (--memory), or ask for a smaller fraction."
+        )

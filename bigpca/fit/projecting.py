@@ -1,0 +1,99 @@
+"""The model's linear maps, as sources: scores from data, and data from scores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES, Block
+from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.scaling import Scaling
+from bigpca.errors import InputError
+from bigpca.labels import Labels
+from bigpca.model.matching import match
+from bigpca.model.model import Model
+from bigpca.passes.matrix import Matrix
+from bigpca.passes.runner import Passes
+from bigpca.planner.streaming import product_layout
+from bigpca.sources.base import Source
+from bigpca.sources.memory import MemorySource
+
+
+def component_names(count: int) -> Labels:
+    return Labels.named(f"PC{number}" for number in range(1, count + 1))
+
+
+def result_dtype(source: Source) -> np.dtype:
+    """float32 for float32 input, as in scikit-learn, and float64 for all else."""
+    single = source.dtype.kind == "f" and source.dtype.itemsize <= 4 and not source.traits.genotypes
+    return FLOAT32 if single else FLOAT64
+
+
+def scores(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
+    """The scores of `source`, whose features are first matched to the model's."""
+    model, source = match(model, source)
+    double = source.dtype.kind == "f" and source.dtype.itemsize > 4
+    weights = model.components.T / model.score_scale if model.whiten else model.components.T
+    projection = Projection(model.scaling, weights, FLOAT64 if double else np.dtype(model.precision))
+    result = project(source, projection, passes, result_dtype(source), lazy)
+    return result.described(features=component_names(model.n_components))
+
+
+def reconstruction(source: Source, model: Model) -> Source:
+    """The data that the scores in `source` stand for."""
+    if source.shape[1] != model.n_components:
+        raise InputError(f"The scores have {source.shape[1]} columns, and the model {model.n_components} components.")
+    dtype = result_dtype(source)
+    basis = (model.components * model.score_scale[:, None] * model.scale).astype(dtype)
+    mean = np.where(model.recipe.masked & (model.present == 0), np.nan, model.mean).astype(dtype)
+    return source.map(_Reconstruction(basis, mean), model.n_features, dtype).described(features=model.features)
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Block ↦ Z·weights, multiplied in `precision`. `squares` adds a last column of each sample's ‖z‖²."""
+
+    scaling: Scaling
+    weights: np.ndarray  # (features, k)
+    precision: np.dtype
+    squares: bool = False
+
+    @cached_property
+    def _thin(self) -> np.ndarray:
+        return np.ascontiguousarray(self.weights, FLOAT64)
+
+    def __call__(self, block: Block) -> Block:
+        z, out = block.standardised(self.scaling, self.precision), np.zeros((block.shape[0], self._thin.shape[1]))
+        z.times(self._thin, out)
+        return DenseBlock(np.column_stack([out, z.row_squares()]) if self.squares else out, block.space, owned=True)
+
+
+def project(source: Source, projection: Projection, passes: Passes, dtype: np.dtype, lazy: bool = False) -> Source:
+    """`projection` of every sample. It is a view where samples can be streamed; otherwise the result has to fit in
+    memory, and is summed by a pass: now, or when it is computed if `lazy`."""
+    width = projection.weights.shape[1] + projection.squares
+    layout = product_layout(source.storage, width, projection.precision, projection.squares, passes.resources(source))
+    if layout.axis == SAMPLES and layout.in_panels(source.shape):
+        return source.map(projection, width, dtype, layout.tile[SAMPLES])
+    matrix = Matrix(source, projection.scaling, passes, layout, SAMPLES, projection.precision)
+    arguments: tuple[Any, ...] = SAMPLES, projection.weights, dtype, projection.squares
+    result = matrix.onto_later(*arguments) if lazy else MemorySource(matrix.onto(*arguments))
+    passes.release()
+    return result.described(source.samples, files=source.traits.files, notes=source.traits.notes)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reconstruction:
+    basis: np.ndarray
+    mean: np.ndarray
+
+    def __call__(self, block: Block) -> Block:
+        nothing = np.zeros(block.shape[1])
+        checked = block.standardised(Scaling(nothing, nothing, nothing, fill=nothing + np.nan), self.basis.dtype)
+        out = block.space.array("reconstruction", (block.shape[0], len(self.mean)), self.basis.dtype)
+        np.matmul(checked.dense(), self.basis, out=out)
+        out += self.mean
+        return DenseBlock(out, block.space, owned=True)

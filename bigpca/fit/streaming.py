@@ -1,0 +1,100 @@
+"""Fits that take their rows in batches. The state is a mergeable factor of the scatter matrix, so any batching
+gives the result of one fit, and steep spectra and null directions come out right without a second look."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.blocks.scatter import Scatter, ScatterRoot
+from bigpca.errors import BadValue, InputError
+from bigpca.fit.finishing import input_epsilon, to_model
+from bigpca.fit.settings import Settings
+from bigpca.model.model import Model
+from bigpca.passes import folds
+from bigpca.passes.matrix import Survey
+from bigpca.passes.runner import Passes
+from bigpca.planner.streaming import streaming_layout
+from bigpca.solvers import tsqr
+from bigpca.solvers.base import Spectrum, rounding
+from bigpca.sources.base import Source, Traits
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """The rows seen so far. `model` is worked out when it is first asked for."""
+
+    scatter: ScatterRoot
+    settings: Settings
+    epsilon: float  # The rounding of the input.
+    squared_in: float = 0.0  # The precision of any part that came from a covariance.
+    facts: dict[str, Any] = field(default_factory=dict)  # Fields of the model that describe the features.
+
+    @classmethod
+    def of(cls, source: Source, settings: Settings, passes: Passes) -> Stream:
+        """One pass over `source`."""
+        if settings.recipe(source.traits).missing_ok or SAMPLES not in source.storage.axes:
+            raise InputError(
+                "partial_fit needs complete rows that can be read in turn: imputing takes statistics of all the "
+                "data, and some formats are stored feature by feature. Give all the data to fit instead."
+            )
+        settings.wanted((source.shape[1], source.shape[1]))
+        layout = streaming_layout(source.storage, passes.resources(source))
+        try:
+            scatter = passes.run(source, layout, folds.scatter, ScatterRoot.merge, ScatterRoot, FLOAT64, label="QR")
+        except BadValue as error:
+            cause = str(error).partition(". ")[0]
+            raise InputError(f"{cause}. partial_fit needs finite values; fit can impute missing ones.") from None
+        facts = {
+            "features": source.features,
+            "feature_shape": source.traits.feature_shape,
+            "steps": source.traits.steps,
+        }
+        return cls(scatter, settings, input_epsilon(source.dtype), facts=facts)
+
+    @classmethod
+    def resuming(cls, model: Model, settings: Settings) -> Stream:
+        """The rows that `model` was fitted on."""
+        if model.scatter is None:
+            raise InputError(
+                "partial_fit cannot add to this model, which holds its components but not its covariance. "
+                "Call partial_fit on a new estimator from the first batch on, or fit on all the data."
+            )
+        scatter = _factored(model.scatter) if isinstance(model.scatter, Scatter) else model.scatter
+        facts = {name: getattr(model, name) for name in ("features", "feature_shape", "steps")}
+        epsilon = float(model.extras.get("input_epsilon", input_epsilon(FLOAT64)))
+        return cls(scatter, settings, epsilon, model.scatter_epsilon, facts)
+
+    def merge(self, later: Stream) -> Stream:
+        """The rows of both, with the later one's settings."""
+        epsilons = max(self.epsilon, later.epsilon), max(self.squared_in, later.squared_in)
+        return Stream(self.scatter.merge(later.scatter), later.settings, *epsilons, self.facts)
+
+    @cached_property
+    def model(self) -> Model:
+        moments, recipe = self.scatter.moments, self.settings.recipe(Traits())
+        survey, features = Survey(recipe, moments, recipe.fill(moments)), len(moments.count)
+        wanted = self.settings.wanted((features if self.settings.n_components else moments.rows, features))
+        spectrum = tsqr.from_root(self.scatter.root(survey.scaling), wanted, float(survey.squares.sum()))
+        if self.squared_in:
+            values, vectors = spectrum.values, spectrum.vectors
+            errors = spectrum.errors + self.squared_in * values[0] + rounding(values, vectors, self.squared_in)
+            spectrum = Spectrum(values, vectors, errors)
+        count = len(spectrum.values) if wanted.fraction else wanted.count
+        model = to_model(spectrum, survey, count, self.epsilon, self.settings, **_STREAMED, **self.facts)
+        extras = {"input_epsilon": np.array(self.epsilon)}
+        return replace(model, scatter=self.scatter, scatter_epsilon=self.squared_in, extras=extras)
+
+
+_STREAMED: dict[str, Any] = {"solver": "streaming", "n_passes": 1, "precision": "float64"}
+
+
+def _factored(scatter: Scatter) -> ScatterRoot:
+    """The features are brought to one size first, so that none is lost beside a larger one."""
+    size = np.sqrt(np.where(scatter.moments.squares > 0, scatter.moments.squares, 1))
+    values, vectors = np.linalg.eigh(scatter.matrix / size / size[:, None])
+    return ScatterRoot(scatter.moments, np.sqrt(values.clip(0))[:, None] * vectors.T * size)

@@ -1,0 +1,53 @@
+"""Names and other descriptions of samples or features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+TEXT = np.dtypes.StringDType()
+
+
+def as_text(values: Iterable[object]) -> np.ndarray:
+    """`values` as a compact array of strings; bytes are taken as UTF-8."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "TUiu":
+        return values.astype(TEXT, copy=False)
+    return np.array([v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values], TEXT)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Columns of text or numbers, one entry a sample or feature. `key` is the column that names them, if any.
+
+    Genotype samples have FID (where the file has it) and IID. Variants have ID, CHROM, POS, REF and ALT, and the
+    matrix counts ALT.
+    """
+
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+    key: str | None = None
+
+    @classmethod
+    def named(cls, names: Iterable[object], key: str = "name") -> Labels:
+        return cls({key: as_text(names)}, key)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Labels]) -> Labels:
+        """The columns that all of `parts` have, end to end."""
+        shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in shared}
+        return cls(columns, parts[0].key if parts[0].key in columns else None)
+
+    @property
+    def names(self) -> np.ndarray | None:
+        return None if self.key is None else self.columns[self.key]
+
+    def take(self, index: np.ndarray | slice) -> Labels:
+        return Labels({name: column[index] for name, column in self.columns.items()}, self.key)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    def __bool__(self) -> bool:
+        return bool(self.columns)

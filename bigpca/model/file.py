@@ -1,0 +1,89 @@
+"""The model file."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bigpca.atomic import staged
+from bigpca.blocks.moments import Moments
+from bigpca.blocks.scaling import Recipe
+from bigpca.blocks.scatter import ScatterRoot
+from bigpca.labels import Labels
+from bigpca.model.archive import read_archive, write_archive
+from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
+
+VERSION = 1
+_SCALARS = {
+    "total_variance": float,
+    "n_samples": int,
+    "whiten": bool,
+    "solver": str,
+    "n_passes": int,
+    "precision": str,
+    "genotypes": bool,
+    "steps": tuple,
+    "notes": tuple,
+    "scatter_epsilon": float,
+    "estimator": str,
+    "parameters": dict,
+}
+_MOMENTS = ("count", "origin", "offset", "squares")
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write `model` to `path`, whole or not at all."""
+    with staged(Path(path).expanduser()) as temporary:
+        write_model(model, temporary)
+
+
+def write_model(model: Model, path: Path) -> None:
+    header: dict[str, Any] = {name: kind(getattr(model, name)) for name, kind in _SCALARS.items()}
+    header |= {"recipe": asdict(model.recipe), "feature_shape": model.feature_shape}
+    header |= {"feature_columns": list(model.features.columns), "feature_key": model.features.key}
+    arrays = {name: getattr(model, name) for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
+    arrays |= {f"features.{number}": column for number, column in enumerate(model.features.columns.values())}
+    arrays |= {f"extras.{name}": array for name, array in model.extras.items()}
+    if isinstance(model.scatter, ScatterRoot) and model.solver == "streaming":
+        arrays |= {f"scatter.{name}": getattr(model.scatter.moments, name) for name in _MOMENTS}
+        arrays["scatter.factor"] = model.scatter.factor
+    write_archive(path, "model", VERSION, header, arrays)
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read a model file, or the model.npz in a folder that `bigpca fit` wrote."""
+    path = Path(path).expanduser()
+    with read_archive(path / "model.npz" if path.is_dir() else path, "model", VERSION) as (header, arrays):
+        fields: dict[str, Any] = {name: kind(header[name]) for name, kind in _SCALARS.items()}
+        fields |= {name: arrays[name] for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
+        columns = {name: arrays[f"features.{number}"] for number, name in enumerate(header["feature_columns"])}
+        if "scatter.factor" in arrays:
+            moments = Moments(fields["n_samples"], *(arrays[f"scatter.{name}"] for name in _MOMENTS))
+            fields["scatter"] = ScatterRoot(moments, arrays["scatter.factor"])
+        model = Model(
+            recipe=Recipe(**header["recipe"]),
+            features=Labels(columns, header["feature_key"]),
+            feature_shape=header["feature_shape"] and tuple(header["feature_shape"]),
+            extras={name[7:]: array for name, array in arrays.items() if name.startswith("extras.")},
+            **fields,
+        )
+        _check(model)
+        return model
+
+
+def _check(model: Model) -> None:
+    k, d = model.components.shape
+    per_feature = [*(getattr(model, name) for name in PER_FEATURE), *model.features.columns.values()]
+    if isinstance(model.scatter, ScatterRoot):
+        per_feature += [model.scatter.factor[0], *(getattr(model.scatter.moments, name) for name in _MOMENTS)]
+    shaped = all(getattr(model, name).shape == (k,) for name in PER_COMPONENT) and min(k, d, model.n_samples) > 0
+    if not (shaped and all(array.shape == (d,) for array in per_feature)):
+        raise ValueError("its arrays disagree in shape")
+    if model.precision not in ("float32", "float64") or model.features.key not in (None, *model.features.columns):
+        raise ValueError("its header is inconsistent")
+    if not all(np.isfinite(array.sum()) for array in (model.components, model.variances, model.mean, model.scale)):
+        raise ValueError("it holds values that are not finite")

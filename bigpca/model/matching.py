@@ -1,0 +1,33 @@
+"""Lining new data up with a model's features."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bigpca.errors import InputError
+from bigpca.labels import Labels
+from bigpca.model.model import Model
+from bigpca.model.steps import repeat_steps
+from bigpca.model.variants import match_variants
+from bigpca.sources.base import Source
+
+
+def match(model: Model, source: Source) -> tuple[Model, Source]:
+    """A model and a view of `source`, preprocessed as the fitted data were, whose features correspond one to one."""
+    if model.genotypes and "ALT" in model.features.columns and "ALT" in source.features.columns:
+        return match_variants(model, source)
+    return model, match_features(repeat_steps(source, model.steps), model.features, model.n_features, model.estimator)
+
+
+def match_features(source: Source, features: Labels, count: int, estimator: str) -> Source:
+    """`source` with the `count` features that an estimator knows, by name if both have names."""
+    names, given = features.names, source.features.names
+    if names is not None and given is not None and not np.array_equal(names, given):
+        source = source.select(features=names)
+    if source.shape[1] != count:
+        turned = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""
+        raise InputError(
+            f"X has {source.shape[1]} features, but {estimator} is expecting {count} features as input. "
+            f"Give the features that it was fitted on, in the same order.{turned}"
+        )
+    return source

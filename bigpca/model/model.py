@@ -1,0 +1,91 @@
+"""The result of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigpca.blocks.scaling import Recipe, Scaling
+from bigpca.blocks.scatter import Scatter, ScatterRoot
+from bigpca.labels import Labels
+
+PER_COMPONENT = ("variances", "residuals")
+PER_FEATURE = ("mean", "scale", "spread", "fill", "present")
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Scores are ((x − mean) / scale) @ components.T, with `fill` for a missing x, and whitened if `whiten`."""
+
+    components: np.ndarray  # (k, features), orthonormal rows.
+    variances: np.ndarray  # 0 for a null direction.
+    residuals: np.ndarray
+    total_variance: float
+    n_samples: int
+    mean: np.ndarray  # Zeros without centring.
+    scale: np.ndarray  # Ones without scaling, and for constant features.
+    spread: np.ndarray  # Standard deviations before scaling.
+    fill: np.ndarray  # NaN where a missing value is an error.
+    present: np.ndarray  # How many samples had a value.
+    recipe: Recipe
+    whiten: bool
+    solver: str
+    n_passes: int
+    precision: str  # Of the products that the fit needed; `transform` uses the same.
+    features: Labels = field(default_factory=Labels)
+    genotypes: bool = False
+    feature_shape: tuple[int, ...] | None = None
+    steps: tuple[dict[str, Any], ...] = ()
+    notes: tuple[str, ...] = ()
+    scatter: Scatter | ScatterRoot | None = None  # Lets `partial_fit` go on.
+    scatter_epsilon: float = 0.0  # The precision of any squares that went into it.
+    estimator: str = "PCA"  # The class that `load` makes...
+    parameters: dict[str, Any] = field(default_factory=dict)  # ...with these arguments, as JSON...
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # ...and arrays of its own.
+
+    @property
+    def n_components(self) -> int:
+        return self.components.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.components.shape[1]
+
+    @property
+    def ratios(self) -> np.ndarray:
+        """Each component's share of the total variance."""
+        return self.variances / (max(self.total_variance, self.variances.sum()) or 1.0)
+
+    @property
+    def singular_values(self) -> np.ndarray:
+        return np.sqrt(self.variances * max(self.n_samples - 1, 1))
+
+    @property
+    def noise_variance(self) -> float:
+        """The mean variance of the components that were not kept."""
+        rest = min(self.n_samples, self.n_features) - self.n_components
+        return max(0.0, float(self.total_variance - self.variances.sum())) / rest if rest > 0 else 0.0
+
+    @property
+    def score_scale(self) -> np.ndarray:
+        """What each score is divided by. A null direction is never whitened."""
+        return np.sqrt(np.where(self.whiten & (self.variances > 0), self.variances, 1.0))
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        weight = None if np.all(self.scale == 1) else 1 / self.scale
+        return Scaling(self.mean, np.broadcast_to(0.0, self.mean.shape), self.spread, weight, self.fill)
+
+    def leading(self, count: int) -> Model:
+        """The model with only its first `count` components."""
+        kept: dict[str, Any] = {name: getattr(self, name)[:count] for name in ("components", *PER_COMPONENT)}
+        return replace(self, **kept)
+
+    def on_features(self, index: np.ndarray) -> Model:
+        """The terms of the model's linear map that belong to the features `index`, in that order."""
+        kept: dict[str, Any] = {name: getattr(self, name)[index] for name in PER_FEATURE}
+        features = self.features.take(index)
+        return replace(self, components=self.components[:, index], features=features, scatter=None, **kept)

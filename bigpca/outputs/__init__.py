@@ -1,0 +1,1 @@
+"""Writing sources to files, by a pass, whole or not at all."""

@@ -1,0 +1,70 @@
+"""The folder of results that a command writes."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import bigpca
+from bigpca.atomic import refuse_inputs, staged_files
+from bigpca.model.file import write_model
+from bigpca.model.model import Model
+
+SUMMARY = "summary.json"
+
+
+@contextmanager
+def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterator[Path]:
+    """A place to write a model's files and `names`, which then all move into `folder`.
+
+    What an earlier run's summary lists and this run did not write again is removed: it belongs to another model.
+    """
+    for name in ("model.npz", "variance.tsv", SUMMARY, *names):
+        refuse_inputs(folder / name, inputs)
+    created = not folder.exists()
+    try:
+        with staged_files(folder) as stage:
+            earlier = _listed_files(folder)
+            yield stage
+            written = {item.name for item in stage.iterdir()}
+    finally:
+        if created and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+    for name in earlier - written:
+        stale = (folder / name).resolve()
+        if stale.parent == folder.resolve() and not any(Path(i).resolve().is_relative_to(stale) for i in inputs):
+            shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)
+
+
+def write_fit(stage: Path, model: Model, **facts: Any) -> None:
+    """Write model.npz, variance.tsv and the summary. Call it last: the summary lists the folder's files."""
+    write_model(model, stage / "model.npz")
+    columns = model.variances, model.ratios, np.cumsum(model.ratios), model.singular_values, model.residuals
+    rows = (f"PC{i}\t" + "\t".join(f"{x:.9g}" for x in row) for i, row in enumerate(zip(*columns, strict=True), 1))
+    header = "component\tvariance\tratio\tcumulative\tsingular_value\tresidual"
+    (stage / "variance.tsv").write_text("\n".join([header, *rows, ""]))
+    summary = {
+        "bigpca": bigpca.__version__,
+        "samples": model.n_samples,
+        "features": model.n_features,
+        "solver": model.solver,
+        "precision": model.precision,
+        "passes": model.n_passes,
+        "notes": model.notes,
+        "files": sorted(item.name for item in stage.iterdir()),
+    }
+    (stage / SUMMARY).write_text(json.dumps(summary | facts, indent=2) + "\n")
+
+
+def _listed_files(folder: Path) -> set[str]:
+    try:
+        summary = json.loads((folder / SUMMARY).read_text())
+        return {*summary["files"], "report.html"} if "bigpca" in summary else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()

@@ -1,0 +1,171 @@
+"""The standardised matrix Z as solvers see it: a symmetric operator whose every use is a pass."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, FLOAT64, SAMPLES
+from bigpca.blocks.moments import Moments
+from bigpca.blocks.scaling import Recipe, Scaling
+from bigpca.blocks.scatter import Scatter, ScatterRoot, triangle
+from bigpca.errors import OutOfRange
+from bigpca.passes import folds
+from bigpca.passes.deferred import deferred
+from bigpca.passes.layout import Layout
+from bigpca.passes.median import medians
+from bigpca.passes.runner import Passes
+from bigpca.sources.base import Source, Tile
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What is known of the features once every value has been seen."""
+
+    recipe: Recipe
+    present: Moments
+    fill: np.ndarray
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return self.recipe.scaling(self.present, self.fill)
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """The diagonal of ZᵀZ."""
+        return self.recipe.squares(self.present, self.fill)
+
+
+class Matrix:
+    """ZᵀZ if `side` is FEATURES, or ZZᵀ if it is SAMPLES, multiplied in `dtype`.
+
+    The survey of the features rides along with the first pass wherever it can. A known `scaling` needs none.
+    """
+
+    def __init__(
+        self, source: Source, rule: Recipe | Scaling, passes: Passes, layout: Layout, side: int, dtype: np.dtype
+    ) -> None:
+        self.source, self.rule, self.passes, self.layout = source, rule, passes, layout
+        self.side, self.dtype, self.size = side, dtype, source.shape[side]
+        self.epsilon = float(np.finfo(dtype).eps)
+        self.scatter: Scatter | ScatterRoot | None = None  # Kept if a pass made one.
+        self._survey: Survey | None = None
+        self._panels = layout.in_panels(source.shape)
+
+    @property
+    def survey(self) -> Survey:
+        if self._survey is None:
+            recipe = self._recipe
+            arguments = folds.moments, folds.merge_moments, self.dtype, recipe.missing_ok
+            present = _joined(self.passes.run(self.source, self.layout, *arguments, label="measuring features"))
+            middle = medians(self.source, present, self.passes, self.layout) if recipe.missing == "median" else None
+            self._survey = Survey(recipe, present, recipe.fill(present, middle))
+        return self._survey
+
+    @property
+    def trace(self) -> float:
+        return float(self.survey.squares.sum())
+
+    def gram(self) -> np.ndarray:
+        """The operator written out."""
+        if self._merges_moments:
+            return _finite(self._scatter(Scatter).gram(self.survey.scaling))
+        gram = self._run(folds.gram, operator.add, self.side, self.size, label="covariance")
+        self.passes.release()
+        return _finite(gram)
+
+    def root(self, basis: np.ndarray | None = None) -> np.ndarray:
+        """R with RᵀR equal to the operator, or to the operator in the coordinates of `basis`."""
+        if basis is None and self._merges_moments:
+            return _finite(self._scatter(ScatterRoot).root(self.survey.scaling))
+        if basis is not None and not self._one_read:
+            return _finite(triangle(self.onto(1 - self.side, basis)))
+        root = self._run(folds.root, triangle, self.side, basis, label="QR")
+        self.passes.release()
+        return _finite(root)
+
+    def times(self, thin: np.ndarray) -> np.ndarray:
+        """The operator times `thin`."""
+        if self._one_read:
+            return _finite(self._run(folds.gram_times, operator.add, self.side, thin, label="iterating"))
+        return _finite(self.onto(self.side, self.onto(1 - self.side, thin, label="iterating"), label="iterating"))
+
+    def onto(
+        self, side: int, thin: np.ndarray, dtype: np.dtype = FLOAT64, squares: bool = False, label: str = "projecting"
+    ) -> np.ndarray:
+        """Z·thin, a row a sample, or Zᵀ·thin, a row a feature. `squares` adds each sample's squared length."""
+        pieces = self._run(folds.onto, folds.merge_rows, *self._onto_arguments(side, thin, dtype, squares), label=label)
+        return folds.assemble(pieces, dtype)
+
+    def onto_later(self, side: int, thin: np.ndarray, dtype: np.dtype, squares: bool) -> Source:
+        """`onto` as a Dask array of one chunk, for a known scaling."""
+        arguments = self.rule, self.dtype, False, folds.onto, *self._onto_arguments(side, thin, dtype, squares)
+        merge, finish = partial(folds.merge_standardising, folds.merge_rows), partial(_assemble_first, dtype)
+        shape = self.source.shape[side], thin.shape[1] + squares
+        return deferred(self.source, self.layout, folds.standardising, merge, arguments, finish, shape, dtype)
+
+    def _onto_arguments(self, side: int, thin: np.ndarray, dtype: np.dtype, squares: bool) -> tuple[Any, ...]:
+        complete = self._panels and self.layout.axis == side  # Pieces that will not be summed can be rounded at once.
+        return side, thin, dtype if complete else FLOAT64, squares
+
+    @property
+    def _recipe(self) -> Recipe:
+        assert isinstance(self.rule, Recipe)
+        return self.rule
+
+    @property
+    def _one_read(self) -> bool:
+        return self._panels and self.layout.axis != self.side
+
+    @property
+    def _merges_moments(self) -> bool:
+        return self.layout.axis == SAMPLES and not self._recipe.missing_ok
+
+    def _scatter(self, form: Any) -> Any:
+        label = "covariance" if form is Scatter else "QR"
+        self.scatter = scatter = self.passes.run(
+            self.source, self.layout, folds.scatter, form.merge, form, self.dtype, label=label
+        )
+        self.passes.release()
+        self._survey = Survey(self._recipe, scatter.moments, self._recipe.fill(scatter.moments))
+        return scatter
+
+    def _run(
+        self,
+        fold: Callable[..., Any],
+        merge: Callable[[Any, Any], Any],
+        *args: Any,
+        label: str,
+        tiles: list[Tile] | None = None,
+    ) -> Any:
+        rule = self.rule
+        if isinstance(rule, Recipe) and not (
+            self._panels and self.layout.axis == FEATURES and rule.missing != "median"
+        ):
+            rule = self.survey.scaling
+        survey = isinstance(rule, Recipe) and self._survey is None and tiles is None
+        arguments = folds.standardising, partial(folds.merge_standardising, merge), rule, self.dtype, survey, fold
+        result, seen = self.passes.run(self.source, self.layout, *arguments, *args, label=label, tiles=tiles)
+        if survey:
+            present = _joined(seen)
+            self._survey = Survey(self._recipe, present, self._recipe.fill(present))
+        return result
+
+
+def _assemble_first(dtype: np.dtype, result: tuple[folds.RowPieces, Any]) -> np.ndarray:
+    return folds.assemble(dict(result[0]), dtype)
+
+
+def _joined(pieces: folds.MomentPieces) -> Moments:
+    return Moments.concatenate([pieces[start] for start in sorted(pieces)])
+
+
+def _finite(result: np.ndarray) -> np.ndarray:
+    if not np.isfinite(result.sum()):
+        raise OutOfRange
+    return result

@@ -1,0 +1,79 @@
+"""Where work runs and what it may use."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from bigpca.errors import InputError
+from bigpca.machine import permitted_cores, permitted_memory
+from bigpca.sizes import parse_size
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a plan may count on. With `workers`, lanes run in that many other processes, each with `worker_memory`.
+
+    `reserved` bytes of `memory` are taken already, by libraries and labels.
+    """
+
+    memory: int
+    threads: int
+    workers: int = 0
+    worker_memory: int = 0
+    reserved: int = 0
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The user's choices of the same names. With `whole_process`, `memory` bounds all of this process."""
+
+    memory: str | float | None = None
+    client: Any = None
+    n_jobs: int | None = None
+    device: str = "cpu"
+    checkpoint: str | os.PathLike[str] | None = None
+    progress: bool | None = None
+    whole_process: bool = False
+
+    def __post_init__(self) -> None:
+        if self.memory is not None:
+            parse_size(self.memory)
+        if self.n_jobs is not None and not isinstance(self.n_jobs, numbers.Integral):
+            raise TypeError(f"n_jobs must be a whole number or None, not {self.n_jobs!r}.")
+        if self.n_jobs == 0:
+            raise InputError("n_jobs cannot be 0. Give a number of threads, or None for all permitted cores.")
+        if self.device == "cuda":
+            raise InputError("This version of bigpca has no GPU support. Use device='cpu'.")
+        if self.device != "cpu":
+            raise InputError(f"device must be 'cpu', not {self.device!r}.")
+        if self.client is not None and not hasattr(self.client, "scheduler_info"):
+            raise TypeError(f"client must be a distributed.Client or None, not {type(self.client).__name__}.")
+
+    @property
+    def budget(self) -> int:
+        return permitted_memory() // 2 if self.memory is None else parse_size(self.memory)
+
+    @property
+    def threads(self) -> int:
+        """Negative `n_jobs` count back from all cores, as in scikit-learn."""
+        jobs = -1 if self.n_jobs is None else int(self.n_jobs)
+        return jobs if jobs > 0 else max(1, permitted_cores() + 1 + jobs)
+
+    def active_client(self) -> Any:
+        """The given client, else the active one, else None. Inside a worker's task there is none."""
+        distributed = sys.modules.get("distributed")
+        if self.client is not None or distributed is None:
+            return self.client
+        try:
+            distributed.get_worker()
+            return None
+        except ValueError:
+            pass
+        try:
+            return distributed.default_client()
+        except ValueError:
+            return None

@@ -1,0 +1,53 @@
+"""Rough seconds of one core for the work of a pass. Only their ratios matter."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bigpca.passes.layout import Layout
+from bigpca.sources.base import Storage
+
+FLOAT32_FLOPS = 1.1e11
+LAPACK_FLOPS = 1.5e10
+PASS_SECONDS = 0.002
+
+
+def flops(dtype: np.dtype) -> float:
+    return FLOAT32_FLOPS * 4 / dtype.itemsize
+
+
+def entries(storage: Storage) -> int:
+    return storage.shape[0] * storage.shape[1]
+
+
+def bytes_read(storage: Storage, layout: Layout) -> float:
+    """What a pass reads: a tile thinner than the grain still costs the whole grain."""
+    thinness = [max(1, -(-grain // size)) for grain, size in zip(storage.grain, layout.tile, strict=True)]
+    return storage.nbytes * thinness[0] * thinness[1]
+
+
+def reading(storage: Storage, layout: Layout) -> float:
+    """Reading and standardising the matrix once."""
+    blocks = entries(storage) / (layout.step * layout.tile[1 - layout.axis])
+    return bytes_read(storage, layout) / storage.rate + storage.nbytes / 1.5e10 + blocks * 1e-4
+
+
+def product(storage: Storage, layout: Layout, columns: int, dtype: np.dtype) -> float:
+    """Multiplying the matrix by a thin one."""
+    per_entry = {
+        "dense": 2 * (columns + 8) / flops(dtype),
+        "sparse": storage.density * -(-columns // 16) * 2.5e-10 * dtype.itemsize,
+        "packed": -(-columns // 16) * 1.6e-11 * dtype.itemsize,
+    }[storage.kind]
+    return entries(storage) * per_entry * (1 + 32 / layout.step)
+
+
+def gram(storage: Storage, layout: Layout, dtype: np.dtype) -> float:
+    """Multiplying the matrix by itself. Each step also adds a whole square to the total."""
+    size = storage.shape[1 - layout.axis]
+    return entries(storage) * (size * (1 + 300 / layout.step) / flops(dtype) + 5e-10)
+
+
+def qr(storage: Storage, layout: Layout) -> float:
+    size = storage.shape[1 - layout.axis]
+    return entries(storage) * 2 * (size + 30) * (1 + size / layout.step) / LAPACK_FLOPS

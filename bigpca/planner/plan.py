@@ -1,0 +1,63 @@
+"""A plan for a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, SAMPLES
+from bigpca.passes.layout import Layout
+from bigpca.sizes import format_size
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a fit will run, and what it will take.
+
+    `passes` is the likely range of reads of the matrix, and `bytes_read` what they read. `peak_memory` is for the
+    calling process and `worker_memory` for each worker of a cluster. A fit whose residuals call for a more exact
+    method makes a new plan, and more passes.
+    """
+
+    solver: str
+    shape: tuple[int, int]
+    n_components: int  # With a variance fraction: the most that the budget has room for.
+    side: int  # Which axis the solver's vectors run along.
+    dtype: np.dtype
+    layout: Layout
+    passes: tuple[int, int]
+    bytes_read: tuple[int, int]
+    peak_memory: int
+    worker_memory: int = 0
+    workers: int = 0
+    width: int = 0  # Krylov's block, and...
+    capacity: int = 0  # ...the vectors that it may hold.
+    seconds: float = 0.0  # A rough figure, for comparing plans.
+
+    def facts(self) -> dict[str, str]:
+        """The plan in words, under short headings."""
+        names = {SAMPLES: "samples", FEATURES: "features"}
+        layout = self.layout
+        solver = f"{self.solver}, in {self.dtype}, on the side of the {names[self.side]}"
+        if self.width:
+            solver += f", {self.width} vectors a pass and at most {self.capacity} held"
+        threads = f"{layout.threads} thread{'s' * (layout.threads > 1)}"
+        memory = format_size(self.peak_memory)
+        if self.workers:
+            threads = f"{self.workers} worker{'s' * (self.workers > 1)} of {threads}"
+            memory += f" here, {format_size(self.worker_memory)} on each worker"
+        return {
+            "Matrix": f"{self.shape[0]:,} samples × {self.shape[1]:,} features",
+            "Solver": solver,
+            "Blocks": f"{layout.tile[0]:,} × {layout.tile[1]:,}, streaming the {names[layout.axis]} on {threads}",
+            "Passes": " to ".join(dict.fromkeys(str(count) for count in self.passes)),
+            "Bytes read": " to ".join(dict.fromkeys(format_size(size) for size in self.bytes_read)),
+            "Peak memory": memory,
+        }
+
+    def __str__(self) -> str:
+        return "\n".join(f"{heading + ':':13}{text}" for heading, text in self.facts().items())
+
+    def __repr__(self) -> str:
+        return str(self)

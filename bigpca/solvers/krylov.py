@@ -1,0 +1,193 @@
+"""Block Lanczos from a random start, with thick restarts (Wu and Simon), stopped by residuals.
+
+For matrices that are large on both sides. Each step is one product of the operator with a thin block. With V the
+basis and P the block that comes next, as columns, the steps keep
+
+    A·V = V·H + P·B + E,
+
+where E is rounding. A Ritz vector V·s with value θ therefore has the residual ‖B·s‖ + ‖H·s − θ·s‖ + ‖E·s‖, and
+no product is needed to know it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigpca.solvers.base import DRIFT, EPSILON, Operator, Spectrum, Wanted, rounding
+from bigpca.solvers.orthogonal import extend, rotate
+
+MOST_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`width` columns a product, at most `capacity` vectors held, and the residual to reach."""
+
+    width: int
+    capacity: int
+    tol: float
+
+
+@dataclass(eq=False)
+class Lanczos:
+    """The state between steps. Rows of `basis` are V, then P; `projection` is H above B; `noise` estimates EᵀE.
+
+    The operator is taken in units of `unit`, so that squares of its values stay in range.
+    """
+
+    basis: np.ndarray
+    projection: np.ndarray
+    noise: np.ndarray
+    unit: float = 0.0
+    steps: int = 0
+    fewest_steps: int = 0
+    fresh: int = 0  # How many random vectors the basis has grown from.
+
+    @classmethod
+    def starting(cls, size: int, limits: Limits, random: np.random.Generator, guess: np.ndarray | None) -> Lanczos:
+        """Begin with the rows of `guess`, if any, and random rows for the rest of the block."""
+        rows = random.standard_normal((limits.width, size)) / np.sqrt(size)
+        if guess is not None:
+            rows[: len(guess)] = guess
+        state = cls(np.empty((limits.capacity, size)), np.empty((0, 0)), np.empty((0, 0)))
+        state.add(rows, random)
+        state.fresh = limits.width - (0 if guess is None else len(guess))
+        return state
+
+    @property
+    def done(self) -> int:
+        return self.projection.shape[1]
+
+    @property
+    def held(self) -> int:
+        return self.projection.shape[0]
+
+    def add(self, rows: np.ndarray, random: np.random.Generator) -> None:
+        """Widen the next block by what `rows` adds to the basis."""
+        new = extend(self.basis[: self.held], rows, random)
+        self.basis[self.held : self.held + len(new)] = new
+        self.projection = np.pad(self.projection, ((0, len(new)), (0, 0)))
+
+    def step(self, operator: Operator, width: int, random: np.random.Generator) -> None:
+        done, held = self.done, self.held
+        known, blocks = self.basis[:held], range(done, held, width)
+        image = np.vstack([operator.times(known[at : at + width].T.copy()).T for at in blocks])
+        self.unit = self.unit or float(np.abs(image).max()) or 1.0
+        image /= self.unit
+        squares = np.einsum("ij,ij->i", image, image)
+        # In exact arithmetic the image meets only P and the vectors coupled to it. Those go first, then all.
+        first = int(np.flatnonzero(np.append(self.projection[done:].any(axis=0), True))[0])
+        columns = np.zeros((len(image), held))
+        for start in (first, 0):
+            length = float(np.sqrt(np.einsum("ij,ij->i", image, image).max()))
+            part = image @ known[start:].T
+            image -= part @ known[start:]
+            columns[:, start:] += part
+        new = extend(known, image, random, clean_to=length)
+        self.basis[held : held + len(new)] = new
+        self.projection = np.block([[self.projection, columns.T], [np.zeros((len(new), done)), new @ image.T]])
+        self.noise = np.pad(self.noise, (0, held - done))
+        self.noise[done:, done:] = np.diag(squares * (DRIFT * operator.epsilon / 4 + 4 * DRIFT * EPSILON) ** 2)
+        self.steps += 1
+
+    def ritz(self) -> tuple[np.ndarray, np.ndarray]:
+        """Ritz values, descending, and the coordinates s of their vectors as columns."""
+        square = self.projection[: self.done]
+        values, coordinates = np.linalg.eigh((square + square.T) / 2)
+        return values[::-1], coordinates[:, ::-1]
+
+    def residuals(self, values: np.ndarray, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The part of each residual that more steps reduce, and the part that rounding has left for good."""
+        image = self.projection @ coordinates
+        skew = np.linalg.norm(image[: self.done] - coordinates * values, axis=0)
+        noise = np.sqrt(np.maximum(np.einsum("ij,ij->j", coordinates, self.noise @ coordinates), 0))
+        return np.linalg.norm(image[self.done :], axis=0), skew + noise
+
+    def restart(self, coordinates: np.ndarray) -> None:
+        """Keep only the Ritz vectors with these coordinates, and the next block."""
+        done, held, kept = self.done, self.held, coordinates.shape[1]
+        image = self.projection @ coordinates
+        square = coordinates.T @ image[:done]
+        dropped = image[:done] - coordinates @ square
+        self.noise = coordinates.T @ self.noise @ coordinates + dropped.T @ dropped
+        self.projection = np.vstack([square, image[done:]])
+        rotate(coordinates.T, self.basis[:done])
+        self.basis[kept : kept + held - done] = self.basis[done:held]
+
+
+def solve(
+    operator: Operator,
+    wanted: Wanted,
+    limits: Limits,
+    state: Lanczos,
+    random: np.random.Generator,
+    watch: Callable[[Lanczos, float], None],
+) -> Spectrum:
+    """Step until every wanted residual is under `tol` or down to rounding.
+
+    `watch` is called after each step with the factor by which the worst residual has yet to fall.
+    """
+    allowance = np.zeros(0)
+    while True:
+        state.step(operator, limits.width, random)
+        values, coordinates = state.ritz()
+        count = wanted.among(values, operator.trace / state.unit if wanted.fraction else 0)
+        top, block = values[:count], state.held - state.done
+        falling, fixed = state.residuals(top, coordinates[:, :count])
+        final = block == 0 or state.steps >= MOST_STEPS
+        excess = _excess(top, falling, fixed + _resized(allowance, len(top)), limits.tol, operator.epsilon)
+        if final or (excess <= 1 and count <= state.done and state.steps >= state.fewest_steps):
+            vectors = coordinates[:, :count].T @ state.basis[: state.done]
+            allowance = rounding(top, vectors, operator.epsilon)
+            excess = _excess(top, falling, fixed + allowance, limits.tol, operator.epsilon)
+            if excess <= 1 and not final and _may_hide_copies(top, state.fresh, limits.tol, fixed + allowance):
+                more = min(state.fresh, (limits.capacity - count) // 3 - block)
+                final = more < 1
+                if final:  # No room to look: report what is not known.
+                    falling = falling + np.abs(top - top[_cluster_start(top, state.fresh, limits.tol)]).clip(0, top[-1])
+                else:
+                    state.restart(coordinates[:, :count])
+                    state.add(random.standard_normal((more, operator.size)), random)
+                    state.fresh, state.fewest_steps = state.fresh + more, 2 * state.steps
+                    continue
+            if final or excess <= 1:
+                return Spectrum(top * state.unit, vectors, (falling + fixed + allowance) * state.unit)
+            del vectors
+        room = min(limits.capacity, max(comfortable_capacity(count, block), 2 * count))
+        if state.held + block > room and room < operator.size:
+            state.restart(coordinates[:, : min(count + (room - count) // 3, room - 2 * block)])
+        watch(state, excess if count <= state.done else np.inf)
+
+
+def comfortable_capacity(count: int, width: int) -> int:
+    """Vectors beyond which a larger basis costs more between passes than it saves in passes."""
+    return 2 * count + 14 * width
+
+
+def _excess(values: np.ndarray, falling: np.ndarray, fixed: np.ndarray, tol: float, epsilon: float) -> float:
+    """The largest ratio of a residual to where it has to be: under `tol`, or lost in rounding."""
+    floor = epsilon * values[0]
+    goal = np.maximum(tol * values - fixed, np.where(values < 100 * floor, np.maximum(fixed, floor), fixed / 4))
+    return float(np.max(falling / np.maximum(goal, 1e-300)))
+
+
+def _resized(values: np.ndarray, size: int) -> np.ndarray:
+    return np.pad(values[:size], (0, max(0, size - len(values))))
+
+
+def _cluster_start(values: np.ndarray, size: int, tol: float) -> int:
+    """Where the first run of `size` nearly equal values begins that is followed by a smaller one, or -1."""
+    if size >= len(values):
+        return -1
+    first, last = values[:-size], values[size - 1 : -1]
+    found = np.flatnonzero((first - last <= 30 * max(tol, 1e-7) * first) & (last - values[-1] > tol * last))
+    return int(found[0]) if len(found) else -1
+
+
+def _may_hide_copies(values: np.ndarray, fresh: int, tol: float, errors: np.ndarray) -> bool:
+    """A Krylov space holds no more copies of an eigenvalue than it had random vectors, however small its residuals."""
+    start = _cluster_start(values, fresh, tol)
+    return start >= 0 and values[start] - values[-1] > errors[start] + errors[-1]

@@ -1,0 +1,24 @@
+"""One pass of QR factorisations in a tree, then the SVD of the last triangle (Demmel, Grigori, Hoemmen, Langou).
+
+The data are never squared, so a singular value σ is right to about ε·σ₁/σ where the covariance gives ε·σ₁²/σ².
+It costs several times the covariance, and is for spectra too steep for that.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bigpca.solvers.base import DRIFT, EPSILON, Operator, Spectrum, Wanted
+
+
+def solve(operator: Operator, wanted: Wanted) -> Spectrum:
+    return from_root(operator.root(), wanted, operator.trace)
+
+
+def from_root(root: np.ndarray, wanted: Wanted, trace: float) -> Spectrum:
+    """The spectrum of RᵀR. Errors are those of the singular triplets, times σ."""
+    _, singular, vectors = np.linalg.svd(root, full_matrices=False)
+    count = wanted.among(singular**2, trace)
+    singular, vectors = singular[:count], vectors[:count].copy()
+    growth = 4 * DRIFT + np.sqrt(root.shape[1])
+    return Spectrum(singular**2, vectors, growth * EPSILON * singular[0] * singular, unsquared=True)

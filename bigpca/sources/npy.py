@@ -1,0 +1,51 @@
+"""NumPy's .npy files and memory maps, read with plain reads."""
+
+from __future__ import annotations
+
+import mmap
+import tokenize
+
+import numpy as np
+
+from bigpca.arrays.base import PlainArray
+from bigpca.arrays.location import Location
+from bigpca.errors import InputError
+from bigpca.sources.array import ArraySource, matrix_shape
+from bigpca.sources.base import Source
+from bigpca.sources.memory import MemorySource
+
+
+def open_file(location: Location) -> Source:
+    with location.open() as file:
+        try:
+            old = np.lib.format.read_magic(file) == (1, 0)
+            shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else _read_long_header)(file)
+        except (ValueError, SyntaxError, tokenize.TokenError) as error:
+            raise InputError(f"{location} is not a .npy file, or its header is damaged ({error}).") from error
+        return _plain(location, file.tell(), shape, dtype, fortran)
+
+
+def from_memmap(array: np.memmap) -> Source:
+    """The file behind `array` if it maps all of it: pages read through the map would count as memory."""
+    if not (isinstance(array.base, mmap.mmap) and array.filename and array.mode != "c"):
+        return MemorySource(array)
+    location = Location.of(array.filename)
+    if not location.exists():
+        return MemorySource(array)
+    array.flush()
+    return _plain(location, array.offset, array.shape, array.dtype, not array.flags.c_contiguous)
+
+
+_read_long_header = np.lib.format.read_array_header_2_0
+
+
+def _plain(location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool) -> Source:
+    samples, features = matrix_shape(shape, dtype, location)
+    if min(shape) < 0:
+        raise InputError(f"The header of {location} is damaged: it gives the shape {shape}.")
+    if fortran:
+        source = ArraySource(PlainArray(location, offset, (features, samples), dtype), location).T
+        source = source.select(features=np.arange(features).reshape(shape[:0:-1]).T.ravel() if shape[2:] else None)
+    else:
+        source = ArraySource(PlainArray(location, offset, (samples, features), dtype), location)
+    return source.described(feature_shape=shape[1:] if shape[2:] else None)

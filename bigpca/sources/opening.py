@@ -1,0 +1,101 @@
+"""From what the user gave to a source. Each format's module is imported only when it is needed."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+from typing import Any
+
+import numpy as np
+
+from bigpca.arrays.location import Location
+from bigpca.errors import InputError
+from bigpca.sources.base import Source
+from bigpca.sources.memory import MemorySource
+
+# Modules whose `open_file(location, **options)` reads files with these endings.
+_BY_ENDING = {
+    "npy": (".npy",),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".he5"),
+    "zarr": (".zarr", ".zarr.zip"),
+    "bed": (".bed", ".bim", ".fam"),
+}
+_BY_SIGNATURE = {b"\x93NUMPY": "npy", b"\x89HDF": "hdf5"}
+# The module and function that take an object whose class, or a base of it, has a name that starts like this.
+_BY_CLASS = {
+    "numpy.memmap": ("npy", "from_memmap"),
+    "h5py.": ("hdf5", "from_object"),
+    "zarr.": ("zarr", "from_object"),
+    "dask.array.": ("dask_array", "DaskSource"),
+}
+
+
+def open_source(
+    data: Any, *, transpose: bool = False, storage_options: dict[str, Any] | None = None, **options: Any
+) -> Source:
+    """Describe `data` as a samples × features matrix, reading no more than its metadata.
+
+    Parameters
+    ----------
+    data
+        A path or URL, a source, a NumPy or Dask array, or an open h5py or Zarr array.
+    transpose
+        Take the stored rows as features and the columns as samples.
+    storage_options
+        Passed to fsspec for a URL.
+    key
+        The dataset to use in a file that holds several.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
+    if isinstance(data, str | os.PathLike):
+        location = Location.of(data, storage_options)
+        try:
+            source = _call(_format_of(location), "open_file", location, options)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename or location}: {error.strerror or error}.") from error
+    else:
+        source = _from_object(data, options)
+    return source.T if transpose else source
+
+
+def _format_of(location: Location) -> str:
+    if not location.exists():
+        if Location(f"{location.path}.bed", location.options).exists():
+            raise InputError(f"{location} does not exist. For PLINK genotypes, give the .bed file: {location}.bed")
+        raise InputError(f"{location} does not exist. Check the path.")
+    for module, endings in _BY_ENDING.items():
+        if location.name.lower().endswith(endings):
+            return module
+    if location.is_folder():
+        return "zarr"
+    with location.open() as file:
+        start = file.read(8)
+    for signature, module in _BY_SIGNATURE.items():
+        if start.startswith(signature):
+            return module
+    known = ", ".join(endings[0] for endings in _BY_ENDING.values())
+    raise InputError(f"{location} is not in a format that bigpca reads. The formats are: {known}.")
+
+
+def _from_object(data: Any, options: dict[str, Any]) -> Source:
+    for kind in type(data).__mro__:
+        for prefix, (module, function) in _BY_CLASS.items():
+            if f"{kind.__module__}.{kind.__name__}".startswith(prefix):
+                return _call(module, function, data, options)
+    if options:
+        raise InputError(f"The option {next(iter(options))} does not apply to a {type(data).__name__}.")
+    if isinstance(data, Source):
+        return data
+    if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
+        raise TypeError(f"Cannot read a matrix from a {type(data).__name__}. Give a path, an array or a source.")
+    return MemorySource(np.asanyarray(data))
+
+
+def _call(module: str, function: str, data: Any, options: dict[str, Any]) -> Source:
+    """Run an opener. An option that it does not take is refused rather than ignored."""
+    opener = getattr(importlib.import_module(f"bigpca.sources.{module}"), function)
+    for name in options.keys() - inspect.signature(opener).parameters.keys():
+        what = data if isinstance(data, Location) else f"a {type(data).__name__}"
+        raise InputError(f"The option {name} (--{name.replace('_', '-')}) does not apply to {what}. Leave it out.")
+    return opener(data, **options)

@@ -1,0 +1,60 @@
+"""Temporary files for input that is decoded once and then read by every pass."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+import weakref
+from pathlib import Path
+from typing import IO, Any
+
+from bigpca.arrays.location import Location
+from bigpca.atomic import try_lock
+from bigpca.errors import InputError
+
+_PREFIX = "bigpca-scratch-"
+_YOUNG = 60  # Seconds in which a new file may not have been locked yet.
+
+
+class ScratchFile:
+    """A private file, open for writing as `file`, in $BIGPCA_SCRATCH or else the system's temporary folder.
+
+    It is deleted when the last source that holds this object is gone. A copy sent to a worker only names it.
+    """
+
+    def __init__(self) -> None:
+        folder = Path(os.environ.get("BIGPCA_SCRATCH") or tempfile.gettempdir())
+        _clear_abandoned(folder)
+        try:
+            descriptor, name = tempfile.mkstemp(prefix=_PREFIX, dir=folder)
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder}: {error.strerror}. Set BIGPCA_SCRATCH to a folder.") from error
+        self.file, self.location = os.fdopen(descriptor, "r+b"), Location.of(name)
+        try_lock(self.file)
+        weakref.finalize(self, _delete, self.file, Path(name), os.getpid())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"location": self.location}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScratchFile:
+        return self
+
+
+def _delete(file: IO[bytes], path: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        path.unlink(missing_ok=True)
+        file.close()
+
+
+def _clear_abandoned(folder: Path) -> None:
+    """Delete what killed processes of this user left: their locks died with them."""
+    for path in folder.glob(f"{_PREFIX}*"):
+        try:
+            status = path.lstat()
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _YOUNG:
+                with open(path, "r+b") as file:
+                    if try_lock(file, without_locks=False):
+                        path.unlink()
+        except OSError:  # Its owner, or another process doing this, deleted it first.
+            continue
