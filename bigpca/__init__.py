@@ -8,16 +8,34 @@ from typing import TYPE_CHECKING, Any
 from bigpca.errors import ConvergenceError, InputError
 
 if TYPE_CHECKING:
+    from bigpca.estimators.ancestry import ancestry, project
     from bigpca.estimators.functions import load, plan
+    from bigpca.estimators.kernel import KernelPCA
     from bigpca.estimators.pca import PCA
+    from bigpca.estimators.robust import RobustPCA
     from bigpca.sources.opening import open_source as open
 
 __version__ = "0.1.0"
-__all__ = ["PCA", "ConvergenceError", "InputError", "load", "open", "plan"]
+__all__ = [
+    "PCA",
+    "ConvergenceError",
+    "InputError",
+    "KernelPCA",
+    "RobustPCA",
+    "ancestry",
+    "load",
+    "open",
+    "plan",
+    "project",
+]
 
 # Imported on first use: workers and the command line do without scikit-learn.
 _LAZY = {
+    "KernelPCA": "estimators.kernel:KernelPCA",
     "PCA": "estimators.pca:PCA",
+    "RobustPCA": "estimators.robust:RobustPCA",
+    "ancestry": "estimators.ancestry:ancestry",
+    "project": "estimators.ancestry:project",
     "load": "estimators.functions:load",
     "open": "sources.opening:open_source",
     "plan": "estimators.functions:plan",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from bigpca.cli import cells, genotype_filters
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import fitting, settings_from
 from bigpca.cli.running import running, start_passes
@@ -29,6 +30,8 @@ EIGENVEC = "pca.eigenvec"
 @click.option("--scores", "scores_name", metavar="NAME", help="The scores' file in DIR; its ending picks the format.")
 @click.option("--no-scores", is_flag=True, help="Write the model only, which saves a pass.")
 @reading
+@cells.preparing
+@genotype_filters.filtering
 @running
 def command(
     inputs: tuple[str, ...],
@@ -37,6 +40,8 @@ def command(
     no_scores: bool,
     fitting: dict[str, Any],
     reading: dict[str, Any],
+    preparing: dict[str, Any],
+    filtering: dict[str, Any],
     running: dict[str, Any],
 ) -> None:
     """Find the principal components of INPUT.
@@ -44,14 +49,13 @@ def command(
     Writes model.npz, variance.tsv, summary.json and the scores: scores.tsv where samples have names, scores.zarr
     for arrays, and pca.eigenvec and pca.eigenval for genotypes.
     """
-    from bigpca.genetics.filters import for_fit
-
     if no_scores and scores_name:
         raise InputError("--scores and --no-scores contradict each other. Give one of them.")
     if scores_name and Path(scores_name).name != scores_name:
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
     with start_passes(running) as passes:
-        source = for_fit(open_inputs(inputs, reading, running))
+        source = cells.prepare(open_inputs(inputs, reading, running), preparing, passes)
+        source = genotype_filters.apply(source, filtering, passes)
         name = None if no_scores else scores_name or default_scores_name(source)
         model = fit_into(folder, source, settings_from(fitting, source.shape), name, passes)
     click.echo(f"{describe(model)}\nResults are in {folder}")

@@ -15,6 +15,8 @@ reading = group(
     "reading",
     click.option("--key", metavar="NAME", help="The matrix to use in a file that holds several."),
     click.option("--transpose", is_flag=True, help="Stored rows are features, and columns are samples."),
+    click.option("--genotypes", is_flag=True, help="The array holds allele counts: 0, 1, 2 or the missing code."),
+    click.option("--missing-code", type=float, metavar="N", help="What marks a missing call.  [default: below 0]"),
 )
 
 

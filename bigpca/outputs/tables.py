@@ -59,7 +59,9 @@ def write_text(source: Source, path: Path, passes: Passes) -> None:
             labels: list[Any] = [_cells(column[rows]) for column in source.samples.columns.values()]
             quoted = any(isinstance(cells, list) and special.search("".join(cells)) for cells in labels)
             columns = [*labels, *np.ascontiguousarray(values.T)]
-            options = pyarrow.csv.WriteOptions(False, delimiter=separator, quoting_style="needed" if quoted else "none")
+            options = pyarrow.csv.WriteOptions(
+                include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
+            )
             pyarrow.csv.write_csv(pa.table(columns, names=[""] * len(columns)), file, options)
 
 

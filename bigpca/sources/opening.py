@@ -18,21 +18,42 @@ from bigpca.sources.memory import MemorySource
 _BY_ENDING = {
     "npy": (".npy",),
     "hdf5": (".h5", ".hdf5", ".hdf", ".he5"),
-    "zarr": (".zarr", ".zarr.zip"),
+    "zarr": (".zarr", ".zarr.zip", ".vcz", ".vcz.zip", ".vcz3.zip"),
+    "netcdf": (".nc", ".nc4", ".cdf"),
+    "anndata": (".h5ad",),
+    "loom": (".loom",),
+    "matrix_market": (".mtx", ".mtx.gz"),
+    "sparse_npz": (".npz",),
+    "parquet": (".parquet", ".pq"),
+    "text": (".csv", ".tsv", ".txt", ".tab", ".csv.gz", ".tsv.gz", ".txt.gz", ".tab.gz"),
     "bed": (".bed", ".bim", ".fam"),
+    "pgen": (".pgen", ".pvar", ".psam", ".pvar.zst"),
+    "vcf": (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf"),
 }
-_BY_SIGNATURE = {b"\x93NUMPY": "npy", b"\x89HDF": "hdf5"}
+_BY_SIGNATURE = {b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PAR1": "parquet", b"CDF": "netcdf"}
+_BY_CONTENTS = {"zarr": ("zarr.json", ".zarray", ".zgroup"), "matrix_market": ("matrix.mtx", "matrix.mtx.gz")}
 # The module and function that take an object whose class, or a base of it, has a name that starts like this.
 _BY_CLASS = {
     "numpy.memmap": ("npy", "from_memmap"),
     "h5py.": ("hdf5", "from_object"),
     "zarr.": ("zarr", "from_object"),
     "dask.array.": ("dask_array", "DaskSource"),
+    "scipy.sparse.": ("sparse", "from_scipy"),
+    "anndata.": ("anndata", "from_object"),
+    "pandas.": ("frames", "from_pandas"),
+    "dask.dataframe.": ("frames", "from_dask"),
+    "xarray.": ("netcdf", "from_xarray"),
 }
 
 
 def open_source(
-    data: Any, *, transpose: bool = False, storage_options: dict[str, Any] | None = None, **options: Any
+    data: Any,
+    *,
+    transpose: bool = False,
+    storage_options: dict[str, Any] | None = None,
+    genotypes: bool = False,
+    missing_code: float | None = None,
+    **options: Any,
 ) -> Source:
     """Describe `data` as a samples × features matrix, reading no more than its metadata.
 
@@ -56,7 +77,12 @@ def open_source(
             raise InputError(f"Cannot read {error.filename or location}: {error.strerror or error}.") from error
     else:
         source = _from_object(data, options)
-    return source.T if transpose else source
+    source = source.T if transpose else source
+    if genotypes or missing_code is not None:
+        from bigpca.sources.allele_counts import as_genotypes
+
+        source = as_genotypes(source, missing_code)
+    return source
 
 
 def _format_of(location: Location) -> str:
@@ -68,7 +94,8 @@ def _format_of(location: Location) -> str:
         if location.name.lower().endswith(endings):
             return module
     if location.is_folder():
-        return "zarr"
+        found = (module for module, names in _BY_CONTENTS.items() if any((location / n).exists() for n in names))
+        return next(found, "parquet")
     with location.open() as file:
         start = file.read(8)
     for signature, module in _BY_SIGNATURE.items():

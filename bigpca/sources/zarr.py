@@ -26,6 +26,10 @@ def from_object(node: Any, key: str | None = None) -> Source:
 
 
 def _from_node(node: Any, key: str | None, location: Location | None) -> Source:
+    if isinstance(node, zarr.Group) and key is None and "call_genotype" in node:
+        from bigpca.sources.vcf_zarr import from_group
+
+        return from_group(node, location)
     if isinstance(node, zarr.Group) and key is not None and isinstance(node.get(key.strip("/")), zarr.Array):
         node = node[key.strip("/")]
     elif isinstance(node, zarr.Group):
