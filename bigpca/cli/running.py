@@ -2,37 +2,120 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from bigpca.cli.options import group
+from bigpca.errors import InputError
 
 if TYPE_CHECKING:
     from bigpca.passes.runner import Passes
+    from bigpca.passes.runtime import Runtime
 
-running = group(
-    "running",
-    click.option("--memory", metavar="SIZE", help="Peak memory, such as 2GB.  [default: half of what is permitted]"),
-    click.option("--threads", type=click.IntRange(1), metavar="N", help="Threads.  [default: all permitted cores]"),
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_TLS = ("tls_ca_file", "tls_cert", "tls_key")
+
+
+def _storage_options(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any] | None:
+    """Values may be secrets, so no message repeats them."""
+    options = {}
+    for key, equals, value in (pair.partition("=") for pair in pairs):
+        if not (key and equals):
+            raise click.BadParameter("write it as KEY=VALUE, such as anon=true.")
+        try:
+            options[key] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            if value.startswith("{"):
+                raise click.BadParameter(f"the value of {key} is not valid JSON.") from None
+            options[key] = value
+    return options or None
+
+
+_OPTIONS = (
+    click.option(
+        "--memory",
+        metavar="SIZE",
+        help="Peak memory of this process, and of each worker, such as 2GB.  [default: half of what is permitted]",
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Threads of this process, and of each worker.  [default: all permitted cores]",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Start N worker processes here. They share the default memory and threads.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler."),
+    click.option("--scheduler-file", type=Path, metavar="FILE", help="Or of the scheduler that wrote this file."),
+    click.option("--tls-ca-file", type=_FILE, help="The certificate authority of a tls:// scheduler."),
+    click.option("--tls-cert", type=_FILE, help="This client's certificate."),
+    click.option("--tls-key", type=_FILE, help="Its private key."),
+    click.option(
+        "--storage-option",
+        "storage_options",
+        multiple=True,
+        callback=_storage_options,
+        metavar="KEY=VALUE",
+        help="For fsspec, to open a URL. VALUE is JSON or plain text. May be repeated.",
+    ),
     click.option("--device", default="cpu", metavar="NAME", hidden=True),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
 )
+_CHECKPOINT = click.option(
+    "--checkpoint", type=Path, metavar="DIR", help="Save progress here, so that the same command can resume."
+)
+
+running = group("running", *_OPTIONS, _CHECKPOINT)
+running_without_checkpoint = group("running", *_OPTIONS)
+
+
+def runtime_from(running: dict[str, Any]) -> Runtime:
+    """The checked options, without a client."""
+    from bigpca.passes.runtime import Runtime
+
+    places = [f"--{name.replace('_', '-')}" for name in ("workers", "scheduler", "scheduler_file") if running[name]]
+    if len(places) > 1:
+        raise InputError(f"{' and '.join(places)} each say where to run. Give one of them.")
+    if any(running[name] for name in _TLS) and not (running["scheduler"] or running["scheduler_file"]):
+        raise InputError("The --tls options are for --scheduler or --scheduler-file. --workers makes its own keys.")
+    return Runtime(
+        memory=running["memory"],
+        n_jobs=running["threads"],
+        device=running["device"],
+        checkpoint=running.get("checkpoint"),
+        progress=not running["quiet"],
+        whole_process=True,
+    )
 
 
 @contextmanager
 def start_passes(running: dict[str, Any]) -> Iterator[Passes]:
     from bigpca.passes.runner import Passes
-    from bigpca.passes.runtime import Runtime
 
-    runtime = Runtime(
-        memory=running["memory"],
-        n_jobs=running["threads"],
-        device=running["device"],
-        progress=not running["quiet"],
-        whole_process=True,
-    )
-    with Passes(runtime) as passes:
+    runtime = runtime_from(running)
+    if running["workers"] and runtime.memory is None:
+        runtime = replace(runtime, memory=runtime.budget // (running["workers"] + 1))
+    with _client(running, runtime) as client, Passes(replace(runtime, client=client)) as passes:
         yield passes
+
+
+def _client(running: dict[str, Any], runtime: Runtime) -> AbstractContextManager[Any]:
+    if not (running["workers"] or running["scheduler"] or running["scheduler_file"]):
+        return nullcontext()
+    from bigpca.passes import connecting
+
+    if workers := running["workers"]:
+        return connecting.local_client(workers, running["threads"] or max(1, runtime.threads // workers))
+    keys = connecting.tls_keys(*(running[name] for name in _TLS))
+    address = running["scheduler"] or connecting.scheduler_address(running["scheduler_file"], runtime)
+    return connecting.remote_client(address, keys)

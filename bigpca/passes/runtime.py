@@ -63,6 +63,11 @@ class Runtime:
         jobs = -1 if self.n_jobs is None else int(self.n_jobs)
         return jobs if jobs > 0 else max(1, permitted_cores() + 1 + jobs)
 
+    def say(self, message: str) -> None:
+        """Tell the user why work waits, or where it resumes, unless they asked for silence."""
+        if self.progress is not False:
+            print(f"bigpca: {message}", file=sys.stderr, flush=True)
+
     def active_client(self) -> Any:
         """The given client, else the active one, else None. Inside a worker's task there is none."""
         distributed = sys.modules.get("distributed")

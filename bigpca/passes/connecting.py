@@ -1,0 +1,103 @@
+"""Clients for the command line: of a scheduler that is running, or of worker processes on this machine."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import logging
+import os
+import ssl
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+from distributed import Client, LocalCluster, Security
+
+from bigpca.errors import InputError
+from bigpca.passes.runtime import Runtime
+
+_TLS_OPTIONS = "--tls-ca-file, --tls-cert and --tls-key"
+
+
+@contextmanager
+def local_client(workers: int, threads: int) -> Iterator[Client]:
+    """Everything listens on loopback, and with TLS where keys can be made: other users can reach loopback too."""
+    settings = {
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.gil.enabled": False,
+        # Dask's own values would go into this process too, and make malloc return every large buffer at once.
+        "distributed.nanny.pre-spawn-environ": {"OPENBLAS_NUM_THREADS": 1, "OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1},
+    }
+    with (
+        dask.config.set(settings),
+        tempfile.TemporaryDirectory(prefix="bigpca-workers-") as folder,
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            memory_limit=0,  # The plan bounds memory. Dask would only pause a worker that uses its share.
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            security=True if importlib.util.find_spec("cryptography") else None,
+            local_directory=folder,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def remote_client(address: str, security: Security | None) -> Client:
+    """Without `security`, keys come from Dask's own configuration."""
+    if security is not None and "://" not in address:
+        address = f"tls://{address}"
+    if security is not None and not address.startswith(("tls://", "wss://")):
+        raise InputError(f"{address} is not encrypted, but keys were given. Give the scheduler's tls:// address.")
+    try:
+        return Client(address, security=security)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        keys = f", and that {_TLS_OPTIONS} give its keys" if address.startswith("tls://") else ""
+        raise InputError(
+            f"Cannot connect to the scheduler at {address} ({error.__cause__ or error}). "
+            f"Check that it is running at that address{keys}."
+        ) from error
+
+
+def tls_keys(authority: Path | None, certificate: Path | None, key: Path | None) -> Security | None:
+    """`key` may be left out where `certificate` holds it too."""
+    if not (authority or certificate or key):
+        return None
+    if not (authority and certificate):
+        raise InputError(f"TLS needs {_TLS_OPTIONS} together.")
+    security = Security(
+        tls_ca_file=str(authority),
+        tls_client_cert=str(certificate),
+        tls_client_key=key and str(key),
+        require_encryption=True,
+    )
+    try:
+        security.get_connection_args("client")
+    except ssl.SSLError as error:
+        raise InputError(f"{_TLS_OPTIONS} must be PEM files, and the key that of the certificate ({error}).") from error
+    return security
+
+
+def scheduler_address(path: Path, runtime: Runtime) -> str:
+    """The address in a scheduler file, which is waited for as long as Dask waits for a connection."""
+    patience = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    deadline = time.monotonic() + patience
+    if not path.exists():
+        runtime.say(f"waiting for the scheduler to write {path}")
+    while not (path.exists() and os.path.getsize(path)):
+        if time.monotonic() > deadline:
+            raise InputError(f"No scheduler wrote {path} in {patience:g} s. Run: dask scheduler --scheduler-file FILE")
+        time.sleep(0.1)
+    try:
+        return str(json.loads(path.read_bytes())["address"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path} is not a scheduler file. Give the one that `dask scheduler` wrote.") from error
