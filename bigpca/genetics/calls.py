@@ -1,0 +1,59 @@
+"""One pass that counts calls: by variant, and the missing ones by sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigpca.blocks.base import FLOAT64
+from bigpca.blocks.dense import DenseBlock
+from bigpca.passes.folds import merge_rows
+from bigpca.passes.lanes import Blocks
+from bigpca.passes.runner import Passes
+from bigpca.planner import costs
+from bigpca.planner.layouts import Need, any_direction, best_layout
+from bigpca.sources.base import Source
+
+# By the first variant of a stretch: its calls and its ALT alleles, as two rows.
+_Counted = tuple[dict[int, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Calls:
+    """For each variant, the samples `called` and their `alleles` of ALT. For each sample its `gaps`, if asked for."""
+
+    called: np.ndarray
+    alleles: np.ndarray
+    gaps: np.ndarray
+
+
+def count_calls(source: Source, passes: Passes, by_sample: bool) -> Calls:
+    (n, m), storage = source.shape, source.storage
+    need = Need(FLOAT64, lane=8 * n, held=32 * m, after=64 * m, dense_copies=storage.kind != "packed")
+    options, resources = any_direction(storage, need), passes.resources(source)
+    layout = best_layout(storage, options, resources, lambda x: costs.reading(storage, x), "the filters")
+    pieces, gaps = passes.run(source, layout, _count, _merge, n * by_sample, label="counting calls")
+    passes.release()
+    called, alleles = np.concatenate([pieces.pop(start) for start in sorted(pieces)], axis=1)
+    return Calls(called, alleles, gaps)
+
+
+def _count(blocks: Blocks, samples: int) -> _Counted:
+    pieces: dict[int, np.ndarray] = {}
+    gaps = np.zeros(samples, np.int64)
+    for tile, block in blocks:
+        if samples and hasattr(block, "codes"):
+            from bigpca.blocks.gap_kernels import count_gaps
+
+            count_gaps(block.codes, gaps[tile.rows])
+        elif samples and isinstance(block, DenseBlock):
+            gaps[tile.rows] += np.isnan(block.to_array()).sum(axis=1)
+        moments, at = block.moments(FLOAT64, True), tile.columns.start
+        alleles = np.where(moments.count > 0, moments.count * moments.mean, 0)
+        pieces[at] = np.array([moments.count, alleles]) + pieces.get(at, 0)
+    return pieces, gaps
+
+
+def _merge(earlier: _Counted, later: _Counted) -> _Counted:
+    return merge_rows(earlier[0], later[0]), earlier[1] + later[1]
