@@ -31,6 +31,11 @@ class StoredArray(ABC):
     rate: float = PLAIN_RATE
     scratch: int = 0
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences for a fit's summary, on parts that were never written."""
+        return ()
+
     @abstractmethod
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         """Fill `out`, C-contiguous and of this dtype, from a box whose slices have explicit bounds."""

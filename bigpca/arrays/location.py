@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import errno
+import hashlib
 import io
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from bigpca.arrays.ranges import RemoteFile
+from bigpca.arrays.urls import joined, redacted, split_query
 from bigpca.errors import InputError
 
+if TYPE_CHECKING:
+    from bigpca.arrays.remote import Remote
 
-@dataclass(frozen=True)
+# What the backends call a file's version and the time of its last change.
+_VERSIONS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "mtime", "created")
+# By these, a folder is known to exist on a server that lists none.
+_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+@dataclass(frozen=True, repr=False)
 class Location:
-    """An absolute path, or a URL with the `storage_options` that open it."""
+    """An absolute path, or a URL with the `storage_options` that open it. Only `path` shows a URL's secrets."""
 
     path: str
-    options: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    options: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Location:
@@ -30,43 +43,118 @@ class Location:
 
     @property
     def name(self) -> str:
-        return self.path.rstrip("/").rpartition("/")[2]
+        return str(self).rstrip("/").rpartition("/")[2]
 
     def with_suffix(self, suffix: str) -> Location:
-        return replace(self, path=os.path.splitext(self.path)[0] + suffix)
+        start, query = split_query(self.path)
+        return replace(self, path=os.path.splitext(start)[0] + suffix + query)
 
     def __truediv__(self, name: str) -> Location:
-        return replace(self, path=f"{self.path.rstrip('/')}/{name}")
+        return replace(self, path=joined(self.path, name))
 
     def __str__(self) -> str:
-        return self.path
+        return redacted(split_query(self.path)[0])
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     def exists(self) -> bool:
-        return os.path.exists(self.path) if self.local else self._ask("exists")
+        return os.path.exists(self.path) if self.local else self._info() is not None
 
     def is_folder(self) -> bool:
-        return os.path.isdir(self.path) if self.local else self._ask("isdir")
+        return os.path.isdir(self.path) if self.local else (self._info() or {}).get("type") == "directory"
 
     def size(self) -> int:
-        return os.path.getsize(self.path) if self.local else self._ask("size")
+        if self.local:
+            return os.path.getsize(self.path)
+        if (info := self.remote().info()) is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+        if info.get("size") is None:
+            raise InputError(f"The server does not give the size of {self}. Download the file.")
+        return info["size"]
 
     def open(self) -> IO[bytes]:
         """An unbuffered binary file."""
-        return io.FileIO(self.path) if self.local else self._ask("open", cache_type="none")
+        return io.FileIO(self.path) if self.local else cast(IO[bytes], RemoteFile(self))
 
-    def _ask(self, method: str, **arguments: Any) -> Any:
-        from fsspec.core import url_to_fs
+    def keys(self) -> Iterator[str] | None:
+        """The relative paths of all files under this folder, or None if its server does not list them."""
+        if self.local:
+            return (key for key, _ in _walk(self.path, "", frozenset()))
+        files = self.remote().files()
+        return None if files is None else iter(files)
 
-        system, path = url_to_fs(self.path, **self.options)
-        return getattr(system, method)(path, **arguments)
+    def fingerprint(self) -> str:
+        """Text that changes when this file, or any under this folder, is written, replaced, added or removed.
+
+        It comes from sizes, times and inodes or ETags, so no data is read. It holds no secret and not the path.
+        """
+        digests = (hashlib.blake2b(repr(stamp).encode(), digest_size=16).digest() for stamp in self._stamps())
+        return f"{sum(map(int.from_bytes, digests)) % 2**128:032x}"  # A sum, because listings come in any order.
+
+    def remote(self) -> Remote:
+        from bigpca.arrays.remote import Remote
+
+        return Remote(self.path, self.options)
+
+    def _stamps(self) -> Iterator[tuple[Any, ...]]:
+        if not self.local:
+            info = self._info()
+            files = self.remote().files() if info and info["type"] == "directory" else None
+            for key, item in (files or ({"": info} if info else {})).items():
+                yield key, item.get("size"), *(str(item.get(name)) for name in _VERSIONS)
+            return
+        for key, path in _walk(self.path, "", frozenset()) if self.is_folder() else [("", self.path)]:
+            try:
+                status = os.stat(path)
+            except FileNotFoundError:
+                continue
+            yield key, status.st_size, status.st_mtime_ns, status.st_ino
+
+    def _info(self) -> dict[str, Any] | None:
+        """A folder that cannot be listed is described by the file that marks it."""
+        from bigpca.arrays.remote import Denied
+
+        remote, info, refusal = self.remote(), None, None
+        try:
+            info = remote.info()
+        except Denied as error:
+            refusal = error
+        if refusal or (remote.http and (info is None or info.get("mimetype") == "text/html")):
+            for marker in _MARKERS:
+                try:
+                    if found := remote.info(marker):
+                        return found | {"type": "directory"}
+                except Denied:
+                    continue
+        if refusal:
+            raise refusal
+        return info
+
+
+def _walk(folder: str, prefix: str, above: frozenset[int]) -> Iterator[tuple[str, str]]:
+    """The key and path of each file under `folder`. Links are followed, except back to a folder `above`."""
+    inode = os.stat(folder).st_ino
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                if entry.name != ".DS_Store":  # Written when a folder is merely looked at.
+                    yield prefix + entry.name, entry.path
+            elif not (entry.is_symlink() and entry.stat().st_ino in above | {inode}):
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {inode})
 
 
 def read_into(file: Any, offset: int, out: np.ndarray) -> None:
     """Fill the C-contiguous `out` from `offset`. Unlike mapped pages, the page cache does not count as memory."""
-    rest = memoryview(out.reshape(-1).view(np.uint8))
+    rest = bytes_of(out)
     file.seek(offset)
     while rest:
         count = file.readinto(rest)
         if not count:
             raise InputError(f"{getattr(file, 'name', file)} ends before its data does. Copy or write it again.")
         rest = rest[count:]
+
+
+def bytes_of(array: np.ndarray) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
