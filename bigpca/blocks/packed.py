@@ -116,10 +116,15 @@ class PackedStandardised(Standardised):
         kernels.decode(self.codes, self.values, out)
         return out.T
 
+    @cached_property
+    def _words(self) -> np.ndarray:
+        shape = -(-self.shape[1] // (4 * kernels.QUADS)), 4 * self.codes.shape[1]
+        words = self.space.array("words", shape, np.uint64)
+        kernels.interleave(self.codes, words, self.space.array("squares", (kernels.QUADS, 528), np.uint32))
+        return words
+
     def _run(self, kernel: Callable[..., None], thin: np.ndarray, out: np.ndarray) -> None:
         rounds = -(-self.shape[0] // _SAMPLES_AT_ONCE)
-        samples = -(-self.shape[0] // (64 * rounds)) * 64
-        rows = self.space.array("rows", (samples, LANES), self.values.dtype)
+        rows = self.space.array("rows", (-(-self.shape[0] // rounds), LANES), self.values.dtype)
         table = self.space.array("table", (kernels.TABLE_ROWS, LANES), self.values.dtype)
-        words = self.space.array("words", (kernels.QUADS, samples // 4), np.uint32)
-        kernel(self.codes, self.values, np.require(thin, requirements="CW"), out, rows, table, words)
+        kernel(self._words, self.values, np.require(thin, requirements="CW"), out, rows, table)

@@ -5,8 +5,8 @@ sample's row of `thin` into the table and then folds the table into four rows; Z
 rows and reads one entry a sample. One vector addition so does the work of four multiply-adds, and centring,
 scaling and missing calls cost nothing more: they are in `values`, the number that each code stands for.
 
-`codes` is (variants, bytes), `values` is (variants, 4), and `thin` and `out` are float64. Samples are taken
-`len(rows)` at a time, so that their vectors stay in cache. `rows`, `table` and `words` are scratch.
+`codes` is (variants, bytes), `words` is `interleave`'s form of them, `values` is (variants, 4), and `thin` and `out`
+are float64. Samples are taken `len(rows)` at a time, so that their vectors stay in cache. `rows` and `table` are scratch.
 """
 
 from __future__ import annotations
@@ -16,9 +16,10 @@ import numpy as np
 from bigpca.blocks.jit import Kernel, inlined
 from bigpca.blocks.simd import LANES, add, add_scaled, load, popcount, store, zero
 
-QUADS = 8  # Tables in use at once, each for four variants.
-TABLE_ROWS = 256 * QUADS + 36  # After the tables: two sets of 16 partial sums, and a row for each of four variants.
-_LOW, _HIGH, _FOUR = 256 * QUADS, 256 * QUADS + 16, 256 * QUADS + 32
+QUADS = 8  # Tables in use at once, each for four variants: one 64-bit word a sample indexes them all.
+_STRIDE = 263  # Rows from one table to the next. At 256 their busiest entries would compete for the same cache sets.
+# After the tables: two sets of 16 partial sums, and a row for each of four variants.
+_LOW, _HIGH, _FOUR, TABLE_ROWS = (_STRIDE * QUADS + offset for offset in (0, 16, 32, 36))
 _EVEN_BITS = np.uint64(0x5555555555555555)
 
 
@@ -56,24 +57,37 @@ def pick_samples(codes: np.ndarray, samples: np.ndarray, out: np.ndarray) -> Non
             target[j >> 2] |= ((source[i >> np.uint64(2)] >> (2 * (i & np.uint64(3)))) & 3) << (2 * (j & 3))
 
 
-@inlined
-def _interleave(codes: np.ndarray, first: int, start: int, stop: int, words: np.ndarray) -> None:
-    """Transpose 4 × 4 squares of codes, so that byte i of words[g] holds sample start + i at quad g's variants.
+@Kernel
+def interleave(codes: np.ndarray, words: np.ndarray, squares: np.ndarray) -> None:
+    """words[b, i] = the codes of sample i at variants 32b to 32b + 31. `squares` is (QUADS, any) uint32 scratch.
 
-    Past the last variant that one is repeated; the callers give the repeats no weight.
+    Past the last variant that one is repeated; the products give the repeats no weight.
     """
-    last, left, right = len(codes) - 1, start // 4, (stop + 3) // 4
-    for g in range(QUADS):
-        v = first + 4 * g
-        a, b = codes[min(v, last), left:right], codes[min(v + 1, last), left:right]
-        c, d = codes[min(v + 2, last), left:right], codes[min(v + 3, last), left:right]
-        target = words[g]
-        for j in range(right - left):
-            square = np.uint32(a[j] | (np.uint32(b[j]) << 8) | (np.uint32(c[j]) << 16) | (np.uint32(d[j]) << 24))
-            swap = np.uint32((square ^ (square >> 6)) & 0x00CC00CC)
-            square = np.uint32(square ^ swap ^ (swap << 6))
-            swap = np.uint32((square ^ (square >> 12)) & 0x0000F0F0)
-            target[j] = square ^ swap ^ (swap << 12)
+    last, quads = len(codes) - 1, squares.view(np.uint8)
+    for batch in range(len(words)):
+        for left in range(0, codes.shape[1], squares.shape[1]):
+            right = min(left + squares.shape[1], codes.shape[1])
+            for g in range(QUADS):
+                v, target = 4 * (QUADS * batch + g), squares[g]
+                a, b = codes[min(v, last), left:right], codes[min(v + 1, last), left:right]
+                c, d = codes[min(v + 2, last), left:right], codes[min(v + 3, last), left:right]
+                for j in range(right - left):  # Transpose a square of 4 variants by 4 samples.
+                    square = np.uint32(a[j] | np.uint32(b[j]) << 8 | np.uint32(c[j]) << 16 | np.uint32(d[j]) << 24)
+                    swap = np.uint32((square ^ (square >> 6)) & 0x00CC00CC)
+                    square = np.uint32(square ^ swap ^ (swap << 6))
+                    swap = np.uint32((square ^ (square >> 12)) & 0x0000F0F0)
+                    target[j] = square ^ swap ^ (swap << 12)
+            row = words[batch, 4 * left : 4 * right]
+            for i in range(len(row)):
+                word = np.uint64(0)
+                for g in range(QUADS):
+                    word |= np.uint64(quads[g, i]) << np.uint64(8 * g)
+                row[i] = word
+
+
+@inlined
+def _entry(word: np.uint64, g: int) -> np.uint64:
+    return np.uint64(_STRIDE * g) + ((word >> np.uint64(8 * g)) & np.uint64(255))
 
 
 @inlined
@@ -98,29 +112,21 @@ def _add_panel(rows: np.ndarray, at: int, out: np.ndarray, start: int, stop: int
 
 @Kernel
 def transpose_times(
-    codes: np.ndarray,
-    values: np.ndarray,
-    thin: np.ndarray,
-    out: np.ndarray,
-    rows: np.ndarray,
-    table: np.ndarray,
-    words: np.ndarray,
+    words: np.ndarray, values: np.ndarray, thin: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
     """out += Zᵀ @ thin."""
-    index, variants = words.view(np.uint8), len(codes)
+    variants = len(values)
     for start in range(0, len(thin), len(rows)):
         stop = min(start + len(rows), len(thin))
         for column in range(0, thin.shape[1], LANES):
             _copy_panel(thin, start, stop, column, rows, 0)
-            for entry in range(256 * QUADS):
+            for entry in range(_LOW):
                 store(table, entry, zero(table))
             for first in range(0, variants, 4 * QUADS):
-                _interleave(codes, first, start, stop, words)
-                for i in range(stop - start):
+                for i, word in enumerate(words[first // (4 * QUADS)][start:stop]):
                     row = load(rows, i)
                     for g in range(QUADS):
-                        entry = 256 * g + index[g, i]
-                        store(table, entry, add(load(table, entry), row))
+                        store(table, _entry(word, g), add(load(table, _entry(word, g)), row))
                 for g in range(QUADS):
                     v = first + 4 * g
                     for low in range(16):
@@ -128,8 +134,8 @@ def transpose_times(
                     for high in range(16):
                         total = zero(table)
                         for low in range(16):
-                            row = load(table, 256 * g + 16 * high + low)
-                            store(table, 256 * g + 16 * high + low, zero(table))
+                            row = load(table, _STRIDE * g + 16 * high + low)
+                            store(table, _STRIDE * g + 16 * high + low, zero(table))
                             store(table, _LOW + low, add(load(table, _LOW + low), row))
                             total = add(total, row)
                         store(table, _HIGH + high, total)
@@ -144,23 +150,16 @@ def transpose_times(
 
 @Kernel
 def times(
-    codes: np.ndarray,
-    values: np.ndarray,
-    thin: np.ndarray,
-    out: np.ndarray,
-    rows: np.ndarray,
-    table: np.ndarray,
-    words: np.ndarray,
+    words: np.ndarray, values: np.ndarray, thin: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
     """out += Z @ thin."""
-    index, variants = words.view(np.uint8), len(codes)
+    variants = len(values)
     for start in range(0, len(out), len(rows)):
         stop = min(start + len(rows), len(out))
         for column in range(0, thin.shape[1], LANES):
             for i in range(stop - start):
                 store(rows, i, zero(rows))
             for first in range(0, variants, 4 * QUADS):
-                _interleave(codes, first, start, stop, words)
                 for g in range(QUADS):
                     v = first + 4 * g
                     present = max(0, min(4, variants - v))
@@ -175,10 +174,10 @@ def times(
                     for high in range(16):
                         row = load(table, _HIGH + high)
                         for low in range(16):
-                            store(table, 256 * g + 16 * high + low, add(row, load(table, _LOW + low)))
-                for i in range(stop - start):
-                    row = load(table, index[0, i])
+                            store(table, _STRIDE * g + 16 * high + low, add(row, load(table, _LOW + low)))
+                for i, word in enumerate(words[first // (4 * QUADS)][start:stop]):
+                    row = load(table, _entry(word, 0))
                     for g in range(1, QUADS):
-                        row = add(row, load(table, 256 * g + index[g, i]))
+                        row = add(row, load(table, _entry(word, g)))
                     store(rows, i, add(load(rows, i), row))
             _add_panel(rows, 0, out, start, stop, column)

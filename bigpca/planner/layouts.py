@@ -44,7 +44,7 @@ def peaks(storage: Storage, layout: Layout, need: Need, resources: Resources) ->
     if storage.kind == "dense":  # A converted copy, and masks of the gaps.
         entry = max(1, need.dense_copies) * need.dtype.itemsize + 3
     else:
-        entry = need.dense_copies * need.dtype.itemsize + 2 * storage.entry_bytes * (storage.kind == "sparse")
+        entry = need.dense_copies * need.dtype.itemsize + storage.entry_bytes * (2 if storage.kind == "sparse" else 1.1)
     features = breadth if layout.axis == SAMPLES else layout.step
     thread = tile + layout.step * (breadth * entry + need.per_row) + features * 200 + need.thread
     if storage.kind == "packed":
