@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 from bigpca.errors import ConvergenceError, InputError
 
 if TYPE_CHECKING:
+    from bigpca import plot, single_cell
     from bigpca.estimators.ancestry import ancestry, project
     from bigpca.estimators.functions import load, plan
     from bigpca.estimators.kernel import KernelPCA
     from bigpca.estimators.pca import PCA
     from bigpca.estimators.robust import RobustPCA
+    from bigpca.genetics.filters import filter_genotypes
     from bigpca.sources.opening import open_source as open
 
 __version__ = "0.1.0"
@@ -23,10 +25,13 @@ __all__ = [
     "KernelPCA",
     "RobustPCA",
     "ancestry",
+    "filter_genotypes",
     "load",
     "open",
     "plan",
+    "plot",
     "project",
+    "single_cell",
 ]
 
 # Imported on first use: workers and the command line do without scikit-learn.
@@ -36,6 +41,7 @@ _LAZY = {
     "RobustPCA": "estimators.robust:RobustPCA",
     "ancestry": "estimators.ancestry:ancestry",
     "project": "estimators.ancestry:project",
+    "filter_genotypes": "genetics.filters:filter_genotypes",
     "load": "estimators.functions:load",
     "open": "sources.opening:open_source",
     "plan": "estimators.functions:plan",
@@ -43,6 +49,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("plot", "single_cell"):
+        return importlib.import_module(f"bigpca.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
     module, attribute = _LAZY[name].split(":")

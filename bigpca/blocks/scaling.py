@@ -59,11 +59,10 @@ class Recipe:
             centre = remainder = np.zeros(len(mean))
         return Scaling(centre, remainder, spread, self._weight(mean, spread), None if moments is present else fill)
 
-    def squares(self, present: Moments, fill: np.ndarray) -> np.ndarray:
-        """Each feature's sum of squares after imputing, centring and scaling."""
+    def squares(self, present: Moments, fill: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+        """Each feature's sum of squares after imputing, centring and scaling by `weight`."""
         moments = _imputed(present, fill)
         squares = moments.squares if self.center else moments.squares + moments.rows * moments.mean**2
-        weight = self.scaling(present, fill).weight
         return squares if weight is None else squares * weight**2
 
     def _weight(self, mean: np.ndarray, spread: np.ndarray) -> np.ndarray | None:

@@ -7,6 +7,8 @@ import shlex
 import sys
 from typing import TYPE_CHECKING
 
+from bigpca.arrays.urls import redacted
+
 if TYPE_CHECKING:
     from bigpca.model.model import Model
 
@@ -36,5 +38,5 @@ def command_line() -> str:
         if before.startswith("--storage-option") and "=" not in before:
             word = "..."
         word = re.sub(r"^(--storage-options?=).*", r"\1...", word, flags=re.DOTALL)
-        words.append(re.sub(r"(?<=://)[^/]*@|\?.*", "", word) if "://" in word else word)
+        words.append(redacted(word))
     return shlex.join(words)

@@ -83,6 +83,9 @@ def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, p
     count = len(spectrum.values) if wanted.fraction else wanted.count
     if wanted.fraction and count < request.wanted.count:
         _check_fraction(spectrum.values, wanted, matrix.trace)
+    extras = {"input_epsilon": np.array(epsilon)}
+    if spectrum.every is not None:
+        extras["spectrum"] = spectrum.every / (source.shape[0] - 1)
     if plan.side == SAMPLES:
         spectrum = with_loadings(spectrum, matrix, epsilon)
     traits = source.traits
@@ -102,6 +105,7 @@ def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, p
         notes=traits.notes,
         scatter=matrix.scatter if source.shape[1] <= _WIDEST_KEPT_SCATTER else None,
         scatter_epsilon=0.0 if plan.solver == "tsqr" else matrix.epsilon,
+        extras=extras,
     )
 
 

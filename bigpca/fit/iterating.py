@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from bigpca.fit.starting import warm_start
 from bigpca.passes.matrix import Matrix
 from bigpca.planner.plan import Plan
 from bigpca.solvers import krylov
@@ -14,7 +15,7 @@ from bigpca.solvers.base import Spectrum, Wanted
 
 def iterate(matrix: Matrix, wanted: Wanted, plan: Plan, tol: float, random: np.random.Generator) -> Spectrum:
     limits = krylov.Limits(plan.width, plan.capacity, tol)
-    state = krylov.Lanczos.starting(matrix.size, limits, random, None)
+    state = krylov.Lanczos.starting(matrix.size, limits, random, warm_start(matrix, wanted, limits, random))
     history: list[tuple[float, float]] = []
 
     def watch(state: krylov.Lanczos, excess: float) -> None:

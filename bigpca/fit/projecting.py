@@ -44,6 +44,8 @@ def scores(source: Source, model: Model, passes: Passes, lazy: bool = False) -> 
 
 def reconstruction(source: Source, model: Model) -> Source:
     """The data that the scores in `source` stand for."""
+    if "landmarks" in model.extras:
+        raise InputError("A KernelPCA model has no inverse: its components are not in the space of the input.")
     if source.shape[1] != model.n_components:
         raise InputError(f"The scores have {source.shape[1]} columns, and the model {model.n_components} components.")
     dtype = result_dtype(source)

@@ -14,6 +14,11 @@ from bigpca.sources.base import Source
 
 def match(model: Model, source: Source) -> tuple[Model, Source]:
     """A model and a view of `source`, preprocessed as the fitted data were, whose features correspond one to one."""
+    if "landmarks" in model.extras:
+        from bigpca.model.nystrom import Nystrom
+
+        kernel, source = Nystrom.of(model), repeat_steps(source, model.steps)
+        return model, kernel.view(match_features(source, kernel.features, kernel.landmarks.shape[1], model.estimator))
     if model.genotypes and "ALT" in model.features.columns and "ALT" in source.features.columns:
         return match_variants(model, source)
     return model, match_features(repeat_steps(source, model.steps), model.features, model.n_features, model.estimator)

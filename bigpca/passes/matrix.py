@@ -38,7 +38,7 @@ class Survey:
     @cached_property
     def squares(self) -> np.ndarray:
         """The diagonal of ZᵀZ."""
-        return self.recipe.squares(self.present, self.fill)
+        return self.recipe.squares(self.present, self.fill, self.scaling.weight)
 
 
 class Matrix:
@@ -55,6 +55,7 @@ class Matrix:
         self.epsilon = float(np.finfo(dtype).eps)
         self.scatter: Scatter | ScatterRoot | None = None  # Kept if a pass made one.
         self._survey: Survey | None = None
+        self._on_workers = passes.resources(source).workers > 0
         self._panels = layout.in_panels(source.shape)
 
     @property
@@ -83,16 +84,16 @@ class Matrix:
         """R with RᵀR equal to the operator, or to the operator in the coordinates of `basis`."""
         if basis is None and self._merges_moments:
             return _finite(self._scatter(ScatterRoot).root(self.survey.scaling))
-        if basis is not None and not self._one_read:
+        if basis is not None and not self.one_read:
             return _finite(triangle(self.onto(1 - self.side, basis)))
         root = self._run(folds.root, triangle, self.side, basis, label="QR")
         self.passes.release()
         return _finite(root)
 
-    def times(self, thin: np.ndarray) -> np.ndarray:
-        """The operator times `thin`."""
-        if self._one_read:
-            return _finite(self._run(folds.gram_times, operator.add, self.side, thin, label="iterating"))
+    def times(self, thin: np.ndarray, tiles: list[Tile] | None = None) -> np.ndarray:
+        """The operator times `thin`. Where that takes `one_read`, `tiles` gives roughly their part of it."""
+        if self.one_read:
+            return _finite(self._run(folds.gram_times, operator.add, self.side, thin, label="iterating", tiles=tiles))
         return _finite(self.onto(self.side, self.onto(1 - self.side, thin, label="iterating"), label="iterating"))
 
     def onto(
@@ -119,12 +120,20 @@ class Matrix:
         return self.rule
 
     @property
-    def _one_read(self) -> bool:
+    def one_read(self) -> bool:
         return self._panels and self.layout.axis != self.side
 
     @property
     def _merges_moments(self) -> bool:
         return self.layout.axis == SAMPLES and not self._recipe.missing_ok
+
+    def _scales_in_block(self, recipe: Recipe, rough: bool) -> bool:
+        """Whether blocks find their own scaling. Those of whole features find the true one, which saves a survey pass
+        and sending it to workers; for a `rough` product any will do."""
+        if self._survey is not None and not self._on_workers:
+            return False
+        whole_features = self._panels and self.layout.axis == FEATURES
+        return recipe.missing != "median" and (whole_features or (rough and recipe.scale is None))
 
     def _scatter(self, form: Any) -> Any:
         label = "covariance" if form is Scatter else "QR"
@@ -144,9 +153,7 @@ class Matrix:
         tiles: list[Tile] | None = None,
     ) -> Any:
         rule = self.rule
-        if isinstance(rule, Recipe) and not (
-            self._panels and self.layout.axis == FEATURES and rule.missing != "median"
-        ):
+        if isinstance(rule, Recipe) and not self._scales_in_block(rule, tiles is not None):
             rule = self.survey.scaling
         survey = isinstance(rule, Recipe) and self._survey is None and tiles is None
         arguments = folds.standardising, partial(folds.merge_standardising, merge), rule, self.dtype, survey, fold

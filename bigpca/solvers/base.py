@@ -54,6 +54,7 @@ class Spectrum:
     vectors: np.ndarray
     errors: np.ndarray
     unsquared: bool = False
+    every: np.ndarray | None = None  # All the eigenvalues that the solver saw.
 
 
 def rounding(values: np.ndarray, vectors: np.ndarray, epsilon: float) -> np.ndarray:

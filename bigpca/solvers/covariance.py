@@ -24,10 +24,11 @@ def solve(operator: Operator, wanted: Wanted) -> Spectrum:
         values, columns = eigh(gram.T, subset_by_index=(len(gram) - wanted.count, len(gram) - 1), check_finite=False)
     else:
         values, columns = np.linalg.eigh(gram)
-    count = wanted.among(values[::-1], operator.trace)
-    values, vectors = values[::-1][:count], columns.T[::-1][:count].copy()
+    every = values[::-1]
+    count = wanted.among(every, operator.trace)
+    values, vectors = every[:count], columns.T[::-1][:count].copy()
     del columns
     largest = values[0] if values[0] > 0 else 1.0
     errors = largest * np.linalg.norm((vectors @ gram - values[:, None] * vectors) / largest, axis=1)
     allowance = operator.epsilon * values[0] + rounding(values, vectors, operator.epsilon)
-    return Spectrum(values, vectors, errors + allowance)
+    return Spectrum(values, vectors, errors + allowance, every=every)

@@ -18,7 +18,8 @@ def solve(operator: Operator, wanted: Wanted) -> Spectrum:
 def from_root(root: np.ndarray, wanted: Wanted, trace: float) -> Spectrum:
     """The spectrum of RᵀR. Errors are those of the singular triplets, times σ."""
     _, singular, vectors = np.linalg.svd(root, full_matrices=False)
-    count = wanted.among(singular**2, trace)
+    every = singular**2
+    count = wanted.among(every, trace)
     singular, vectors = singular[:count], vectors[:count].copy()
     growth = 4 * DRIFT + np.sqrt(root.shape[1])
-    return Spectrum(singular**2, vectors, growth * EPSILON * singular[0] * singular, unsquared=True)
+    return Spectrum(singular**2, vectors, growth * EPSILON * singular[0] * singular, unsquared=True, every=every)
