@@ -1,0 +1,107 @@
+"""A sparse block centred and scaled without being written out.
+
+With S the stored entries, c the centres and W the weights, Z = (S − 1·cᵀ)·W, and the terms in c are applied to the
+thin matrices. A feature whose centre exceeds its spread, as it does only when over half full, would lose its digits
+that way: it gets the weight 0 in S, and is centred explicitly in a dense block beside it.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from bigpca.blocks import sparse_product_kernels as kernels
+from bigpca.blocks.base import FEATURES, FLOAT64, SAMPLES, Standardised
+from bigpca.blocks.scaling import Scaling
+from bigpca.blocks.simd import LANES
+from bigpca.blocks.sparse import SparseBlock, converted
+from bigpca.blocks.sparse_kernels import add_outer_squares
+
+_RUN = 1024  # Lines whose products are summed in float32 before the sums move to float64.
+
+
+class SparseStandardised(Standardised):
+    def __init__(self, block: SparseBlock, scaling: Scaling, dtype: np.dtype) -> None:
+        self.block, self.scaling, self.dtype = block, scaling, dtype
+        self.shape, self.space = block.shape, block.space
+        light = np.abs(scaling.centre) <= scaling.spread
+        weight = np.ones(self.shape[1]) if scaling.weight is None else scaling.weight
+        self.heavy = np.flatnonzero(~light & (weight != 0))
+        ones = np.ones(self.shape[0])
+        # By axis: Z = diag(factors[0]) · (S − shifts[0]·shifts[1]ᵀ) · diag(factors[1]), apart from the heavy features.
+        self.factors, self.shifts = (ones, weight * light), (ones, (scaling.centre + scaling.remainder) * light)
+
+    def times(self, thin: np.ndarray, out: np.ndarray) -> None:
+        self._light_onto(SAMPLES, thin, out)
+        if len(self.heavy):
+            self._explicit.times(thin[self.heavy], out)
+
+    def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
+        self._light_onto(FEATURES, thin, out)
+        if len(self.heavy):
+            part = np.zeros((len(self.heavy), thin.shape[1]))
+            self._explicit.transpose_times(thin, part)
+            out[self.heavy] += part
+
+    def dense(self) -> np.ndarray:
+        return self._written_out(np.arange(self.shape[1]), "whole").dense()
+
+    def gram(self, side: int, out: np.ndarray) -> None:
+        if self.block.crowded or side == self.block.axis:
+            super().gram(side, out)
+            return
+        weighted = self.block.with_data(self.block.data * self.block.per_entry(FEATURES, self.factors[FEATURES]))
+        add_outer_squares(*weighted.lines, out)
+        shifts = self.shifts[SAMPLES], self.shifts[FEATURES] * self.factors[FEATURES]
+        if shifts[FEATURES].any():
+            across, along = shifts[side], shifts[1 - side]
+            sums = weighted.with_data(weighted.data * weighted.per_entry(1 - side, along)).sums(side)[2]
+            half = sums - across * (along @ along) / 2
+            left, right = np.column_stack([half, across]), np.vstack([across, half])
+            for start in range(0, len(out), 256):  # In bands, so that no second matrix is held.
+                out[start : start + 256] -= left[start : start + 256] @ right
+        if len(self.heavy) and side == SAMPLES:
+            self._explicit.gram(SAMPLES, out)
+        elif len(self.heavy):
+            columns = np.ascontiguousarray(self._explicit.dense(), FLOAT64)
+            cross = np.zeros((len(out), len(self.heavy)))
+            self._light_onto(FEATURES, columns, cross)
+            out[:, self.heavy] += cross
+            cross[self.heavy] = columns.T @ columns
+            out[self.heavy] += cross.T
+
+    def row_squares(self) -> np.ndarray:
+        block, weight = self.block, self.factors[FEATURES]
+        values, centre = block.data * block.per_entry(FEATURES, weight), self.shifts[FEATURES] * weight
+        values *= values - 2 * block.per_entry(FEATURES, centre)
+        squares = np.maximum(block.with_data(values).sums(SAMPLES)[2] + centre @ centre, 0)
+        return squares + self._explicit.row_squares() if len(self.heavy) else squares
+
+    @cached_property
+    def _explicit(self) -> Standardised:
+        return self._written_out(self.heavy, "heavy")
+
+    def _written_out(self, features: np.ndarray, name: str) -> Standardised:
+        block = self.block.written_out(features, self.space.child(name))
+        return block.standardised(self.scaling.take(features), self.dtype)
+
+    @cached_property
+    def _data(self) -> np.ndarray:
+        return converted(self.block.data, self.dtype, self.space, "rounded")
+
+    def _light_onto(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
+        block, other = self.block, 1 - side
+        source = self.space.array("panel in", (len(thin), LANES), self.dtype)
+        target = self.space.array("panel out", (len(out), LANES), self.dtype)
+        for first in range(0, thin.shape[1], LANES):
+            sums = kernels.lay_out(thin, first, self.factors[other], self.shifts[other], source)
+            if side == block.axis:
+                kernels.gather(self._data, block.indices, block.starts, source, target)
+                kernels.collect(target, self.factors[side], self.shifts[side], sums, first, out)
+                continue
+            for start in range(0, len(thin), _RUN):
+                target[:] = 0
+                starts = block.starts[start : start + _RUN + 1]
+                kernels.scatter(self._data, block.indices, starts, source[start:], target)
+                kernels.collect(target, self.factors[side], self.shifts[side], sums * (start == 0), first, out)

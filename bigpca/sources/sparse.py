@@ -1,0 +1,109 @@
+"""Compressed sparse matrices, in memory or as three stored arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bigpca.arrays.base import StoredArray
+from bigpca.arrays.location import Location
+from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
+from bigpca.blocks.sparse import SparseBlock, value_dtype
+from bigpca.blocks.workspace import Workspace
+from bigpca.errors import InputError
+from bigpca.sources.array import matrix_shape
+from bigpca.sources.base import Source, Storage, Tile, Traits
+
+_SLACK = 1.25  # How many more entries than the average a tile may hold.
+
+
+def from_scipy(matrix: Any) -> Source:
+    """A view of a CSR or CSC matrix. Other formats are converted to CSR."""
+    shape = matrix_shape(matrix.shape, matrix.dtype, "The sparse matrix")
+    if matrix.format not in ("csr", "csc"):
+        matrix = matrix.reshape(shape).tocsr()
+    axis = SAMPLES if matrix.format == "csr" else FEATURES
+    return SparseSource(matrix.data, matrix.indices, matrix.indptr, shape, axis, None)
+
+
+class SparseSource(Source):
+    """CSR if `axis` is SAMPLES, or else CSC. Without a `file` it can be read in this process only."""
+
+    def __init__(
+        self,
+        data: StoredArray | np.ndarray,
+        indices: StoredArray | np.ndarray,
+        indptr: np.ndarray,
+        shape: tuple[int, ...],
+        axis: int,
+        file: Location | None,
+    ) -> None:
+        self.data, self.indices, self.axis, self.what = data, indices, axis, file or "The sparse matrix"
+        shape = matrix_shape(tuple(map(int, shape)), data.dtype, self.what)
+        count, breadth = shape[axis], shape[1 - axis]
+        if breadth >= 2**31:
+            raise InputError(f"{self.what} has lines of {breadth:,} entries, and the limit is 2³¹ − 1. Split it.")
+        if fault := _fault(data, indices, indptr, count):
+            raise InputError(f"{self.what} is damaged: {fault}. Write it again.")
+        self.indptr = indptr.astype(np.int64, copy=False)
+        entries, dtype = max(1, int(self.indptr[-1])), value_dtype(data.dtype)
+        stored = [array for array in (data, indices) if isinstance(array, StoredArray)]
+        lines = min(count, max((math.ceil(array.grain[0] * count / entries) for array in stored), default=1))
+        # Bytes for each entry: as read, and converted to the block's types.
+        held = sum(array.dtype.itemsize for array in stored)
+        held += dtype.itemsize * (data.dtype != dtype) + 4 * (indices.dtype.itemsize != 4)
+        self.storage = Storage(
+            shape,
+            dtype,
+            grain=(lines, breadth) if axis == SAMPLES else (breadth, lines),
+            kind="sparse",
+            axes=(axis,),
+            density=entries / (count * breadth),
+            rate=min((array.rate for array in stored), default=2e10),
+            scratch=sum(array.scratch for array in stored) + held * int(np.diff(self.indptr).max()),
+            copies=_SLACK * held / (dtype.itemsize + 4),
+        )
+        self.traits = Traits(files=(file,) if file else (), local=file is None)
+
+    def cuts(self, axis: int, size: int) -> list[int]:
+        """Stretches of `size` lines, or fewer where the lines are fuller than on average."""
+        if axis != self.axis:
+            return super().cuts(axis, size)
+        count, edges = self.shape[axis], [0]
+        most = math.ceil(_SLACK * min(size, count) * int(self.indptr[-1]) / count)
+        while (start := edges[-1]) < count:
+            within = int(np.searchsorted(self.indptr, self.indptr[start] + most, side="right")) - 1
+            edges.append(min(start + size, max(within, start + 1)))
+        return edges
+
+    def read(self, tile: Tile, space: Workspace) -> SparseBlock:
+        lines = tile[self.axis]
+        starts = self.indptr[lines.start : lines.stop + 1]
+        entries = slice(int(starts[0]), int(starts[-1]))
+        data, indices = _read(self.data, entries, space, "data"), _read(self.indices, entries, space, "indices")
+        shape, owned = self.whole.with_span(self.axis, lines).shape, isinstance(self.data, StoredArray)
+        block = SparseBlock.checked((data, indices, starts - starts[0]), shape, self.axis, space, owned, self.what)
+        return block.take(*tile.with_span(self.axis, EVERY))
+
+
+def _read(array: StoredArray | np.ndarray, entries: slice, space: Workspace, name: str) -> np.ndarray:
+    if isinstance(array, np.ndarray):
+        return array[entries]
+    out = space.array(name, (entries.stop - entries.start,), array.dtype)
+    if len(out):
+        array.read((entries,), out, space)
+    return out
+
+
+def _fault(data: Any, indices: Any, indptr: np.ndarray, count: int) -> str | None:
+    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
+        return "its indices are not whole numbers"
+    if indptr.shape != (count + 1,) or len(data.shape) != 1 or len(indices.shape) != 1:
+        return f"its arrays do not suit {count:,} rows or columns"
+    if indptr[0] != 0 or np.any(indptr[1:] < indptr[:-1]):
+        return "its indptr does not rise from 0"
+    if indptr[-1] > min(data.shape[0], indices.shape[0]):
+        return f"its indptr counts {indptr[-1]:,} entries, and it has {min(data.shape[0], indices.shape[0]):,}"
+    return None

@@ -1,0 +1,112 @@
+"""Sparse input gives the dense answer."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import bigpca
+from tests.oracle import assert_matches_svd, standardise
+from tests.sparse.matrices import counts
+
+FORMS = {"csr": sp.csr_array, "csc": sp.csc_matrix}
+SOLVERS = ["covariance", "randomized", "tsqr"]
+
+
+def awkward(level):
+    """Counts with a column of years, a constant column, an empty column and an empty row."""
+    x = counts(level=level)
+    x[:, 3], x[:, 4], x[:, 5] = 2020 + np.random.default_rng(1).integers(-3, 4, len(x)), 7, 0
+    x[10, 6:] = 0
+    return x
+
+
+@pytest.mark.parametrize("recipe", [{}, {"scale": "std"}, {"center": False}], ids=str)
+@pytest.mark.parametrize("level", [-1.5, -5.5], ids=["crowded", "thin"])
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("form", FORMS)
+def test_fit_and_scores_equal_the_dense_ones(form, solver, level, recipe):
+    x = awkward(level)
+    pca = bigpca.PCA(5, svd_solver=solver, **recipe).fit(FORMS[form](x))
+    assert_matches_svd(pca, x, **recipe)
+    expected = standardise(x, **recipe) @ pca.components_.T
+    np.testing.assert_allclose(pca.transform(FORMS[form](x)), expected, atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("missing", ["mean", "median"])
+@pytest.mark.parametrize("level", [-1.5, -5.5], ids=["crowded", "thin"])
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("form", FORMS)
+def test_stored_nan_is_missing(form, solver, level, missing):
+    x = awkward(level)
+    x[np.random.default_rng(2).random(x.shape) < 0.005] = np.nan
+    pca = bigpca.PCA(4, svd_solver=solver, missing=missing).fit(FORMS[form](x))
+    assert_matches_svd(pca, x, missing=missing)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("form", FORMS)
+def test_a_bad_value_is_placed(form, value):
+    x = counts()
+    x[250, 17] = value
+    with pytest.raises(bigpca.InputError, match="row 250, column 17"):
+        bigpca.PCA(2).fit(FORMS[form](x))
+    with pytest.raises(bigpca.InputError, match="row 250, column 17"):
+        bigpca.PCA(2).fit(counts()).transform(FORMS[form](x))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_likelihoods_equal_the_dense_ones(form):
+    x = awkward(-1.5)
+    pca = bigpca.PCA(4).fit(x)
+    np.testing.assert_allclose(pca.score_samples(FORMS[form](x)), pca.score_samples(x), rtol=1e-5)
+
+
+def test_unsorted_duplicate_and_zero_entries_count_as_scipy_counts_them_and_stay_untouched():
+    random = np.random.default_rng(0)
+    data, indices = random.integers(0, 200, 2000).astype(np.uint8), random.integers(0, 30, 2000)
+    matrix = sp.csr_array((data, indices, np.arange(0, 2001, 20)), shape=(100, 30))
+    matrix.indices, matrix.indptr = indices.astype(np.int64), matrix.indptr.astype(np.int32)
+    assert_matches_svd(bigpca.PCA(5).fit(matrix), _summed(matrix))
+    np.testing.assert_array_equal(matrix.indices, indices)
+    np.testing.assert_array_equal(matrix.data, data)
+
+
+def _summed(matrix):
+    dense = np.zeros(matrix.shape)
+    np.add.at(dense, (np.repeat(np.arange(len(dense)), np.diff(matrix.indptr)), matrix.indices), matrix.data)
+    return dense
+
+
+@pytest.mark.parametrize(
+    ("part", "at", "value"), [("indices", 5, 120), ("indices", 5, -1), ("indptr", 7, 0), ("indptr", -1, 10**7)]
+)
+def test_a_damaged_matrix_is_refused(part, at, value):
+    matrix = sp.csr_array(counts())
+    getattr(matrix, part)[at] = value
+    with pytest.raises(bigpca.InputError, match="damaged"):
+        bigpca.PCA(2).fit(matrix)
+
+
+def test_tiles_of_skewed_data_hold_about_the_average():
+    x = np.zeros((1000, 50))
+    x[:40], x[40:, 0] = 1, 1
+    matrix = sp.csr_array(x)
+    edges = bigpca.open(matrix).cuts(0, 100)
+    assert edges[0] == 0 and edges[-1] == 1000 and np.diff(edges).max() <= 100
+    assert np.diff(matrix.indptr[edges]).max() <= 1.25 * matrix.nnz / 10
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_subsets_and_transposes_equal_the_dense_ones(form):
+    x, rows, columns = counts(), [5, 200, 7, 7, 299, 0], [100, 3, 4, 3, 60]
+    source = bigpca.open(FORMS[form](x)).select(rows, columns).T
+    np.testing.assert_array_equal(source.to_dask().compute().toarray(), x[rows][:, columns].T)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "randomized"])
+@pytest.mark.parametrize("form", FORMS)
+def test_residuals_stay_honest_on_long_sorted_runs_of_few_values(form, solver):
+    groups = np.sort(np.random.default_rng(0).choice(6, 20_000, p=[0.45, 0.25, 0.15, 0.1, 0.03, 0.02]))
+    x = np.repeat(np.eye(6, dtype=np.float32)[groups], 4, axis=1) * np.linspace(0.3, 1.1, 24, dtype=np.float32)
+    x = x.T if form == "csc" and solver == "covariance" else x
+    assert_matches_svd(bigpca.PCA(3, svd_solver=solver).fit(FORMS[form](x)), x)
