@@ -1,0 +1,151 @@
+"""VCF and BCF, read by cyvcf2. They can only be read from the start, so they are decoded once, when opened."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from bigpca.arrays.location import Location
+from bigpca.blocks.packing import count_alt, pack_counts
+from bigpca.blocks.workspace import Workspace
+from bigpca.errors import InputError, optional
+from bigpca.labels import Labels
+from bigpca.sources.base import Source
+from bigpca.sources.bed import PackedFile, left_out, none_left
+from bigpca.sources.plink_tables import check_unique, extend
+from bigpca.sources.scratch import ScratchFile
+
+_CALLS_AT_ONCE, _VARIANTS_AT_ONCE = 500_000, 4096
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
+_FIELDS = ("ID", "CHROM", "POS", "REF", "ALT")
+
+
+def open_file(location: Location) -> Source:
+    cyvcf2 = optional("cyvcf2", "genetics", f"Reading {location.name}")
+    download = None if location.local else _download(location)
+    path = (download.location if download else location).path
+    _check_end(path, location)
+    try:
+        reader = cyvcf2.VCF(path)
+    except Exception as error:  # cyvcf2 raises no narrower class.
+        raise InputError(
+            f"{location} is not a VCF or BCF file, or its header is damaged. A VCF starts with ##fileformat=VCF, "
+            "and has tabs between its columns."
+        ) from error
+    try:
+        return _decode(reader, location)
+    finally:
+        reader.close()
+
+
+class _DecodedVcf(PackedFile):
+    def __init__(self, scratch: ScratchFile, samples: int, variants: int) -> None:
+        super().__init__(scratch.location, 0, samples, variants)
+        self.scratch = scratch
+
+    def fill(self, variants: slice, codes: np.ndarray, space: Workspace) -> None:
+        try:
+            super().fill(variants, codes, space)
+        except FileNotFoundError:
+            raise InputError(
+                f"The decoded genotypes in {self.scratch.location} cannot be found. On a cluster, set BIGPCA_SCRATCH "
+                "to a folder that the workers share."
+            ) from None
+
+
+def _decode(reader: Any, location: Location) -> Source:
+    samples = Labels.named(reader.samples, "IID")
+    if not (n := len(samples["IID"])):
+        raise InputError(f"{location} lists sites and no samples. Give a file with genotypes.")
+    check_unique(samples, location)
+    scratch, space, records = ScratchFile(), Workspace(), _Records(reader, location)
+    columns: dict[str, np.ndarray] = {}
+    biallelic = iter(records)
+    while batch := list(islice(biallelic, min(_VARIANTS_AT_ONCE, max(1, _CALLS_AT_ONCE // n)))):
+        labels, calls = zip(*batch, strict=True)
+        alleles = np.full((max(2, *(call.shape[1] for call in calls)), len(calls), n), -2, np.int16).transpose(1, 2, 0)
+        for row, call in zip(alleles, calls, strict=True):
+            row.T[: call.shape[1]] = call.T
+        counts, unfit = count_alt(alleles)
+        if unfit.any():
+            variant, sample = np.argwhere(unfit)[0]
+            call = "/".join(str(allele) if allele >= 0 else "." for allele in alleles[variant, sample] if allele > -2)
+            raise InputError(
+                f"{location} has the call {call} for {reader.samples[sample]!r} at {labels[variant][1]}:"
+                f"{labels[variant][2]}. Calls must be haploid or diploid, and of the variant's own alleles."
+            )
+        codes = np.zeros((len(counts), (n + 3) // 4), np.uint8)
+        pack_counts(counts, codes, space)
+        _append(scratch, codes)
+        extend(columns, dict(zip(_FIELDS, np.array(labels, object).T, strict=True)))
+    notes = left_out(records.multiallelic)
+    if not columns:
+        raise none_left(location, notes)
+    source = _DecodedVcf(scratch, n, len(columns["ID"]))
+    return source.described(samples, Labels(columns, "ID"), files=(location,), notes=notes)
+
+
+class _Records:
+    """The `_FIELDS` and the (samples, ploidy) allele numbers of each biallelic record. The others are counted."""
+
+    def __init__(self, reader: Any, location: Location) -> None:
+        self.reader, self.location, self.multiallelic = reader, location, 0
+
+    def __iter__(self) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
+        last = "its header"
+        try:
+            for record in self.reader:
+                last, alt = f"{record.CHROM}:{record.POS}", record.ALT
+                if "GT" not in record.FORMAT:
+                    raise InputError(
+                        f"{self.location} has no genotypes (GT) at {last}. If it is not truncated and holds dosages, "
+                        "convert it: plink2 --vcf FILE dosage=DS --make-pgen"
+                    )
+                if len(alt) > 1:
+                    self.multiallelic += 1
+                else:
+                    labels = record.ID or ".", record.CHROM, record.POS, record.REF, alt[0] if alt else "."
+                    yield labels, record.genotype.array()[:, :-1]  # The last column is the phase.
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"{self.location} is damaged or truncated after {last}. Correct that record, or copy the file again."
+            ) from error
+
+
+def _check_end(path: str, location: Location) -> None:
+    """Refuse the cuts that htslib reads past: between two compressed blocks, or within the last call of plain text."""
+    with open(path, "rb") as file:
+        start = file.read(16)
+        file.seek(max(0, os.path.getsize(path) - 4096))
+        end = file.read()
+    if start[:4] == _BGZF_END[:4] and start[12:14] == b"BC" and not end.endswith(_BGZF_END):
+        raise InputError(f"{location} is truncated: it lacks bgzip's end-of-file block. Copy or write it again.")
+    if start.startswith(b"##") and not end.endswith(b"\n") and not set(end.rpartition(b"\t")[2]) & set(b"/|"):
+        raise InputError(f"{location} is truncated: it ends within a line. Copy or write it again.")
+
+
+def _append(scratch: ScratchFile, codes: np.ndarray) -> None:
+    try:
+        scratch.file.write(codes.data)
+        scratch.file.flush()
+    except OSError as error:
+        folder = os.path.dirname(scratch.location.path)
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Set BIGPCA_SCRATCH to a larger folder."
+        ) from None
+
+
+def _download(location: Location) -> ScratchFile:
+    """A local copy: htslib knows nothing of `storage_options`."""
+    copy = ScratchFile()
+    with location.open() as remote:
+        shutil.copyfileobj(remote, copy.file, 16_000_000)
+    copy.file.flush()
+    return copy
