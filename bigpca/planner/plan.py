@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from html import escape
 
 import numpy as np
 
@@ -61,3 +62,8 @@ class Plan:
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        cell = 'style="text-align: left; padding: 0.1em 0.7em"'
+        rows = (f"<tr><th {cell}>{name}</th><td {cell}>{escape(text)}</td></tr>" for name, text in self.facts().items())
+        return f"<p><strong>Plan</strong> of a fit</p><table>{''.join(rows)}</table>"

@@ -1,0 +1,176 @@
+"""Any number of scores, reduced by passes to what a picture can show: densities, a sample, and the points apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.errors import InputError
+from bigpca.outputs.arrays import to_numpy
+from bigpca.passes import folds
+from bigpca.passes.lanes import Blocks
+from bigpca.passes.layout import Layout
+from bigpca.passes.runner import Passes
+from bigpca.planner import costs
+from bigpca.planner.layouts import Need, best_layout
+from bigpca.plot.colours import Colouring
+from bigpca.sizes import MB
+from bigpca.sources.base import Source
+from bigpca.sources.memory import MemorySource
+
+MOST_POINTS = 30_000  # Up to here every sample is drawn.
+_RANDOM_POINTS = 15_000
+_FEWEST_OF_A_GROUP = 100
+_REACH = 1 / 64  # Of a grid's width: how far a cell's surroundings extend...
+_LONELY = 1 / 6  # ...and the most of them that hold samples, if it lies apart.
+_DRAWING = 40 * MB  # What the points take once they are a figure or a page.
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """For each cell [x, y] of a pair of columns: how many samples it holds, and the row of the last of them."""
+
+    counts: np.ndarray
+    rows: np.ndarray
+    ink: np.ndarray  # (3, x, y), the sums of their colours; or empty.
+
+    def merge(self, other: Grid) -> Grid:
+        return Grid(self.counts + other.counts, np.maximum(self.rows, other.rows), self.ink + other.ink)
+
+    def apart(self, most: int) -> np.ndarray:
+        """A row from each cell with mostly empty surroundings; the loneliest and outermost if there are over `most`."""
+        filled, reach = self.counts > 0, int(_REACH * len(self.counts))
+        side = 2 * reach + 1
+        around = np.lib.stride_tricks.sliding_window_view(np.pad(filled, reach), (side, side))[filled].sum((1, 2))
+        cells = np.argwhere(filled)
+        distance = np.square(cells - np.average(cells, axis=0, weights=self.counts[filled])).sum(axis=1)
+        order = np.lexsort((-distance, around))
+        return self.rows[filled][order[around[order] <= _LONELY * side**2][:most]]
+
+    def shade(self) -> np.ndarray:
+        """The counts on a logarithmic scale from 0 to 1."""
+        return np.log(np.maximum(self.counts, 1)) / np.log(max(self.counts.max(), 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """`points` are the scores of `rows`. They are all the samples unless there are `grids`, from `low` to `high`."""
+
+    rows: np.ndarray
+    points: np.ndarray
+    apart: np.ndarray  # Which points were kept because they lie apart from the rest.
+    low: np.ndarray
+    high: np.ndarray
+    grids: dict[Pair, Grid]
+
+
+def cloud_of(
+    scores: Source,
+    colouring: Colouring,
+    passes: Passes,
+    pairs: Sequence[Pair],
+    bins: int,
+    most_apart: int,
+    inked: bool = False,
+) -> Cloud:
+    """Reduce `scores`, with a `bins`-square grid for each of `pairs`, which sums the colours too if `inked`.
+
+    It takes one pass where the scores fit in a quarter of the budget, and otherwise three.
+    """
+    count, resources = scores.shape[0], passes.resources(scores)
+    if not isinstance(scores, MemorySource) and 4 * scores.storage.nbytes < resources.memory - resources.reserved:
+        scores = MemorySource(to_numpy(scores, passes))
+        passes.release()
+        held = scores.storage.nbytes
+    else:
+        held = 0
+    whole = count <= MOST_POINTS
+    layout = _layout(scores, passes, 0 if whole else len(pairs) * bins**2 * (40 if inked else 16), held)
+    low, high = passes.run(scores, layout, _extent, _merge_extents, label="measuring the scores")
+    if not np.isfinite([low, high]).all():
+        raise InputError("The scores hold NaN or infinity, which cannot be drawn. Give the scores that a fit wrote.")
+    margin = np.where(high > low, 0.0, np.maximum(1, np.abs(high)))
+    low, high = low - margin, high + margin
+    grids: dict[Pair, Grid] = {}
+    rows, apart = np.arange(min(count, MOST_POINTS)), np.zeros(0, int)
+    if not whole:
+        ink = (colouring.codes, colouring.palette.T.copy()) if inked and colouring.title is not None else None
+        grids = passes.run(scores, layout, _count, _merge_grids, pairs, low, high, bins, ink, label="counting")
+        apart = np.concatenate([grid.apart(most_apart) for grid in grids.values()])
+        rows = np.union1d(_sample(count, colouring), apart)
+    pieces = passes.run(scores, layout, _pick, folds.merge_rows, rows, label="picking points")
+    passes.release()
+    return Cloud(rows, folds.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids)
+
+
+def _layout(scores: Source, passes: Passes, grid_bytes: int, held: int) -> Layout:
+    storage = scores.storage
+    per_row = 24 * scores.shape[1] + 64
+    need = Need(FLOAT64, grid_bytes, held=held + grid_bytes, after=held + _DRAWING, per_row=per_row, step=32_768)
+    options = [(SAMPLES, True, need)]
+    return best_layout(storage, options, passes.resources(scores), lambda x: costs.reading(storage, x), "the plot")
+
+
+def _sample(count: int, colouring: Colouring) -> np.ndarray:
+    """Random rows, with extra ones from the groups that chance would hardly show."""
+    random = np.random.default_rng(0)
+    chosen = [random.choice(count, _RANDOM_POINTS, replace=False)]
+    for code, size in enumerate(colouring.sizes):
+        if size * _RANDOM_POINTS < _FEWEST_OF_A_GROUP * count:
+            chosen.append(random.permutation(np.flatnonzero(colouring.codes == code))[:_FEWEST_OF_A_GROUP])
+    return np.concatenate(chosen)
+
+
+def _extent(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+    ends = []
+    for _, block in blocks:
+        columns = np.ascontiguousarray(block.to_array().T)
+        ends += [columns.min(axis=1), columns.max(axis=1)]
+    return np.min(ends, axis=0).astype(float), np.max(ends, axis=0).astype(float)
+
+
+def _merge_extents(earlier: Sequence[np.ndarray], later: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    return np.minimum(earlier[0], later[0]), np.maximum(earlier[1], later[1])
+
+
+def _count(
+    blocks: Blocks,
+    pairs: Sequence[Pair],
+    low: np.ndarray,
+    high: np.ndarray,
+    bins: int,
+    ink: tuple[np.ndarray, np.ndarray] | None,
+) -> dict[Pair, Grid]:
+    shape = bins, bins
+    grids = {
+        pair: Grid(np.zeros(shape, int), np.zeros(shape, int), np.zeros((3 if ink else 0, *shape))) for pair in pairs
+    }
+    for tile, block in blocks:
+        places = (block.to_array() - low) * (bins / (high - low))
+        places, rows = np.minimum(places.T.astype(int, order="C"), bins - 1), np.arange(tile.rows.start, tile.rows.stop)
+        colours = ink[1][:, ink[0][tile.rows]] if ink else ()
+        for (x, y), grid in grids.items():
+            cells = places[x] * bins + places[y]
+            np.add.at(grid.counts.ravel(), cells, 1)
+            grid.rows.ravel()[cells] = rows
+            for sums, channel in zip(grid.ink, colours, strict=True):
+                np.add.at(sums.ravel(), cells, channel)
+    return grids
+
+
+def _merge_grids(earlier: dict[Pair, Grid], later: dict[Pair, Grid]) -> dict[Pair, Grid]:
+    return {pair: grid.merge(later[pair]) for pair, grid in earlier.items()}
+
+
+def _pick(blocks: Blocks, rows: np.ndarray) -> folds.RowPieces:
+    pieces = {}
+    for tile, block in blocks:
+        first, last = np.searchsorted(rows, [tile.rows.start, tile.rows.stop]).tolist()
+        if last > first:
+            pieces[first] = block.to_array()[rows[first:last] - tile.rows.start]
+    return pieces

@@ -1,0 +1,78 @@
+"""Reading back a folder of results."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bigpca.arrays.location import Location
+from bigpca.errors import InputError
+from bigpca.fit.projecting import component_names
+from bigpca.labels import Labels, as_text
+from bigpca.model.model import Model
+from bigpca.outputs.folder import SUMMARY
+from bigpca.outputs.tables import as_cell
+from bigpca.plot.annotating import as_arrow
+from bigpca.sources.base import Source
+from bigpca.sources.opening import open_source
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """What the command recorded, or nothing for a folder that holds only a saved model."""
+    if not (folder / SUMMARY).exists():
+        return {}
+    try:
+        return dict(json.loads((folder / SUMMARY).read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{folder / SUMMARY} is damaged ({error}). Run the fit again.") from None
+
+
+def stored_scores(folder: Path, model: Model) -> Source:
+    """The folder's scores, with the samples' labels where the format keeps them."""
+    name = read_summary(folder).get("scores")
+    if not name:
+        raise InputError(f"{folder} holds no scores. Fit without --no-scores, or give the data as X.")
+    path = folder / Path(name).name
+    if path.suffix.lower() == ".eigenvec":
+        from bigpca.sources import text
+
+        source = text.open_file(Location.of(path))
+    else:
+        source = open_source(path)
+    if source.features.names is not None:
+        source = source.select(features=component_names(model.n_components).names)
+    if source.shape[1] != model.n_components:
+        raise InputError(f"{path} has {source.shape[1]} columns, and the model {model.n_components}. Fit again.")
+    return source.described(_named(source.samples or _hdf5_names(path)))
+
+
+def _hdf5_names(path: Path) -> Labels:
+    if path.suffix.lower() not in (".h5", ".hdf5"):
+        return Labels()
+    import h5py
+
+    with h5py.File(path, "r", locking=False) as file:
+        return Labels.named(file["samples"][:]) if "samples" in file else Labels()
+
+
+def _named(samples: Labels) -> Labels:
+    """The labels as they were before they were written. IID names them, or else a column of mostly distinct values."""
+    columns = {name.removeprefix("#"): _unguarded(column) for name, column in samples.columns.items()}
+    if "IID" in columns or not columns:
+        return Labels(columns, "IID" if columns else None)
+    distinct = {name: len(as_arrow(column).unique()) / len(column) for name, column in columns.items()}
+    key = max(distinct, key=distinct.__getitem__)
+    return Labels(columns, key if distinct[key] > 0.5 else None)
+
+
+def _unguarded(column: np.ndarray) -> np.ndarray:
+    """Without the apostrophes that keep a spreadsheet from running names as formulas."""
+    column = as_text(column)
+    guarded = [at for at in np.flatnonzero(np.strings.startswith(column, "'")) if as_cell(column[at][1:]) == column[at]]
+    if guarded:
+        column = column.copy()
+        column[guarded] = [column[at][1:] for at in guarded]
+    return column

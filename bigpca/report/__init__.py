@@ -1,0 +1,1 @@
+"""A fit as HTML: the report of a folder of results, and the summary that a notebook shows."""
