@@ -2,26 +2,55 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigpca.cli.options import group
+from bigpca.cli.options import choice, group
 
 if TYPE_CHECKING:
     from bigpca.sources.base import Source
+
+_BUDGET_A_THREAD = 200_000_000  # Bytes of --memory for each thread that parses a table.
+
+
+def _names(flag: str, help: str) -> Any:
+    return click.option(flag, multiple=True, metavar="A,B", callback=lambda _, __, given: given or None, help=help)
+
 
 reading = group(
     "reading",
     click.option("--key", metavar="NAME", help="The matrix to use in a file that holds several."),
     click.option("--transpose", is_flag=True, help="Stored rows are features, and columns are samples."),
+    click.option(
+        "--join", type=choice("rows", "columns"), help="What each of several inputs adds.  [default: what fits]"
+    ),
+    click.option("--id-column", metavar="NAME", help="The column of a table that names its rows."),
+    _names("--columns", "The columns of a table to use; * is a wildcard.  [default: all that hold numbers]"),
+    _names("--drop-columns", "Columns of a table to leave out."),
+    click.option("--delimiter", metavar="CHAR", help="What separates a text table's cells.  [default: detected]"),
+    click.option("--decimal", type=choice(".", ","), help="A text table's decimal mark.  [default: detected]"),
+    click.option("--header/--no-header", default=None, help="Whether its first row is names.  [default: detected]"),
+    click.option("--encoding", metavar="NAME", help="Its encoding.  [default: utf-8]"),
     click.option("--genotypes", is_flag=True, help="The array holds allele counts: 0, 1, 2 or the missing code."),
     click.option("--missing-code", type=float, metavar="N", help="What marks a missing call.  [default: below 0]"),
 )
 
 
 def open_inputs(inputs: tuple[str, ...], reading: dict[str, Any], running: dict[str, Any]) -> Source:
+    from bigpca.passes.runtime import Runtime
     from bigpca.sources.opening import open_source
 
-    data = inputs[0] if len(inputs) == 1 else list(inputs)
-    return open_source(data, storage_options=running.get("storage_options"), **reading)
+    runtime = Runtime(memory=running.get("memory"), n_jobs=running.get("threads"))
+    threads = max(1, min(runtime.threads, runtime.budget // _BUDGET_A_THREAD))
+    return open_source(_in_order(inputs), storage_options=running.get("storage_options"), n_jobs=threads, **reading)
+
+
+def _in_order(inputs: tuple[str, ...]) -> list[str]:
+    """`inputs` as given, or in natural order if they are sorted as a shell expands a pattern, in any locale."""
+    from bigpca.sources.paths import natural
+
+    given = list(inputs)
+    expanded = given in (sorted(given), sorted(given, key=lambda name: re.sub(r"[\W_]", "", name).casefold()))
+    return sorted(given, key=natural) if expanded else given

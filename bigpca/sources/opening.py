@@ -13,6 +13,10 @@ from bigpca.arrays.location import Location
 from bigpca.errors import InputError
 from bigpca.sources.base import Source
 from bigpca.sources.memory import MemorySource
+from bigpca.sources.paths import expand
+
+_JOIN_AXES = {None: None, "rows": 0, "columns": 1}
+_HINTS = {"n_jobs"}  # Options that an opener with no use for them is not given.
 
 # Modules whose `open_file(location, **options)` reads files with these endings.
 _BY_ENDING = {
@@ -50,39 +54,74 @@ def open_source(
     data: Any,
     *,
     transpose: bool = False,
+    samples: Any = None,
+    features: Any = None,
+    join: str | None = None,
     storage_options: dict[str, Any] | None = None,
     genotypes: bool = False,
     missing_code: float | None = None,
     **options: Any,
 ) -> Source:
-    """Describe `data` as a samples × features matrix, reading no more than its metadata.
+    """Describe `data` as a samples × features matrix. Text is parsed now; of the rest only metadata and labels are read.
 
     Parameters
     ----------
     data
-        A path or URL, a source, a NumPy or Dask array, or an open h5py or Zarr array.
+        A path or URL, a source, an array, a data frame, or an open h5py, Zarr, AnnData or xarray object. A glob
+        pattern is joined in natural order, and a list of paths or sources in the order given.
     transpose
         Take the stored rows as features and the columns as samples.
+    samples, features
+        The ones to keep, as names, indices, a boolean mask or a slice.
+    join
+        "rows" or "columns": what several inputs each add, before any transposing. By default, whichever fits.
     storage_options
         Passed to fsspec for a URL.
     key
-        The dataset to use in a file that holds several.
+        The dataset, variable or layer to use in a file that holds several.
+    id_column, columns, drop_columns
+        For tables: the column that names the rows, those that are the features, and those to leave out.
+    delimiter, decimal, header, encoding
+        For text tables, where the file leaves a doubt.
+    n_jobs
+        The most threads that parse a table.
     """
+    if join not in _JOIN_AXES:
+        raise InputError(f"join must be 'rows', 'columns' or None, not {join!r}.")
     options = {name: value for name, value in options.items() if value is not None}
-    if isinstance(data, str | os.PathLike):
-        location = Location.of(data, storage_options)
-        try:
-            source = _call(_format_of(location), "open_file", location, options)
-        except OSError as error:
-            raise InputError(f"Cannot read {error.filename or location}: {error.strerror or error}.") from error
-    else:
-        source = _from_object(data, options)
-    source = source.T if transpose else source
+    parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
     if genotypes or missing_code is not None:
         from bigpca.sources.allele_counts import as_genotypes
 
-        source = as_genotypes(source, missing_code)
-    return source
+        parts = [as_genotypes(part.T if transpose else part, missing_code) for part in parts]
+        transpose, axis = False, 1 - axis if transpose and axis is not None else axis
+    if len(parts) > 1:
+        from bigpca.sources import joined
+
+        parts = [joined.join(parts, axis)]
+    return (parts[0].T if transpose else parts[0]).select(samples, features)
+
+
+def _parts(data: Any, storage_options: dict[str, Any] | None, options: dict[str, Any]) -> list[Source]:
+    """A source for each file or object that `data` names."""
+    several = isinstance(data, list | tuple) and len(data) > 0 and isinstance(data[0], str | os.PathLike | Source)
+    parts: list[Source] = []
+    opened: dict[Location, Location] = {}  # Each file, and the one that it was opened through.
+    for item in data if several else [data]:
+        if not isinstance(item, str | os.PathLike):
+            parts.append(_from_object(item, options))
+            continue
+        location = Location.of(item, storage_options)
+        try:
+            for location in expand(location):  # noqa: B020
+                if opened.get(location) == location:
+                    raise InputError(f"{location} is given twice, and would count double. Give it once.")
+                if location not in opened:  # A pattern may match a .bed file and its .bim and .fam too.
+                    parts.append(_call(_format_of(location), "open_file", location, options))
+                    opened |= dict.fromkeys((location, *parts[-1].traits.files), location)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename or location}: {error.strerror or error}.") from error
+    return parts
 
 
 def _format_of(location: Location) -> str:
@@ -110,8 +149,8 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
         for prefix, (module, function) in _BY_CLASS.items():
             if f"{kind.__module__}.{kind.__name__}".startswith(prefix):
                 return _call(module, function, data, options)
-    if options:
-        raise InputError(f"The option {next(iter(options))} does not apply to a {type(data).__name__}.")
+    if given := options.keys() - _HINTS:
+        raise InputError(f"The option {min(given)} does not apply to a {type(data).__name__}.")
     if isinstance(data, Source):
         return data
     if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
@@ -122,7 +161,8 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
 def _call(module: str, function: str, data: Any, options: dict[str, Any]) -> Source:
     """Run an opener. An option that it does not take is refused rather than ignored."""
     opener = getattr(importlib.import_module(f"bigpca.sources.{module}"), function)
-    for name in options.keys() - inspect.signature(opener).parameters.keys():
+    accepted = inspect.signature(opener).parameters.keys()
+    for name in options.keys() - accepted - _HINTS:
         what = data if isinstance(data, Location) else f"a {type(data).__name__}"
         raise InputError(f"The option {name} (--{name.replace('_', '-')}) does not apply to {what}. Leave it out.")
-    return opener(data, **options)
+    return opener(data, **{name: options[name] for name in options.keys() & accepted})

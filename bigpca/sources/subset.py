@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +13,18 @@ from bigpca.blocks.base import EVERY, SAMPLES, Block, Index
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, as_text
-from bigpca.sources.base import Source, Tile
+from bigpca.sources.base import Source, Tile, spans
 
-_RUN_BYTES = 4_000_000  # Of the parent, read at once, where the tile asked for is smaller.
+_PIECE_BYTES = 4_000_000  # Of the parent, read at once and picked from.
+_GAP_BYTES = 256_000  # Unwanted, that are cheaper to read than to skip.
 
 
 def as_index(wanted: Any, length: int, labels: Labels, noun: str) -> np.ndarray:
     """Positions from names, indices, a mask or a slice."""
+    wanted = sorted(wanted) if isinstance(wanted, set | frozenset) else wanted
     given = np.arange(length)[wanted] if isinstance(wanted, slice) else np.atleast_1d(np.asarray(wanted))
+    if given.dtype.kind == "O":  # As pandas hands over nullable masks and mixed indexes.
+        given = np.array(given.tolist()) if given.size and not isinstance(given.flat[0], str) else given
     if given.ndim != 1 or (given.size and given.dtype.kind not in "biuUSTO"):
         raise TypeError(f"Choose {noun}s by a list of names or indices, a boolean mask or a slice.")
     if given.dtype.kind == "b":
@@ -60,13 +65,14 @@ class Subset(Source):
         storage, share = parent.storage, len(index) / parent.shape[axis]
         shape, grain = list(storage.shape), list(storage.grain)
         shape[axis], grain[axis] = len(index), max(1, min(len(index), round(grain[axis] * share)))
+        piece = min(storage.nbytes, max(_PIECE_BYTES, math.prod(storage.grain) * storage.entry_bytes))
         self.storage = replace(
             storage,
             shape=(shape[0], shape[1]),
             grain=(grain[0], grain[1]),
             rate=storage.rate * min(1, share),
-            scratch=storage.scratch + _RUN_BYTES * (parent.storage.nbytes > 10 * _RUN_BYTES),
-            copies=storage.copies * (1 if grain[axis] < len(index) else max(1, 1 / share)) + 2,
+            scratch=storage.scratch + int(piece * (storage.copies + 1)),
+            copies=storage.copies + 2,
         )
 
     def cuts(self, axis: int, size: int) -> list[int]:
@@ -80,27 +86,48 @@ class Subset(Source):
         return [*(e for a, b in itertools.pairwise(edges) for e in range(a, b, limit)), len(self.index)]
 
     def read(self, tile: Tile, space: Workspace) -> Block:
-        wanted = self.index[tile[self.axis]]
+        wanted, other = self.index[tile[self.axis]], 1 - self.axis
         needed, order = (wanted, None) if self.ordered else np.unique(wanted, return_inverse=True)
-        runs = self._runs(needed, tile.shape[1 - self.axis])
-        parts = []
-        for run in runs:
-            first, last = int(run[0]), int(run[-1])
-            block = self.parent.read(tile.with_span(self.axis, slice(first, last + 1)), space)
-            if len(run) <= last - first or len(runs) > 1:
-                block = self._take(block, run - first)
-            parts.append(block)
-        block = parts[0] if len(parts) == 1 else parts[0].join(parts, self.axis)
+        if needed[-1] - needed[0] < len(needed):
+            block = self.parent.read(tile.with_span(self.axis, _span(needed)), space)
+        else:
+            runs, strips = self._pieces(needed, tile[other])
+            bands = [_joined([self._pick(run, strip, space) for run in runs], self.axis) for strip in strips]
+            block = _joined(bands, other)
+            del bands
         return block if order is None else self._take(block, order)
 
-    def _runs(self, needed: np.ndarray, breadth: int) -> list[np.ndarray]:
-        """`needed` in groups that each span a bounded stretch of the parent."""
+    def _pieces(self, needed: np.ndarray, across: slice) -> tuple[list[np.ndarray], list[slice]]:
+        """`needed` in runs and `across` in strips, so that a run by a strip spans a bounded piece of the parent."""
         storage = self.parent.storage
-        grain = storage.grain[self.axis]
-        size = max(len(needed), int(_RUN_BYTES / max(breadth * storage.entry_bytes, 1)))
-        if needed[-1] - needed[0] < size or self.axis not in storage.axes:
-            return [needed]
-        return np.split(needed, np.flatnonzero(np.diff(needed // (-(-size // grain) * grain))) + 1)
+        grain, other_grain = storage.grain[self.axis], storage.grain[1 - self.axis]
+        entries, breadth = _PIECE_BYTES / max(storage.entry_bytes, 1e-9), across.stop - across.start
+        extent = int(needed[-1] - needed[0]) + 1
+        # Features are picked from whole rows where rows are cheap to read, and samples from whole columns likewise.
+        least = min(breadth, other_grain) if other_grain < grain else breadth
+        size = _in_grains(entries / least, grain)
+        breaks = np.diff(needed) > max(grain, entries * _GAP_BYTES / _PIECE_BYTES / least)
+        if extent > size:
+            breaks |= np.diff(needed // size) > 0
+        runs = np.split(needed, np.flatnonzero(breaks) + 1)
+        width = _in_grains(entries / min(extent, size), other_grain)
+        inner = range(across.start - across.start % width + width, across.stop, width) if breadth > width else ()
+        return runs, spans([across.start, *inner, across.stop])
+
+    def _pick(self, run: np.ndarray, strip: slice, space: Workspace) -> Block:
+        return self._take(self.parent.read(Tile(strip, strip).with_span(self.axis, _span(run)), space), run - run[0])
 
     def _take(self, block: Block, index: Index) -> Block:
         return block.take(index, EVERY) if self.axis == SAMPLES else block.take(EVERY, index)
+
+
+def _span(index: np.ndarray) -> slice:
+    return slice(int(index[0]), int(index[-1]) + 1)
+
+
+def _in_grains(size: float, grain: int) -> int:
+    return grain * max(1, int(size / grain))
+
+
+def _joined(blocks: list[Block], axis: int) -> Block:
+    return blocks[0] if len(blocks) == 1 else blocks[0].join(blocks, axis)

@@ -1,0 +1,85 @@
+"""Which way several sources fit together, and putting their shared axis in one order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, SAMPLES
+from bigpca.errors import InputError, listing
+from bigpca.labels import Labels
+from bigpca.sources.base import Source
+from bigpca.sources.subset import positions
+
+
+def part_names(sources: Sequence[Source]) -> list[str]:
+    """What to call each source in a message: its file's name, with the folder if those differ."""
+    paths = [source.traits.files[0].path if source.traits.files else "" for source in sources]
+    paths = [re.sub(r"(?<=://)[^/]*@|\?.*", "", path) for path in paths]  # Notes are saved: no credentials.
+    folders = {path.rpartition("/")[0] for path in paths if path}
+    depth = 1 if len(folders) == 1 else 2
+    return ["/".join(path.split("/")[-depth:]) or f"input {i}" for i, path in enumerate(paths, 1)]
+
+
+def fitting_axis(sources: Sequence[Source]) -> int:
+    """Variants for genotypes and samples for all else, unless only the other axis can be meant."""
+    first, others = sources[0], sources[1:]
+    usual = FEATURES if first.traits.genotypes else SAMPLES
+    if any(source.shape[usual] != first.shape[usual] for source in others):
+        return usual
+    if first.traits.genotypes and not all(_equal(first.features, source.features) for source in others):
+        return usual
+    if all(source.labels(1 - usual).names is not None for source in sources):
+        distinct = [set(np.strings.lower(source.labels(1 - usual).names).tolist()) for source in sources]  # type: ignore[arg-type]
+        return 1 - usual if len(set().union(*distinct)) == sum(map(len, distinct)) else usual
+    # One odd file among several that agree is a mistake, not a request for the other axis.
+    widths = [source.shape[1 - usual] for source in sources]
+    odd_one = len(set(widths)) == 2 and len(widths) > 2 and len(set(widths[:-1])) > 1
+    return usual if len(set(widths)) == 1 or odd_one or first.traits.feature_shape else 1 - usual
+
+
+def lined_up(sources: Sequence[Source], names: Sequence[str], axis: int) -> list[Source]:
+    """`sources`, to be joined along `axis`, with the other axis of each in the order of the first that has labels."""
+    shared = 1 - axis
+    model = next((number for number, source in enumerate(sources) if source.labels(shared)), 0)
+    return [
+        _like(sources[model], source, shared, names[model], name) for source, name in zip(sources, names, strict=True)
+    ]
+
+
+def _like(model: Source, source: Source, axis: int, model_name: str, name: str) -> Source:
+    noun = "sample" if axis == SAMPLES else "variant" if model.traits.genotypes else "feature"
+    wanted, given = model.labels(axis), source.labels(axis)
+    refusal, remedy = f"Cannot join {model_name} and {name}", f"Give inputs with the same {noun}s."
+    if wanted.names is not None and given.names is not None and not np.array_equal(wanted.names, given.names):
+        known, found = set(wanted.names.tolist()), set(given.names.tolist())
+        lacks = ((name, wanted.names, found), (model_name, given.names, known))
+        absent = [(who, [item for item in items.tolist() if item not in has]) for who, items, has in lacks]
+        if faults := [f"{who} lacks the {noun}s {listing(items)}" for who, items in absent if items]:
+            raise InputError(f"{refusal}: {', and '.join(faults)}. {remedy}")
+        if len(known) < len(wanted.names) or len(found) < len(given.names):
+            raise InputError(f"{refusal}: their {noun}s are in different orders, and some names stand twice. {remedy}")
+        index = positions(wanted.names, given, noun)
+        source = source.select(index) if axis == SAMPLES else source.select(features=index)
+    if source.shape[axis] != model.shape[axis]:
+        raise InputError(f"{refusal}: they have {model.shape[axis]:,} and {source.shape[axis]:,} {noun}s. {remedy}")
+    grids = model.traits.feature_shape, source.traits.feature_shape
+    if axis == FEATURES and None not in grids and grids[0] != grids[1]:
+        raise InputError(f"{refusal}: their samples have the shapes {grids[0]} and {grids[1]}. {remedy}")
+    # Without names, coordinates say what an entry is. With them, alleles still have to agree.
+    identifying = wanted.columns if wanted.key is None else ("REF", "ALT") if model.traits.genotypes else ()
+    for column in (c for c in identifying if c in wanted.columns and c in given.columns):
+        ours, theirs = wanted[column], source.labels(axis)[column]
+        same = (
+            np.isclose(ours, theirs, equal_nan=True) if ours.dtype.kind == theirs.dtype.kind == "f" else ours == theirs
+        )
+        if not same.all():
+            at = int(same.argmin())
+            raise InputError(f"{refusal}: {noun} {at:,} has {column} {ours[at]} and {theirs[at]}. {remedy}")
+    return source
+
+
+def _equal(one: Labels, other: Labels) -> bool:
+    return all(np.array_equal(column, other[name]) for name, column in one.columns.items() if name in other.columns)
