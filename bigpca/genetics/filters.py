@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.base import FEATURES, SAMPLES
+from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
 from bigpca.errors import InputError
 from bigpca.genetics.calls import count_calls
 from bigpca.genetics.chromosomes import autosomal
 from bigpca.genetics.lists import Listed, in_regions, listed_samples, listed_variants
-from bigpca.labels import TEXT
+from bigpca.labels import TEXT, Labels
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.sources.base import Source
@@ -137,10 +137,17 @@ class _Sieve:
         self.source, self.reasons = source, [np.zeros(length, np.uint8) for length in source.shape]
         self.notes: list[str] = []
 
-    def view(self) -> Source:
+    def values(self) -> Source:
+        """What is left, without labels: a view would otherwise hold those of the whole input too."""
         samples, variants = (reasons == 0 if reasons.any() else None for reasons in self.reasons)
-        view = self.source.select(features=variants).select(samples=samples)
-        return view.noted(*self.notes) if self.notes else view
+        return self.source.described(Labels(), Labels()).select(features=variants).select(samples=samples)
+
+    def view(self) -> Source:
+        if not self.notes:
+            return self.source
+        kept = (reasons == 0 if reasons.any() else EVERY for reasons in self.reasons)
+        labels = [self.source.labels(axis).take(index) for axis, index in enumerate(kept)]
+        return self.values().described(*labels).noted(*self.notes)
 
     def by_chromosome(self, autosomes: int | None) -> None:
         if self.source.traits.genotypes and "CHROM" in self.source.features.columns:
@@ -170,13 +177,13 @@ class _Sieve:
         mind, geno = (None if rate == 1 else rate for rate in (filters.mind, filters.geno))
         calls = None
         if mind is not None:
-            calls = count_calls(self.view(), passes, by_sample=True)
+            calls = count_calls(self.values(), passes, by_sample=True)
             over = self._spread(SAMPLES, calls.gaps > mind * (1 + _SLACK) * len(calls.called))
             self._drop(SAMPLES, over, "mind", f"with over {100 * mind:g}% of calls missing (--mind)")
             calls = None if over.any() else calls
         if geno is None and not filters.maf:
             return
-        calls, n = calls or count_calls(self.view(), passes, by_sample=False), np.sum(self.reasons[SAMPLES] == 0)
+        calls, n = calls or count_calls(self.values(), passes, by_sample=False), np.sum(self.reasons[SAMPLES] == 0)
         minor = np.minimum(calls.alleles, 2 * calls.called - calls.alleles)
         rare = self._spread(FEATURES, minor < ((filters.maf or 0) - _SLACK) * 2 * calls.called)
         if geno is not None:

@@ -1,86 +1,59 @@
-"""Genotypes that are costly to decode, kept as 2-bit codes in a temporary file once a second pass asks for them."""
+"""Tables that are decoded once, in pieces on a few threads, into a scratch file that every pass then reads."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import threading
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
-from bigpca.arrays.location import read_into
-from bigpca.blocks.workspace import Workspace
+from bigpca.arrays.base import PlainArray
 from bigpca.errors import InputError
-from bigpca.sources.base import Source, Tile
-from bigpca.sources.bed import PackedSource
+from bigpca.machine import permitted_cores
+from bigpca.sources.array import ArraySource
 from bigpca.sources.scratch import ScratchFile
 
-_UNSEEN, _SEEN, _KEPT = range(3)
+A, B = TypeVar("A"), TypeVar("B")
+
+_MOST_THREADS = 4  # Where no number is given, and so no budget is known.
 
 
-class Decoded(PackedSource):
-    """The packed source `parent`, decoded at most twice in each process while there is disk space.
+def in_order(function: Callable[[A], B], items: Iterable[A], threads: int | None) -> Iterator[B]:
+    """`map(function, items)` on threads, with one more item in hand than there are threads.
 
-    Nothing is written on the first read, so a transform, or the pass that decides which variants to use, writes nothing.
+    This is no pass: a stream's pieces are known only as it is read, so there is no graph to build.
     """
-
-    def __init__(self, parent: Source) -> None:
-        self.parent, self.storage, self.traits = parent, parent.storage, parent.traits
-        self._store = _Store(parent.shape[1], (parent.shape[0] + 3) // 4)
-
-    def cuts(self, axis: int, size: int) -> list[int]:
-        return self.parent.cuts(axis, size)
-
-    def fill(self, variants: slice, codes: np.ndarray, space: Workspace) -> None:
-        if self._store.get(variants, codes):
-            return
-        if isinstance(self.parent, PackedSource):
-            self.parent.fill(variants, codes, space)
-        else:
-            block: Any = self.parent.read(Tile(self.whole.rows, variants), space.child("decoded"))
-            codes[:] = block.codes
-        self._store.offer(variants, codes)
-
-    def _subset(self, axis: int, index: np.ndarray) -> Source:
-        if self._store.scratch is not None:
-            return super()._subset(axis, index)
-        return Decoded(self.parent.described(**vars(self.traits))._subset(axis, index))
+    threads = threads or min(permitted_cores(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[B]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
-class _Store:
-    """Rows of `width` bytes. A copy in another process starts empty, so workers need share no folder."""
+def write_at(scratch: ScratchFile, offset: int, values: np.ndarray) -> None:
+    """Write `values` in C order. Threads may do this at the same time."""
+    rest = memoryview(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+    try:
+        while rest:
+            count = os.pwrite(scratch.file.fileno(), rest, offset)
+            rest, offset = rest[count:], offset + count
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the table's numbers to {os.path.dirname(scratch.location.path)}: {error.strerror}. "
+            "Set BIGPCA_SCRATCH to a folder with more room."
+        ) from error
 
-    def __init__(self, rows: int, width: int) -> None:
-        self.width, self.state = width, np.full(rows, _UNSEEN, np.uint8)
-        self.scratch: ScratchFile | None = None
-        self._lock, self._room = threading.Lock(), True
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Store, (len(self.state), self.width)
+class Decoded(ArraySource):
+    """C-ordered rows from `offset` on in `scratch`, which this keeps alive."""
 
-    def get(self, rows: slice, out: np.ndarray) -> bool:
-        if self.scratch is None or self.state[rows].min() < _KEPT:
-            return False
-        with self.scratch.location.open() as file:
-            read_into(file, rows.start * self.width, out)
-        return True
-
-    def offer(self, rows: slice, codes: np.ndarray) -> None:
-        if self.state[rows].min() == _UNSEEN:
-            np.maximum(self.state[rows], _SEEN, out=self.state[rows])
-        elif self._room:
-            try:
-                if os.pwrite(self._descriptor(), codes.data, rows.start * self.width) == codes.nbytes:
-                    self.state[rows] = _KEPT
-            except (OSError, InputError):  # Without the file, passes are only slower.
-                self._room = False
-
-    def _descriptor(self) -> int:
-        with self._lock:
-            if self.scratch is None:
-                scratch = ScratchFile()
-                if shutil.disk_usage(scratch.location.path).free < 2 * len(self.state) * self.width:
-                    raise OSError("The file would take over half of the free space.")
-                self.scratch = scratch
-            return self.scratch.file.fileno()
+    def __init__(self, scratch: ScratchFile, offset: int, shape: tuple[int, int], dtype: np.dtype) -> None:
+        super().__init__(PlainArray(scratch.location, offset, shape, dtype), scratch.location)
+        self.scratch = scratch
