@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from bigpca.arrays.location import Location, read_into
+from bigpca.arrays.location import Location, bytes_of, read_into
+from bigpca.arrays.ranges import BATCH_BYTES, fill, remote_scratch
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
@@ -30,15 +32,19 @@ class StoredArray(ABC):
     grain: tuple[int, ...]
     rate: float = PLAIN_RATE
     scratch: int = 0
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Sentences for a fit's summary, on parts that were never written."""
-        return ()
+    notes: tuple[str, ...] = ()  # Sentences for a fit's summary, on parts that were never written.
+    linked: tuple[Location, ...] = ()  # Files that hold its entries, other than the one that was opened.
 
     @abstractmethod
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         """Fill `out`, C-contiguous and of this dtype, from a box whose slices have explicit bounds."""
+
+    def _allow_for_latency(self) -> None:
+        """Behind a URL every read waits for an answer, so the grain grows to as many rows as are worth the wait."""
+        stripe = max(1, self.grain[0] * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        stripes = max(1, min(BATCH_BYTES // stripe, -(-self.shape[0] // self.grain[0])))
+        self.scratch += remote_scratch(*(math.prod(box) * self.dtype.itemsize for box in (self.grain, self.shape)))
+        self.grain, self.rate = (self.grain[0] * stripes, *self.grain[1:]), SLOW_RATE
 
 
 class PlainArray(StoredArray):
@@ -46,8 +52,9 @@ class PlainArray(StoredArray):
 
     def __init__(self, location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.location, self.offset, self.shape, self.dtype = location, offset, shape, dtype
-        self.grain = plain_grain(shape, dtype)
-        self.rate = PLAIN_RATE if location.local else SLOW_RATE
+        self.grain = plain_grain(shape, dtype, _SHORTEST_READ if location.local else BATCH_BYTES // 16)
+        if not location.local:
+            self._allow_for_latency()
         needed, size = offset + math.prod(shape) * dtype.itemsize, location.size()
         if size < needed:
             raise InputError(
@@ -56,23 +63,34 @@ class PlainArray(StoredArray):
             )
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
-        with self.location.open() as file:
-            read_box(file, self.offset, self.shape, box, out)
+        if not out.size:
+            return
+        if self.location.local:
+            with self.location.open() as file:
+                read_box(file, self.offset, self.shape, box, out)
+        else:
+            fill(self.location, ((at, bytes_of(part)) for at, part in _stretches(self.offset, self.shape, box, out)))
 
 
-def plain_grain(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+def plain_grain(shape: tuple[int, ...], dtype: np.dtype, shortest: int = _SHORTEST_READ) -> tuple[int, ...]:
     """The grain of C-ordered entries: a stretch of one row."""
     entry = max(1, math.prod(shape[2:]) * dtype.itemsize)
-    return (1, *(min(size, -(-_SHORTEST_READ // entry)) for size in shape[1:2]), *shape[2:])
+    return (1, *(min(size, -(-shortest // entry)) for size in shape[1:2]), *shape[2:])
 
 
 def read_box(file: Any, offset: int, shape: tuple[int, ...], box: Box, out: np.ndarray) -> None:
-    """Read a box of a C-ordered array: at once if it has whole rows, else row by row. Rows of `out` are contiguous."""
+    """Read a box of a C-ordered array that starts at `offset`. Rows of `out` are contiguous."""
+    for at, part in _stretches(offset, shape, box, out):
+        read_into(file, at, part)
+
+
+def _stretches(offset: int, shape: tuple[int, ...], box: Box, out: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Parts of `out` and their places in the file: all of it if it has whole rows, else each row."""
     row_bytes = math.prod(shape[1:]) * out.itemsize
     offset += box[0].start * row_bytes
     if out.shape[1:] == shape[1:] and out.flags.c_contiguous:
-        read_into(file, offset, out)
+        yield offset, out
     else:
         offset += box[1].start * row_bytes // shape[1]
         for number, row in enumerate(out):
-            read_into(file, offset + number * row_bytes, row)
+            yield offset + number * row_bytes, row

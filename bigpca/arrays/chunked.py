@@ -1,106 +1,173 @@
 """Chunked arrays, decoded straight into the caller's buffer on the caller's thread.
 
 h5py holds one lock for every file, and Zarr runs all reads through one event loop and copies each chunk twice.
-Where the layout and the codec are common ones, only the chunk's address is taken from them.
+Where the layout and the codec are common ones, only the description of the chunks is taken from them.
 """
 
 from __future__ import annotations
 
+import io
 import itertools
-import math
-import zlib
+import os
+import uuid
 from abc import abstractmethod
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bigpca.arrays.base import COMPRESSED_RATE, Box, StoredArray, plain_grain, read_box
-from bigpca.arrays.location import Location, read_into
+from bigpca.arrays.base import Box, StoredArray, plain_grain, read_box
+from bigpca.arrays.coding import DECODING_ERRORS, Coding
+from bigpca.arrays.grid import Index, pieces
+from bigpca.arrays.location import Location, bytes_of, read_into
+from bigpca.arrays.ranges import Address, fetch
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
-SMALLEST_DIRECT_CHUNK = 16_384  # Bytes. Below this, a loop in Python costs more than the library's locks.
+_LONG_ROW = 2048  # Bytes from which a read for each row is faster than one read and a copy.
+_KEPT: WeakKeyDictionary[Workspace, dict[str, Any]] = WeakKeyDictionary()
 
 
-class Address(NamedTuple):
-    location: Location
-    offset: int
-    size: int
+def kept(space: Workspace) -> dict[str, Any]:
+    """What one thread remembers from read to read. It lives as long as the thread's buffers."""
+    return _KEPT.setdefault(space, {})
+
+
+class _Piece(NamedTuple):
+    """The entries `within` the chunk at `index` go to `out`."""
+
+    index: Index
+    address: Address
+    within: Box
+    out: np.ndarray
 
 
 class ChunkedArray(StoredArray):
-    """A regular grid of whole C-ordered chunks. Subclasses say where each lies and how to decode it."""
+    """A regular grid of whole chunks in the file or folder at `location`. Subclasses say where each lies."""
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype, chunks: tuple[int, ...], fill: object, encoded: bool
+        self, location: Location, shape: tuple[int, ...], dtype: np.dtype, coding: Coding, fill: object
     ) -> None:
-        self.shape, self.dtype, self.chunks, self.fill, self.encoded = shape, dtype, chunks, fill, encoded
-        self.chunk_bytes = math.prod(chunks) * dtype.itemsize
-        if encoded:
-            self.grain, self.rate, self.scratch = chunks, COMPRESSED_RATE, 2 * self.chunk_bytes
+        self.location, self.shape, self.dtype, self.coding, self.fill = location, shape, dtype, coding, fill
+        self.chunks, self.rate, self.token = coding.shape, coding.rate, uuid.uuid4().hex
+        if coding.plain:
+            whole_rows = self.chunks[1:] == shape[1:] and self.chunks[1:] == plain_grain(shape, dtype)[1:]
+            self.grain = plain_grain(self.chunks, dtype) if location.local else self.chunks
+            self.scratch = 0 if whole_rows and coding.dtype == dtype else coding.size
         else:
-            self.grain = plain_grain(chunks, dtype)
-            self.scratch = 0 if chunks[1:] == shape[1:] else self.chunk_bytes
+            self.grain, self.scratch = self.chunks, coding.scratch
+        if not location.local:
+            self._allow_for_latency()
 
     @abstractmethod
-    def address(self, index: tuple[int, ...], space: Workspace) -> Address | None:
-        """Where the chunk at `index` is stored, or None if it was never written."""
+    def address(self, index: Index, space: Workspace) -> Address | None:
+        """Where the chunk at `index` is stored, or None if it is known that it was never written."""
 
-    @abstractmethod
-    def decode(self, stored: np.ndarray, out: np.ndarray) -> None:
-        """Turn the bytes of a chunk into the bytes of its entries."""
+    def confirm_absent(self, address: Address) -> None:
+        """Raise unless it is in order that there is no file at `address`."""
+        raise InputError(f"{self.location} no longer exists. Restore it and run again.")
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
-        overlaps = (_overlaps(part, size) for part, size in zip(box, self.chunks, strict=True))
-        for combination in itertools.product(*overlaps):
-            index, within, place = zip(*combination, strict=True)
-            address = self.address(index, space)
-            if address is None:
+        space = space.child("chunks")
+        wanted = self._wanted(box, out, space)
+        if self.location.local:
+            for key, together in itertools.groupby(wanted, lambda piece: piece.address.key):
+                self._read_file(key, together, space)
+        else:
+            self._read_remote(wanted, space)
+
+    def _wanted(self, box: Box, out: np.ndarray, space: Workspace) -> Iterator[_Piece]:
+        """The pieces that need a read. The chunk decoded last needs none, so thin boxes do not decode it again."""
+        token, held, chunk = kept(space).get("decoded", (None, None, None))
+        if token == self.token:
+            for index, within, place in pieces(box, self.chunks):
+                if index == held:
+                    out[place] = chunk[within]
+        del chunk
+        for index, within, place in pieces(box, self.chunks):
+            if index == held and token == self.token:
+                continue
+            if (address := self.address(index, space)) is None:
                 out[place] = self.fill
-            elif self.encoded:
-                self._read_encoded(address, index, within, out[place], space)
-            elif address.size != self.chunk_bytes:
-                raise _damaged(address, index, f"it has {address.size:,} bytes, not {self.chunk_bytes:,}")
             else:
-                self._read_plain(address, within, out[place], space)
+                yield _Piece(index, address, within, out[place])
 
-    def _read_encoded(
-        self, address: Address, index: tuple[int, ...], within: Box, out: np.ndarray, space: Workspace
-    ) -> None:
-        if address.size > 2 * self.chunk_bytes + 4096:
-            raise _damaged(address, index, "it is larger than its entries could be")
-        stored = space.array("stored", (max(address.size, self.chunk_bytes),), np.uint8)[: address.size]
-        with address.location.open() as file:
-            read_into(file, address.offset, stored)
-        direct = out.shape == self.chunks and out.flags.c_contiguous
-        chunk = out if direct else space.array("chunk", self.chunks, self.dtype)
+    def _read_file(self, key: str, wanted: Iterator[_Piece], space: Workspace) -> None:
         try:
-            self.decode(stored, chunk.reshape(-1).view(np.uint8))
-        except (RuntimeError, ValueError, OSError, EOFError, zlib.error) as error:
-            raise _damaged(address, index, error) from error
-        if not direct:
-            out[...] = chunk[within]
+            file = io.FileIO(f"{self.location.path}/{key}" if key else self.location.path)
+        except FileNotFoundError:
+            for piece in wanted:
+                self._fill(piece)
+            return
+        with file:
+            length = os.fstat(file.fileno()).st_size
+            for piece in wanted:
+                _, offset, size, whole = piece.address
+                size = length if whole else size
+                self._check_size(piece, size, min(size, length - offset))
+                if self.coding.plain:
+                    self._read_plain(file, piece, space)
+                else:
+                    stored = space.array("stored", (max(size, self.coding.size),), np.uint8)[:size]
+                    read_into(file, offset, stored)
+                    self._decode(stored.data, piece, space)
 
-    def _read_plain(self, address: Address, within: Box, out: np.ndarray, space: Workspace) -> None:
-        long_rows = out.ndim == 2 and out.shape[1] * out.itemsize >= 2048
-        with address.location.open() as file:
-            if long_rows or (out.shape[1:] == self.chunks[1:] and out.flags.c_contiguous):
-                read_box(file, address.offset, self.chunks, within, out)
+    def _read_remote(self, wanted: Iterator[_Piece], space: Workspace) -> None:
+        def request(piece: _Piece) -> tuple[Address, _Piece]:
+            key, _, size, whole = piece.address
+            self._check_size(piece, size, size)
+            return Address(key, 0, size + 1) if whole else piece.address, piece
+
+        for piece, stored in fetch(self.location, map(request, wanted)):
+            if stored is None:
+                self._fill(piece)
             else:
-                rows = space.array("chunk", (len(out), *self.chunks[1:]), self.dtype)
-                read_box(file, address.offset, self.chunks, within, rows)
-                out[...] = rows[:, *within[1:]]
+                self._check_size(piece, len(stored) if piece.address.whole else piece.address.size, len(stored))
+                self._decode(stored, piece, space)
 
+    def _fill(self, piece: _Piece) -> None:
+        self.confirm_absent(piece.address)
+        piece.out[...] = self.fill
 
-def _overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:
-    """For each chunk that `part` touches: its number, and the overlap as the chunk and as `part` count it."""
-    found = []
-    for number in range(part.start // size, -(-part.stop // size)):
-        start, stop = max(part.start, number * size), min(part.stop, (number + 1) * size)
-        within = slice(start - number * size, stop - number * size)
-        found.append((number, within, slice(start - part.start, stop - part.start)))
-    return found
+    def _check_size(self, piece: _Piece, size: int, there: int) -> None:
+        if there < size:
+            raise self._damaged(piece, "the file ends before it does")
+        if size > self.coding.largest or (self.coding.plain and size != self.coding.size):
+            raise self._damaged(piece, f"it has {size:,} bytes for entries of {self.coding.size:,}")
 
+    def _decode(self, stored: memoryview, piece: _Piece, space: Workspace) -> None:
+        coding, out = self.coding, piece.out
+        try:
+            if out.shape == self.chunks and out.flags.c_contiguous and out.dtype == coding.dtype and not coding.order:
+                coding.decode(stored, bytes_of(out), space)
+                return
+            flat = self._chunk_buffer(coding.size, space)
+            coding.decode(stored, flat.data, space)
+        except DECODING_ERRORS as error:
+            raise self._damaged(piece, error) from error
+        chunk = coding.entries(flat)
+        out[...] = chunk[piece.within]
+        if out.shape != self.chunks:
+            kept(space)["decoded"] = self.token, piece.index, chunk
 
-def _damaged(address: Address, index: tuple[int, ...], cause: object) -> InputError:
-    return InputError(f"Chunk {index} in {address.location} is damaged ({cause}). Copy or write the file again.")
+    def _read_plain(self, file: io.FileIO, piece: _Piece, space: Workspace) -> None:
+        _, address, within, out = piece
+        long_rows = out.ndim == 2 and out.shape[1] * out.itemsize >= _LONG_ROW
+        whole_rows = out.shape[1:] == self.chunks[1:] and out.flags.c_contiguous
+        if out.dtype == self.coding.dtype and (long_rows or whole_rows):
+            read_box(file, address.offset, self.chunks, within, out)
+        else:
+            flat = self._chunk_buffer(self.coding.size // self.chunks[0] * len(out), space)
+            rows = flat.view(self.coding.dtype).reshape(len(out), *self.chunks[1:])
+            read_box(file, address.offset, self.chunks, within, rows)
+            out[...] = rows[:, *within[1:]]
+
+    @staticmethod
+    def _chunk_buffer(size: int, space: Workspace) -> np.ndarray:
+        kept(space).pop("decoded", None)
+        return space.array("chunk", (size,), np.uint8)
+
+    def _damaged(self, piece: _Piece, cause: object) -> InputError:
+        where = self.location / piece.address.key
+        return InputError(f"Chunk {piece.index} in {where} is damaged ({cause}). Copy or write the file again.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +11,21 @@ import h5py
 import numpy as np
 
 from bigpca.arrays.base import SLOW_RATE, Box, PlainArray, StoredArray, plain_grain
-from bigpca.arrays.chunked import SMALLEST_DIRECT_CHUNK, Address, ChunkedArray
-from bigpca.arrays.location import Location
+from bigpca.arrays.chunked import ChunkedArray, kept
+from bigpca.arrays.coding import Coding
+from bigpca.arrays.grid import Index, absence_notes, grid_shape, portions
+from bigpca.arrays.hdf5_links import linked_files, unmapped_notes
+from bigpca.arrays.location import Location, read_into
+from bigpca.arrays.ranges import Address
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 
-_DEFLATE, _SHUFFLE = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE
+_SHUFFLE = h5py.h5z.FILTER_SHUFFLE
+_COMPRESSORS = {h5py.h5z.FILTER_DEFLATE: "zlib", 32001: "blosc", 32015: "zstd"}  # By registered filter number.
+_SMALLEST_DIRECT_CHUNK = 16_384  # Bytes. Below this, a loop in Python costs more than the library's lock.
+_MOST_DIRECT_CHUNKS = 1_000_000  # Their addresses go to every worker.
+_CHUNKS_A_CALL = 256  # HDF5 builds several kilobytes of selections for each chunk of a read.
+_CACHE_BYTES = 12_000_000  # Its chunk cache, and the index that it has walked.
 
 
 @contextlib.contextmanager
@@ -40,17 +48,32 @@ def open_hdf5(location: Location) -> Iterator[h5py.File]:
 
 def hdf5_array(dataset: h5py.Dataset, location: Location) -> StoredArray:
     """A description of `dataset`, which lies in the file at `location`, that outlives the open file."""
-    if dataset.file.filename != location.path and location.local:  # Reached through an external link.
-        location = Location.of(dataset.file.filename)
+    home = Location.of(dataset.file.filename) if location.local else location  # Another, past an external link.
+    try:
+        array = _direct(dataset, home) or LibraryArray(dataset, home)
+    except (OSError, RuntimeError) as error:
+        raise _damaged(home, error) from error
+    if home != location:
+        array.linked = (home, *array.linked)
+    return array
+
+
+def _direct(dataset: h5py.Dataset, location: Location) -> StoredArray | None:
+    if dataset.dtype.kind not in "biuf" or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
+        return None
+    if not dataset.chunks:
+        offset = dataset.id.get_offset() if dataset.id.get_storage_size() and not dataset.external else None
+        return None if offset is None else PlainArray(location, offset, dataset.shape, dataset.dtype)
     filters = _filters(dataset)
-    ordinary = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype) and not dataset.file.userblock_size
-    if ordinary and dataset.id.get_offset() is not None:
-        return PlainArray(location, dataset.id.get_offset(), dataset.shape, dataset.dtype)
-    if ordinary and dataset.chunks and filters in ([], [_DEFLATE], [_SHUFFLE, _DEFLATE]):
-        large = math.prod(dataset.chunks) * dataset.dtype.itemsize >= SMALLEST_DIRECT_CHUNK
-        if large and not (array := _DirectChunks(dataset, location, filters)).irregular:
-            return array
-    return LibraryArray(dataset, location)
+    shuffled = filters[:1] == [_SHUFFLE]
+    rest = [_COMPRESSORS.get(code) for code in filters[shuffled:]]
+    if len(rest) > 1 or None in rest or math.prod(grid_shape(dataset.shape, dataset.chunks)) > _MOST_DIRECT_CHUNKS:
+        return None
+    coding = Coding(dataset.chunks, dataset.dtype, shuffled=shuffled, compressor=next(iter(rest), None))
+    if (location.local and coding.size < _SMALLEST_DIRECT_CHUNK) or not hasattr(dataset.id, "chunk_iter"):
+        return None
+    extents = _extents(dataset, location)
+    return None if extents is None else _DirectChunks(dataset, location, coding, extents)
 
 
 def _filters(dataset: h5py.Dataset) -> list[int]:
@@ -58,33 +81,53 @@ def _filters(dataset: h5py.Dataset) -> list[int]:
     return [properties.get_filter(number)[0] for number in range(properties.get_nfilters())]
 
 
+def _extents(dataset: h5py.Dataset, location: Location) -> np.ndarray | None:
+    """The offset and size of each chunk, zeros for absent ones; or None if any chunk is not stored as the rest."""
+    chunks, grid = dataset.chunks, grid_shape(dataset.shape, dataset.chunks)
+    extents = np.zeros((*grid, 2), np.int64)
+
+    def record(chunk: Any) -> bool | None:
+        index = tuple(start // size for start, size in zip(chunk.chunk_offset, chunks, strict=True))
+        if chunk.filter_mask or any(number >= count for number, count in zip(index, grid, strict=True)):
+            return True
+        extents[index] = chunk.byte_offset, chunk.size
+        return None
+
+    # Versions of HDF5 differ in whether offsets count the user block, and misplace the chunks of a dataset that
+    # grows along a later axis.
+    growing = [axis for axis, most in enumerate(dataset.maxshape) if most is None]
+    if (len(growing) == 1 and growing[0] > 0 and dataset.file.id.get_create_plist().get_version()[0] >= 2) or (
+        dataset.id.chunk_iter(record)
+    ):
+        return None
+    if dataset.file.userblock_size and len(written := np.argwhere(extents[..., 1])):
+        _, expected = dataset.id.read_direct_chunk(tuple(written[0] * chunks))
+        with location.open() as file:
+            read_into(file, extents[*written[0], 0], found := np.empty(len(expected), np.uint8))
+        return extents if found.data == expected else None
+    return extents
+
+
+def _absence_notes(dataset: h5py.Dataset, location: Location | None, written: int) -> tuple[str, ...]:
+    total = math.prod(grid_shape(dataset.shape, dataset.chunks)) if dataset.chunks else 1
+    name = f"{dataset.name} in {location.name}" if location else dataset.name
+    reason = "They were never written: check that the program that made the file ran to its end."
+    return absence_notes(written, total, name, dataset.fillvalue, reason)
+
+
+def _damaged(location: Location | None, cause: object) -> InputError:
+    return InputError(f"{location or 'The HDF5 file'} is damaged ({cause}). Copy or write it again.")
+
+
 class _DirectChunks(ChunkedArray):
-    def __init__(self, dataset: h5py.Dataset, location: Location, filters: list[int]) -> None:
-        super().__init__(dataset.shape, dataset.dtype, dataset.chunks, dataset.fillvalue, bool(filters))
-        self.location, self.shuffled = location, _SHUFFLE in filters
-        self.irregular = False  # Whether any chunk skipped a filter.
-        self.extents: dict[tuple[int, ...], tuple[int, int]] = {}
-        dataset.id.chunk_iter(self._record)
-        if filters:
-            self.scratch += self.chunk_bytes
-        if filters or not location.local:
-            self.rate = SLOW_RATE
+    def __init__(self, dataset: h5py.Dataset, location: Location, coding: Coding, extents: np.ndarray) -> None:
+        super().__init__(location, dataset.shape, dataset.dtype, coding, dataset.fillvalue)
+        self.extents = extents
+        self.notes = _absence_notes(dataset, location, int(np.count_nonzero(extents[..., 0])))
 
-    def _record(self, chunk: Any) -> None:
-        index = tuple(start // size for start, size in zip(chunk.chunk_offset, self.chunks, strict=True))
-        self.extents[index] = chunk.byte_offset, chunk.size
-        self.irregular |= bool(chunk.filter_mask)
-
-    def address(self, index: tuple[int, ...], space: Workspace) -> Address | None:
-        return Address(self.location, *self.extents[index]) if index in self.extents else None
-
-    def decode(self, stored: np.ndarray, out: np.ndarray) -> None:
-        entries = np.frombuffer(zlib.decompress(stored.data, bufsize=len(out)), np.uint8).reshape(len(out))
-        if self.shuffled:
-            for byte, plane in enumerate(entries.reshape(self.dtype.itemsize, -1)):
-                out[byte :: self.dtype.itemsize] = plane
-        else:
-            out[:] = entries
+    def address(self, index: Index, space: Workspace) -> Address | None:
+        offset, size = self.extents[index].tolist()
+        return Address("", offset, size) if offset else None
 
 
 class LibraryArray(StoredArray):
@@ -93,16 +136,37 @@ class LibraryArray(StoredArray):
     def __init__(self, dataset: h5py.Dataset, location: Location | None) -> None:
         self.location, self.key, self.shape, self.dtype = location, dataset.name, dataset.shape, dataset.dtype
         self.dataset = None if location else dataset
-        self.filters = _filters(dataset)
+        self.filters, self.chunks = _filters(dataset), dataset.chunks
         self.grain = dataset.chunks or plain_grain(self.shape, self.dtype)
-        self.rate, self.scratch = SLOW_RATE, 3 * math.prod(self.grain) * self.dtype.itemsize
+        caches = min(_CACHE_BYTES, 2_000_000 + dataset.nbytes)
+        self.rate, self.scratch = SLOW_RATE, 4 * math.prod(self.grain) * self.dtype.itemsize + caches
+        if location and not location.local:
+            self._allow_for_latency()
+        self.linked = linked_files(dataset, location, open_hdf5)
+        if dataset.is_virtual:
+            self.notes = unmapped_notes(dataset)
+        elif dataset.size and not dataset.external:
+            written = dataset.id.get_num_chunks() if dataset.chunks else bool(dataset.id.get_storage_size())
+            self.notes = _absence_notes(dataset, location, written)
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
+        if not out.size:
+            return
         if not all(h5py.h5z.filter_avail(code) for code in self.filters):
             optional("hdf5plugin", "formats", f"The compression of {self.location}")
         with contextlib.ExitStack() as stack:
-            dataset = stack.enter_context(open_hdf5(self.location))[self.key] if self.location else self.dataset
+            dataset: Any = stack.enter_context(open_hdf5(self.location))[self.key] if self.location else self.dataset
+            if self.linked and kept(space).get("linked") != self.linked:  # This machine may lack them.
+                kept(space)["linked"] = linked_files(dataset, self.location, open_hdf5)
+            if self.notes and self.dtype.kind in "biuf":  # HDF5 can be told to leave unwritten parts of `out` alone.
+                out[...] = dataset.fillvalue
             try:
-                dataset.read_direct(out, box)  # type: ignore[union-attr]
+                for part, place in portions(box, self.chunks or self.shape, _CHUNKS_A_CALL):
+                    dataset.read_direct(out, part, place)
             except OSError as error:
-                raise InputError(f"{self.location} is damaged ({error}). Copy or write it again.") from error
+                if unknown := [code for code in self.filters if not h5py.h5z.filter_avail(code)]:
+                    raise InputError(
+                        f"{self.location} is compressed with the HDF5 filter {unknown[0]}, which is not installed. "
+                        "Put its plugin in a folder named by HDF5_PLUGIN_PATH."
+                    ) from error
+                raise _damaged(self.location, error) from error

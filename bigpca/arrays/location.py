@@ -77,6 +77,19 @@ class Location:
         """An unbuffered binary file."""
         return io.FileIO(self.path) if self.local else cast(IO[bytes], RemoteFile(self))
 
+    def read(self, start: int, size: int) -> bytes | None:
+        """At most `size` bytes, or None if there is no such file. A `start` of -size means the last ones."""
+        if not self.local:
+            from bigpca.arrays.remote import Request
+
+            return self.remote().get([Request("", start, size)])[0]
+        try:
+            with open(self.path, "rb") as file:
+                file.seek(start if start >= 0 else max(0, self.size() + start))
+                return file.read(size)
+        except FileNotFoundError:
+            return None
+
     def keys(self) -> Iterator[str] | None:
         """The relative paths of all files under this folder, or None if its server does not list them."""
         if self.local:

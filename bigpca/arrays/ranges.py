@@ -29,9 +29,9 @@ class Address(NamedTuple):
     whole: bool = False
 
 
-def remote_scratch(largest: int) -> int:
-    """Bytes that `fetch` holds if no range is longer than `largest`. The backends copy what they receive."""
-    return 3 * max(BATCH_BYTES, largest)
+def remote_scratch(largest: int, total: int) -> int:
+    """Bytes that `fetch` holds for ranges of at most `largest` out of `total`. Backends copy what they receive."""
+    return 3 * max(min(BATCH_BYTES, total), largest) + 4_000_000
 
 
 def fetch(location: Location, wanted: Iterable[tuple[Address, Any]]) -> Iterator[tuple[Any, memoryview | None]]:

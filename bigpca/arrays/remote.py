@@ -24,11 +24,11 @@ class Denied(InputError):
 
 
 class Request(NamedTuple):
-    """At most `size` bytes of the file `key`, from `start` on. A negative `start` counts from the end."""
+    """At most `size` bytes, or all, of the file `key` from `start` on. A negative `start` counts from the end."""
 
     key: str
     start: int
-    size: int
+    size: int | None
 
 
 class Remote:
@@ -91,6 +91,8 @@ class Remote:
         for pause in (*PAUSES, None):
             failed = []
             for number, result in zip(waiting, attempt(waiting), strict=True):
+                if self.http and isinstance(result, FileNotFoundError):
+                    result = result.__cause__ or result  # fsspec calls every failure to get a size "not found".
                 if not isinstance(result, BaseException):
                     results[number] = result
                 elif _status(result) == 416:  # The range starts after the end.
@@ -106,7 +108,6 @@ class Remote:
     def _give_up_if_lasting(self, error: BaseException, key: str, last: bool) -> None:
         # Causes are dropped: a traceback would print their URLs whole.
         status, url = _status(error), redacted(joined(self.url, key))
-        error = error.__cause__ or error if isinstance(error, FileNotFoundError) else error
         cause = scrubbed(str(error), self.url) or type(error).__name__
         cause = f"HTTP {status}" if self.http and status else cause
         if status in (401, 403):
@@ -122,8 +123,8 @@ class Remote:
             ) from None
 
     def _cat(self, method: Callable[..., Any], request: Request) -> Any:
-        end = None if request.start < 0 else request.start + request.size
-        return method(joined(self.root, request.key), start=request.start, end=end)
+        end = None if request.start < 0 or request.size is None else request.start + request.size
+        return method(joined(self.root, request.key), start=request.start if end else request.start or None, end=end)
 
     async def _get_async(self, request: Request) -> Any:
         return await (self._get_http(request) if self.http else self._cat(self.system._cat_file, request))
@@ -131,7 +132,7 @@ class Remote:
     async def _get_http(self, request: Request) -> bytearray:
         """fsspec would take a whole file, however large, from a server that ignores the range, and call it the part."""
         key, start, size = request
-        span = str(start) if start < 0 else f"{start}-{start + size - 1}"
+        span = str(start) if start < 0 else f"{start}-{'' if size is None else start + size - 1}"
         options = dict(self.system.kwargs)
         options["headers"] = {**options.get("headers", {}), "Range": f"bytes={span}", "Accept-Encoding": "identity"}
         session, data = await self.system.set_session(), bytearray()
@@ -141,7 +142,7 @@ class Remote:
                 raise InputError("the server ignores range requests. Download the file, or serve it from another.")
             if response.status not in (200, 206):
                 raise OSError(f"the answer has the status {response.status}")
-            while len(data) < size and (part := await response.content.read(size - len(data))):
+            while len(data) != size and (part := await response.content.read(-1 if size is None else size - len(data))):
                 data += part
         return data
 
@@ -156,9 +157,7 @@ def _outcome(function: Callable[..., Any], *arguments: Any) -> Any:
 def _status(error: BaseException) -> int | None:
     """The HTTP status that an exception of any backend stands for."""
     if isinstance(error, FileNotFoundError):
-        # fsspec's HTTP backend reports every failure to get a file's size as a missing file, with the truth as cause.
-        cause = error.__cause__
-        return _status(cause) if cause and type(cause).__module__.startswith(("aiohttp", "builtins")) else 404
+        return 404
     if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
         return 403
     if "not satisfiable" in str(error):

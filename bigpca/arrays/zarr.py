@@ -3,118 +3,141 @@
 from __future__ import annotations
 
 import math
-import zlib
-from functools import lru_cache
+import zipfile
 from typing import Any
 
-import google_crc32c
-import numcodecs
 import numpy as np
 import zarr
+from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
 
-from bigpca.arrays.base import COMPRESSED_RATE, SLOW_RATE, Box, StoredArray
-from bigpca.arrays.chunked import SMALLEST_DIRECT_CHUNK, Address, ChunkedArray
-from bigpca.arrays.location import Location, read_into
+from bigpca.arrays.base import COMPRESSED_RATE, Box, StoredArray
+from bigpca.arrays.chunked import ChunkedArray, kept
+from bigpca.arrays.coding import DECODING_ERRORS, Coding
+from bigpca.arrays.grid import Index, portions
+from bigpca.arrays.location import Location
+from bigpca.arrays.ranges import Address
+from bigpca.arrays.urls import redacted
+from bigpca.arrays.zarr_census import take_census
+from bigpca.arrays.zarr_layout import ABSENT, Files, Shards, coding_of
+from bigpca.arrays.zarr_store import UrlStore
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
-_COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
-_LITTLE_ENDIAN = ({"name": "bytes"}, {"name": "bytes", "configuration": {"endian": "little"}})
-_ABSENT = 2**64 - 1
+_INDEX_CACHE_BYTES = 2_000_000
+_BYTES_A_CALL, _CHUNKS_A_CALL = 4_000_000, 256  # Zarr decodes all the chunks of a request at once.
 
 
 def open_zarr(location: Location) -> Any:
     """The array or group at `location`, read-only. A name that ends in .zip is a zipped store."""
+    zipped = location.name.lower().endswith(".zip")
+    if zipped and not location.local:
+        raise InputError(f"{location} is a zipped store, which is read from disk only. Download it.")
     try:
-        if location.name.lower().endswith(".zip"):
-            return zarr.open(zarr.storage.ZipStore(location.path, mode="r"), mode="r")
-        return zarr.open(location.path, mode="r", storage_options=location.options or None)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"Cannot open {location} as Zarr ({error}). Give the folder of an array or group.") from error
+        store: Any = ZipStore(location.path, mode="r") if zipped else None
+        store = store or (LocalStore(location.path, read_only=True) if location.local else UrlStore(location))
+        # Consolidated metadata may be stale, and one array in it that Zarr cannot parse spoils the rest. It is used
+        # only on web servers, where nothing else lists a group.
+        web = not location.local and location.remote().http
+        return zarr.open(store, mode="r", use_consolidated=None if web else False)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+        cause = redacted(str(error))
+        raise InputError(f"Cannot open {location} as Zarr ({cause}). Give the folder of an array or group.") from error
+
+
+def location_of(node: Any) -> Location | None:
+    """The folder or URL of an open array or group, or None if it is in a store of another kind."""
+    store = node.store
+    if isinstance(store, LocalStore):
+        return Location.of(store.root / node.path)
+    if isinstance(store, UrlStore):
+        return store.location / node.path
+    if isinstance(store, FsspecStore) and not hasattr(store.fs, "sync_fs"):  # Wrapped systems may be in memory.
+        options = {name: value for name, value in store.fs.storage_options.items() if name != "asynchronous"}
+        return Location.of(store.fs.unstrip_protocol(store.path), options) / node.path
+    return None
 
 
 def zarr_array(array: zarr.Array) -> StoredArray:
     """A description of `array`."""
-    large = math.prod(array.chunks) * array.dtype.itemsize >= SMALLEST_DIRECT_CHUNK
-    if large and isinstance(array.store, zarr.storage.LocalStore):
-        compressors = _compressors(array.metadata.to_dict())
-        if compressors is not None and len(compressors) <= 1 and set(compressors) <= set(_COMPRESSORS):
-            return _DirectChunks(array, compressors)
-    return _LibraryArray(array)
-
-
-def _compressors(metadata: dict[str, Any]) -> list[str] | None:
-    """The codecs that a chunk's C-ordered entries went through, or None if there is more to the layout than that."""
-    if metadata["zarr_format"] == 2:
-        if metadata["order"] != "C" or metadata["filters"]:
-            return None
-        return [metadata["compressor"]["id"]] if metadata["compressor"] else []
-    codecs = metadata["codecs"]
-    if len(codecs) == 1 and codecs[0]["name"] == "sharding_indexed":
-        shard = codecs[0]["configuration"]
-        if shard["index_location"] != "end" or tuple(shard["index_codecs"]) != (_LITTLE_ENDIAN[1], {"name": "crc32c"}):
-            return None
-        codecs = shard["codecs"]
-    return [codec["name"] for codec in codecs[1:]] if codecs[0] in _LITTLE_ENDIAN else None
+    folder, shards = location_of(array), Shards.of(array)
+    files, notes = take_census(array, folder, shards)
+    stored: StoredArray
+    if folder and (shards or not array.shards) and (coding := coding_of(array)):
+        stored = _DirectChunks(array, folder, coding, files, shards)
+    else:
+        stored = _LibraryArray(array, folder, files)
+    stored.notes = notes
+    return stored
 
 
 class _DirectChunks(ChunkedArray):
-    def __init__(self, array: Any, compressors: list[str]) -> None:
-        super().__init__(array.shape, array.dtype, array.chunks, array.fill_value or 0, bool(compressors))
-        self.folder, self.metadata = Location.of(array.store.root / array.path), array.metadata
-        self.codec = numcodecs.get_codec({"id": compressors[0]}) if compressors else None
-        self.shard = array.shards and tuple(a // b for a, b in zip(array.shards, array.chunks, strict=True))
-        if compressors in (["gzip"], ["zlib"]):
-            self.rate, self.scratch = SLOW_RATE, 3 * self.chunk_bytes
+    def __init__(self, array: Any, folder: Location, coding: Coding, files: Files, shards: Shards | None) -> None:
+        super().__init__(folder, array.shape, array.dtype, coding, array.fill_value or 0)
+        self.files, self.shards = files, shards
+        if shards:
+            self.scratch += min(_INDEX_CACHE_BYTES, shards.size * math.prod(files.grid)) + 3 * shards.size
 
-    def address(self, index: tuple[int, ...], space: Workspace) -> Address | None:
-        outer, inner = zip(*map(divmod, index, self.shard), strict=True) if self.shard else (index, ())
-        file = self.folder / self.metadata.encode_chunk_key(outer)
-        try:
-            size = file.size()
-        except FileNotFoundError:
-            if self.folder.exists():
-                return None
-            raise
-        if not self.shard:
-            return Address(file, 0, size)
-        with file.open() as shard:
-            tail = np.empty(16 * math.prod(self.shard) + 4, np.uint8)
-            read_into(shard, max(0, size - len(tail)), tail)
-        if not _checksum_holds(tail.tobytes()):
-            raise InputError(f"The index of the shard {file} is damaged. Copy or write the store again.")
-        offset, length = tail[:-4].view("<u8").reshape(*self.shard, 2)[inner].tolist()
-        return None if offset == _ABSENT else Address(file, offset, length)
+    def address(self, index: Index, space: Workspace) -> Address | None:
+        if not self.shards:
+            return Address(self.files.key(index), 0, self.coding.largest, whole=True)
+        outer, inner = zip(*map(divmod, index, self.shards.counts), strict=True)
+        tables = kept(space).setdefault("shards", {})
+        if (self.token, outer) not in tables:
+            if len(tables) * (self.shards.size + 500) > _INDEX_CACHE_BYTES:
+                tables.clear()
+            key = self.files.key(outer)
+            tables[self.token, outer] = key, self._table(key, self.shards)
+        key, table = tables[self.token, outer]
+        offset, size = (ABSENT, ABSENT) if table is None else table[inner].tolist()
+        return None if offset == size == ABSENT else Address(key, offset, size)
 
-    def decode(self, stored: np.ndarray, out: np.ndarray) -> None:
-        # numcodecs fills `out` as far as the chunk goes, and does not say how far that was.
-        out[-len(_UNWRITTEN) :] = _UNWRITTEN
-        self.codec.decode(stored, out=out)  # type: ignore[union-attr]
-        if np.array_equal(out[-len(_UNWRITTEN) :], _UNWRITTEN):
-            raise ValueError("it is too short")
+    def confirm_absent(self, address: Address) -> None:
+        self.files.confirm_absent(address.key)
+
+    def _table(self, key: str, shards: Shards) -> np.ndarray | None:
+        shard = self.location / key
+        if (data := shard.read(shards.start, shards.size)) is None:
+            self.files.confirm_absent(key)
+            return None
+        return shards.table(data, shard)
 
 
-_UNWRITTEN = np.frombuffer(bytes.fromhex("9f3a61c7d2e8045bb1764ce90d85f723"), np.uint8)
+class _Complete(WrapperStore):
+    """A store in which a file of the array at `path` that has gone missing is an error, not the fill value."""
 
+    def __init__(self, store: Any, path: str, files: Files) -> None:
+        super().__init__(store)
+        self.path, self.files = path, files
 
-@lru_cache(maxsize=4)
-def _checksum_holds(data: bytes) -> bool:
-    return google_crc32c.value(data[:-4]) == int.from_bytes(data[-4:], "little")
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        if (data := await self._store.get(key, prototype, byte_range)) is None:
+            self.files.confirm_absent(key.removeprefix(self.path).lstrip("/"))
+        return data
 
 
 class _LibraryArray(StoredArray):
-    def __init__(self, array: zarr.Array) -> None:
-        self.array, self.shape, self.dtype, self.grain = array, array.shape, array.dtype, array.chunks
-        self.rate = COMPRESSED_RATE / 2 if isinstance(array.store, zarr.storage.LocalStore) else SLOW_RATE
-        self.scratch = 4 * math.prod(self.grain) * self.dtype.itemsize
+    def __init__(self, array: Any, folder: Location | None, files: Files) -> None:
+        remote = folder is not None and not folder.local
+        store, path = (UrlStore(folder), "") if folder and remote else (array.store, array.path)
+        self.array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(_Complete(store, path, files), path)))
+        self.name, self.shape, self.dtype, self.grain = files.name, array.shape, array.dtype, array.chunks
+        chunk_bytes = math.prod(self.grain) * self.dtype.itemsize
+        self.together = max(1, min(_CHUNKS_A_CALL, _BYTES_A_CALL // max(1, chunk_bytes)))
+        self.rate = COMPRESSED_RATE / 2
+        self.scratch = 5 * chunk_bytes * min(self.together, math.prod(array.cdata_shape)) + 2_000_000
+        if remote:
+            self._allow_for_latency()
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
-        # Zarr decodes all the chunks of a request at once, so requests are kept to a few megabytes.
-        height = self.grain[0] * max(1, 4_000_000 // (self.grain[0] * out[:1].nbytes))
-        first, last = box[0].start, box[0].stop
-        for edge in range(first - first % height, last, height):
-            start, stop = max(edge, first), min(edge + height, last)
+        for part, place in portions(box, self.array.chunks, self.together):
             try:
-                out[start - first : stop - first] = self.array[start:stop, *box[1:]]
-            except (RuntimeError, ValueError, EOFError, zlib.error) as error:
-                raise InputError(f"A chunk in rows {start} to {stop} is damaged ({error}). Copy it again.") from error
+                out[place] = self.array[part]
+            except InputError:
+                raise
+            except (*DECODING_ERRORS, zipfile.BadZipFile) as error:
+                raise InputError(
+                    f"A chunk in rows {part[0].start} to {part[0].stop} of {self.name} is damaged "
+                    f"({redacted(str(error))}). Copy or write the store again."
+                ) from error
