@@ -9,6 +9,8 @@ import numpy as np
 from bigpca.labels import Labels
 from bigpca.model.model import Model
 
+_CELLS_AT_ONCE = 50_000
+
 
 def unit_scores(scores: np.ndarray, model: Model) -> np.ndarray:
     """`scores` on the scale where each component has length 1 over the fitted samples."""
@@ -16,16 +18,40 @@ def unit_scores(scores: np.ndarray, model: Model) -> np.ndarray:
     return np.divide(scores, lengths, out=np.zeros(scores.shape), where=lengths > 0)
 
 
-def write_eigenvec(path: Path, samples: Labels, vectors: np.ndarray, comment: str = "#") -> None:
-    """Tab-separated, to six digits. The header starts with `comment`."""
+def eigenvalues(model: Model) -> np.ndarray:
+    """Those of ZZᵀ/M, for M variants."""
+    return model.singular_values**2 / model.n_features
+
+
+def sample_ids(samples: Labels, count: int) -> dict[str, np.ndarray]:
+    """IID, after FID if there is one. Samples without names are numbered from 0."""
     ids = {name: samples[name] for name in ("FID", "IID") if name in samples.columns}
-    ids = ids or {"IID": np.arange(len(vectors)) if samples.names is None else samples.names}
-    line = "\t".join(["%s"] * len(ids) + ["%.6g"] * vectors.shape[1]) + "\n"
+    return ids or {"IID": np.arange(count) if samples.names is None else samples.names}
+
+
+def by_component(values: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"PC{number}": column for number, column in enumerate(values.T, 1)}
+
+
+def write_table(path: Path, columns: dict[str, np.ndarray], comment: str = "") -> None:
+    """Tab-separated and unquoted, as PLINK reads it, with six digits and NA for NaN. The header follows `comment`."""
     with open(path, "w", encoding="utf-8") as file:
-        file.write(comment + "\t".join([*ids, *(f"PC{i + 1}" for i in range(vectors.shape[1]))]) + "\n")
-        file.writelines(line % (*who, *row.tolist()) for row, *who in zip(vectors, *ids.values(), strict=True))
+        file.write(comment + "\t".join(columns) + "\n")
+        step = max(1, _CELLS_AT_ONCE // len(columns))
+        for start in range(0, max(map(len, columns.values())), step):
+            cells = (_cells(column[start : start + step]) for column in columns.values())
+            file.write("\n".join(map("\t".join, zip(*cells, strict=True))) + "\n")
+
+
+def write_eigenvec(path: Path, samples: Labels, vectors: np.ndarray) -> None:
+    write_table(path, sample_ids(samples, len(vectors)) | by_component(vectors), "#")
 
 
 def write_eigenval(path: Path, model: Model) -> None:
-    """Eigenvalues of ZZᵀ/M, for M variants."""
-    path.write_text("".join(f"{value:.6g}\n" for value in model.singular_values**2 / model.n_features))
+    path.write_text("".join(f"{value:.6g}\n" for value in eigenvalues(model)))
+
+
+def _cells(column: np.ndarray) -> list[str]:
+    if column.dtype.kind == "f":
+        return ["%.6g" % value if value == value else "NA" for value in column.tolist()]  # noqa: UP031
+    return column.tolist() if column.dtype.kind in "TU" else [str(value) for value in column.tolist()]

@@ -1,0 +1,56 @@
+"""bigpca project"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bigpca.cli.inputs import open_inputs, reading
+from bigpca.cli.options import choice
+from bigpca.cli.running import running, start_passes
+
+
+@click.command("project")
+@click.argument("model_path", metavar="MODEL", type=Path)
+@click.argument("inputs", metavar="GENOTYPES...", nargs=-1, required=True)
+@click.option("-o", "--out", type=Path, required=True, metavar="FILE", help="The .eigenvec file to write.")
+@click.option(
+    "--min-match", default=0.1, show_default=True, metavar="SHARE", help="Least share of MODEL's variants to find."
+)
+@click.option(
+    "--ambiguous",
+    type=choice("auto", "keep", "drop"),
+    default="auto",
+    help="A/T and C/G variants. auto drops them if any variant is swapped or on the other strand.",
+)
+@click.option("--no-correction", is_flag=True, help="Leave shrinkage as it is, as suits samples that were in the fit.")
+@reading
+@running
+def command(
+    model_path: Path,
+    inputs: tuple[str, ...],
+    out: Path,
+    min_match: float,
+    ambiguous: str,
+    no_correction: bool,
+    reading: dict[str, Any],
+    running: dict[str, Any],
+) -> None:
+    """Place new GENOTYPES on the components of MODEL, on the scale of its pca.eigenvec.
+
+    Matches variants, puts swapped and flipped alleles right, allows for missing calls, and corrects shrinkage.
+    """
+    from bigpca.genetics.projection import check_eigenvec_path, files_of_fit, project_genotypes
+    from bigpca.model.file import load_model
+    from bigpca.model.variants import Matching
+    from bigpca.outputs.writing import input_paths
+
+    matching, files = Matching(min_match, ambiguous), files_of_fit(model_path)
+    with start_passes(running) as passes:
+        model, source = load_model(files[0]), open_inputs(inputs, reading, running)
+        check_eigenvec_path(out, [*input_paths(source), *(str(file) for file in files if file.exists())])
+        result = project_genotypes(model, source, matching, not no_correction, passes, files[1])
+        result.save(out)
+    click.echo("\n".join([*result.notes, f"Wrote {source.shape[0]:,} samples to {out}"]))

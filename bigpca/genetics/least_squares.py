@@ -1,0 +1,83 @@
+"""Scores by least squares over the variants that each sample has.
+
+A sample's scores s solve (VᵀV) s = Vᵀz, with V the loadings of its called variants. VᵀV is that of all the variants
+less a term for each missing call, so one pass sums both sides. Nothing depends on the other samples.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigpca.blocks.base import FLOAT64
+from bigpca.blocks.gap_sums import add_where_missing
+from bigpca.blocks.scaling import Scaling
+from bigpca.genetics.sweeps import largest_band
+from bigpca.model.model import Model
+from bigpca.passes.lanes import Blocks
+from bigpca.passes.runner import Passes
+from bigpca.planner.layouts import Need
+from bigpca.sources.base import Source, Tile, spans
+
+_SOLVED_AT_ONCE = 256
+_RIDGE = 1e-9  # Leaves at 0 a component of which no called variant says anything.
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Each sample's `scores`, its `plain` ones with missing calls at the mean, and how many variants it has `called`.
+
+    Scores are NaN for a sample that has fewer than two calls a component.
+    """
+
+    scores: np.ndarray
+    plain: np.ndarray
+    called: np.ndarray
+
+
+def place(source: Source, model: Model, passes: Passes) -> Placement:
+    """The unwhitened scores of `source`, whose variants are the model's."""
+    (n, m), k = source.shape, model.n_components
+    upper, width = np.triu_indices(k), k * (k + 1) // 2 + 1
+
+    def need(band: int) -> Need:
+        held = m * (16 * k + 64) + 48 * n * k + 24 * _SOLVED_AT_ONCE * k * k
+        dense, sums = source.storage.kind != "packed", 8 * band * (width + k)
+        return Need(FLOAT64, sums, sums * dense, held, dense_copies=2 * dense, per_row=32 * width)
+
+    band, layout = largest_band(source.storage, n, need, passes.resources(source), "the projection")
+    loadings = np.ascontiguousarray(model.components.T, FLOAT64)
+    gram, scaling = loadings.T @ loadings + _RIDGE * np.eye(k), replace(model.scaling, fill=model.mean)
+    placement = Placement(np.empty((n, k)), np.empty((n, k)), np.empty(n, np.int64))
+    for rows in spans([*range(0, n, band), n]):
+        tiles = [Tile(rows, tile.columns) for tile in layout.tiles(source)]
+        arguments = _sums, _merge, scaling, loadings, rows
+        plain, lost = passes.run(source, layout, *arguments, label="projecting", tiles=tiles)
+        placement.plain[rows], placement.called[rows] = plain, m - lost[:, -1]
+        for part in spans([*range(0, len(plain), _SOLVED_AT_ONCE), len(plain)]):
+            grams = np.empty((part.stop - part.start, k, k))
+            grams[:, upper[0], upper[1]] = grams[:, upper[1], upper[0]] = gram[upper] - lost[part, :-1]
+            placement.scores[rows][part] = np.linalg.solve(grams, plain[part, :, None])[..., 0]
+        del plain, lost
+    passes.release()
+    placement.scores[placement.called < min(2 * k, m)] = np.nan
+    return placement
+
+
+def _sums(blocks: Blocks, scaling: Scaling, loadings: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    """Vᵀz, and over each sample's missing calls the upper triangle of VᵀV and their count."""
+    left, right = np.triu_indices(loadings.shape[1])
+    plain, lost = (np.zeros((rows.stop - rows.start, width)) for width in (loadings.shape[1], len(left) + 1))
+    for tile, block in blocks:
+        ours, thin = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start), loadings[tile.columns]
+        terms = np.ones((len(thin), len(left) + 1))
+        terms[:, :-1] = thin[:, left] * thin[:, right]
+        add_where_missing(block, terms, lost[ours])
+        block.standardised(scaling.take(tile.columns), FLOAT64).times(thin, plain[ours])
+    return plain, lost
+
+
+def _merge(earlier: tuple[np.ndarray, ...], later: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    return tuple(map(operator.add, earlier, later))

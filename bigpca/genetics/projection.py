@@ -1,0 +1,147 @@
+"""Placing new genotypes on a model's components."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bigpca.atomic import refuse_inputs, staged
+from bigpca.errors import InputError
+from bigpca.genetics.eigenvec import sample_ids, unit_scores, write_eigenvec
+from bigpca.genetics.least_squares import Placement, place
+from bigpca.genetics.shrinkage import shrinkage
+from bigpca.genetics.weights import has_alleles
+from bigpca.labels import Labels
+from bigpca.model.matching import match
+from bigpca.model.model import Model
+from bigpca.model.variants import Matching, line_up
+from bigpca.passes.runner import Passes
+from bigpca.sources.base import Source
+
+EIGENVEC = "pca.eigenvec"
+_SAME_CALLS = 1e-3  # Standard deviations from its recorded scores, for a sample that comes with the calls it had.
+_RETYPED = 0.25  # With other calls: its distance from them without the correction, over that with it.
+
+
+@dataclass(frozen=True, eq=False)
+class Projected:
+    """New samples on the scale of a fit.
+
+    Attributes
+    ----------
+    samples
+        Their FID and IID.
+    eigenvec
+        (samples, k), on the scale of pca.eigenvec. NaN for a sample with almost no calls.
+    scores
+        The same on the scale of `PCA.transform`.
+    called
+        How many of the model's variants each sample has a call for.
+    notes
+        Sentences on how the variants matched and what was corrected.
+    """
+
+    samples: Labels
+    eigenvec: np.ndarray
+    scores: np.ndarray
+    called: np.ndarray
+    notes: tuple[str, ...]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an .eigenvec file."""
+        with staged(check_eigenvec_path(path, [])) as temporary:
+            write_eigenvec(temporary, self.samples, self.eigenvec)
+
+    def __repr__(self) -> str:
+        return "\n".join([f"<{len(self.scores):,} samples on {self.scores.shape[1]} components>", *self.notes])
+
+
+def check_eigenvec_path(path: str | os.PathLike[str], inputs: list[str]) -> Path:
+    path = Path(path).expanduser()
+    refuse_inputs(path, inputs)
+    if path.suffix.lower() not in (".eigenvec", ".tsv", ".txt"):
+        raise InputError(f"A projection is a table in PLINK's layout. End the name {path} in .eigenvec, .tsv or .txt.")
+    return path
+
+
+def files_of_fit(model_path: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """The model's file, given it or its folder, and where the fitted samples' scores would be."""
+    path = Path(model_path).expanduser()
+    path = path / "model.npz" if path.is_dir() else path
+    return path, path.with_name(EIGENVEC)
+
+
+def project_genotypes(
+    model: Model, source: Source, matching: Matching, correct: bool, passes: Passes, fitted: Path | None = None
+) -> Projected:
+    """Least squares over each sample's calls, with shrinkage undone if `correct`.
+
+    A sample that was in the fit is not shrunk, and a model does not say who was. Those that the .eigenvec `fitted`
+    lists, with the scores that they now get without the correction, are left without it.
+    """
+    if not model.genotypes:
+        raise InputError("The model was not fitted on genotypes. Use transform (bigpca transform) for other data.")
+    if not source.traits.genotypes:
+        raise InputError("The input is not genotypes. If it holds allele counts, add --genotypes (genotypes=True).")
+    named = has_alleles(model) and "ALT" in source.features.columns
+    matched, view = line_up(model, source, matching) if named else match(model, source)
+    placement, factors = place(view, matched, passes), shrinkage(model)
+    scores, called, notes = placement.scores / model.score_scale, placement.called, list(view.traits.notes)
+    if correct:
+        scores /= factors
+        notes.append(_on_shrinkage(factors))
+        if fitted is not None and fitted.is_file():
+            notes += _restore_fitted(scores, placement, _recorded(fitted, source.samples, scores.shape), model)
+    if lost := int(np.isnan(scores[:, 0]).sum()):
+        notes.append(f"{lost:,} of the samples have too few calls to be placed, and their scores are NA.")
+    if few := int(np.sum(called < 0.1 * model.n_features)) - lost:
+        notes.append(f"{few:,} of the samples have calls at under 10% of the model's variants: their scores are noisy.")
+    return Projected(source.samples, unit_scores(scores, model), scores, called, tuple(notes))
+
+
+def _on_shrinkage(factors: np.ndarray) -> str:
+    count = int(np.sum(factors < 1))
+    rest = f" From PC{count + 1} on the components are no higher than noise, and are not." * (count < len(factors))
+    if not count:
+        return "No component is higher than noise, so none is corrected for shrinkage."
+    gains = 1 / factors[[0, count - 1]]
+    return f"Corrected for shrinkage: PC1 × {gains[0]:.3f}{f' to PC{count} × {gains[1]:.3f}' * (count > 1)}.{rest}"
+
+
+def _restore_fitted(scores: np.ndarray, placement: Placement, recorded: np.ndarray, model: Model) -> list[str]:
+    """Undo the correction of those samples whose `recorded` rows show that they were in the fit."""
+    plain, uncorrected = placement.plain / model.score_scale, placement.scores / model.score_scale
+    off_plain, off_uncorrected, off_corrected = (
+        np.linalg.norm(unit_scores(values, model) - recorded, axis=1) for values in (plain, uncorrected, scores)
+    )
+    retyped = off_uncorrected < _RETYPED * off_corrected
+    same = off_plain < _SAME_CALLS / np.sqrt(model.n_samples)
+    scores[retyped], scores[same] = uncorrected[retyped], plain[same]
+    fitted = int(np.sum(same | retyped))
+    notes = [f"{fitted:,} of the samples were in the fit, as {EIGENVEC} shows, and are not corrected."] * (fitted > 0)
+    if others := int(np.isfinite(recorded[:, 0]).sum()) - fitted:
+        notes.append(
+            f"{others:,} of the samples have an ID that is in {EIGENVEC}, with other scores. If they or their close "
+            "relatives were in the fit, the correction overshoots: use that file's rows for them."
+        )
+    return notes
+
+
+def _recorded(path: Path, samples: Labels, shape: tuple[int, ...]) -> np.ndarray:
+    """Each sample's row in an .eigenvec file, or NaN. A sample is found by IID, and where that repeats also by FID."""
+    ids, k = sample_ids(samples, shape[0]), shape[1]
+    places: dict[str, list[int]] = {}
+    for number, name in enumerate(ids["IID"].tolist()):
+        places.setdefault(str(name), []).append(number)
+    recorded = np.full(shape, np.nan)
+    with open(path, encoding="utf-8", errors="replace") as file:
+        for cells in (line.rstrip().split("\t") for line in file):
+            for number in places.get(cells[-k - 1], ()) if len(cells) - k in (1, 2) else ():
+                if np.isnan(recorded[number, 0]) or ("FID" in ids and ids["FID"][number] == cells[0]):
+                    with suppress(ValueError):  # NA, or a file of some other kind.
+                        recorded[number] = np.array(cells[-k:], float)
+    return recorded

@@ -1,0 +1,80 @@
+"""Passes whose tasks each sweep along the variants, for work that cannot be cut into independent blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES
+from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.packed import PackedBlock
+from bigpca.blocks.workspace import Workspace
+from bigpca.passes.layout import Layout
+from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
+from bigpca.planner.layouts import Need, best_layout, layouts
+from bigpca.sources.base import Source, Storage, Tile, spans
+
+
+def largest_band(
+    storage: Storage, most: int, need: Callable[[int], Need], resources: Resources, task: str
+) -> tuple[int, Layout]:
+    """How many samples a lane can work on at once, a multiple of 64, and a layout for reading beside them."""
+    bands = -(-storage.shape[SAMPLES] // most)
+    while (band := 64 * -(-storage.shape[SAMPLES] // (64 * bands))) > 64:
+        layout = next(layouts(storage, FEATURES, True, need(band), resources), None)
+        if layout and layout.threads == resources.threads and layout.step >= min(64, storage.shape[FEATURES]):
+            return band, layout
+        bands += 1 + bands // 8
+    return band, reading_layout(storage, need(band), resources, task)
+
+
+def reading_layout(storage: Storage, need: Need, resources: Resources, task: str) -> Layout:
+    return best_layout(storage, [(FEATURES, True, need)], resources, lambda layout: 1 + 64 / layout.step, task)
+
+
+@dataclass(frozen=True, eq=False)
+class Sweeper:
+    """Reads packed genotypes in the stretches of variants that `layout` has room for."""
+
+    source: Source
+    layout: Layout
+
+    def blocks(self, rows: slice, columns: slice, space: Workspace) -> Iterator[tuple[int, PackedBlock]]:
+        """Each stretch's first variant, and its block, which is valid until the next is drawn."""
+        inner = [e for e in self.source.cuts(FEATURES, self.layout.tile[FEATURES]) if columns.start < e < columns.stop]
+        for span in spans([columns.start, *inner, columns.stop]):
+            yield span.start, cast(PackedBlock, self.source.read(Tile(rows, span), space))
+
+    def run(
+        self,
+        passes: Passes,
+        tasks: Iterable[Tile],
+        fold: Callable[..., Any],
+        merge: Callable[[Any, Any], Any],
+        *args: Any,
+        label: str,
+    ) -> Any:
+        """Merge `fold(tasks, self, *args)` over the lanes, where `tasks` yields (tile, block).
+
+        A task is a rectangle of any plane, such as that of the pairs of samples. Its block holds only a workspace.
+        """
+        tiles = list(tasks)
+        shape = max(tile.rows.stop for tile in tiles), max(tile.columns.stop for tile in tiles)
+        layout = replace(self.layout, tile=shape, step=shape[FEATURES], lanes=8)
+        result = passes.run(_Plane(shape, self.source), layout, fold, merge, self, *args, label=label, tiles=tiles)
+        passes.release()
+        return result
+
+
+class _Plane(Source):
+    """Zeros that take no memory, and can be read wherever `parent` can."""
+
+    def __init__(self, shape: tuple[int, int], parent: Source) -> None:
+        self.storage, self.traits = Storage(shape, FLOAT32, (1, 1)), parent.traits
+
+    def read(self, tile: Tile, space: Workspace) -> DenseBlock:
+        return DenseBlock(np.broadcast_to(np.float32(0), tile.shape), space)
