@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ Listed = str | os.PathLike[str] | Iterable[Any]
 
 _IID_HEADINGS = ("IID", "SAMPLE_ID", "SAMPLE", "ID")
 _REGION = re.compile(r"(\S+):([\d,]+)-([\d,]+)(\s.*)?")
+_SEPARATORS = "\t;, "
 _LAST_POSITION = 2**53
 _AT_ONCE = 65_536  # Names that are Python strings at any one time.
 
@@ -30,16 +32,22 @@ def listed_samples(listed: Listed, samples: Labels, option: str) -> tuple[np.nda
     """
     iids = _names(samples, "sample", option).tolist()
     fids = samples["FID"].tolist() if "FID" in samples.columns else [None] * len(iids)
-    known, wanted, nearly = set(iids), set(), None
+    known, ids, wanted, nearly = set(iids), {*iids, *fids}, set(), None
     for _, entries in _parts(listed):
-        columns: tuple[int | None, int] | None = None
+        separators, header = _SEPARATORS, None
         for entry in entries:
-            fields = [entry] if entry in known else _fields(entry)
+            readings = _readings(entry, separators)
+            fields = max(readings.values(), key=lambda fields: sum(field in ids for field in fields))
+            if header is None and isinstance(entry, str) and entry.strip() in known:  # It may hold spaces.
+                fields = [entry.strip()]
             mentioned = next((field for field in fields if field in known), None)
-            if mentioned is None and (header := _header(fields)):
-                columns = header
+            headers = [] if mentioned or header else [(s, found) for s, f in readings.items() if (found := _header(f))]
+            if headers:
+                separators, header = headers[0]
             elif fields and (mentioned or not fields[0].startswith("#")):
-                family, own = columns or ((0, 1) if len(fields) > 1 else (None, 0))
+                family, own, count = header or ((0, 1, 0) if any(fields[1:]) else (None, 0, 0))
+                if len(fields) == count + 1 > 1 and fields[0].isdecimal():  # R's row names have no heading.
+                    fields = fields[1:]
                 fields += [""] * (max(family or 0, own) + 1 - len(fields))
                 wanted.add((None if family is None or fids[0] is None else fields[family], fields[own]))
                 nearly = nearly or mentioned
@@ -97,8 +105,9 @@ def read_regions(listed: Listed) -> Iterator[tuple[str, int, int]]:
     for path, entries in _parts([listed] if isinstance(listed, str) and is_region(listed) else listed):
         zero_based, count = path is not None and path.suffix.lower() == ".bed", 0
         for entry in entries:
-            short = _REGION.fullmatch(entry) if isinstance(entry, str) else None
-            fields = list(short.groups()[:3]) if short else _fields(entry)
+            short = _REGION.fullmatch(entry.strip()) if isinstance(entry, str) else None
+            readings = [list(short.groups()[:3])] if short else _readings(entry, _SEPARATORS).values()
+            fields = max(readings, key=lambda fields: sum(_position(field) >= 0 for field in fields[1:3]))
             bounds = [_position(field) for field in fields[1:3]]
             heading = path and not count and not any(field[:1].isdecimal() for field in fields[1:3])
             if not fields or fields[0].startswith("#") or heading:
@@ -146,21 +155,24 @@ def _parts(listed: Listed) -> Iterator[tuple[Path | None, list[Any]]]:
             raise InputError(f"{path} is not UTF-8 text. Save it as that.") from None
         if "\0" in text:
             raise InputError(f"{path} is not UTF-8 text. Save it as that.")
-        yield path, [line for line in map(str.strip, text.splitlines()) if line.strip(",;")]
+        yield path, [line for line in text.splitlines() if line.strip(_SEPARATORS)]
     given = (item for item in items if not isinstance(item, os.PathLike))
     yield None, [tuple(map(str, x)) if isinstance(x, tuple | list | np.ndarray) else str(x) for x in given]
 
 
-def _fields(entry: str | tuple[str, ...]) -> list[str]:
-    """A line split at the first kind of separator that it has, without quotes."""
+def _readings(entry: str | tuple[str, ...], separators: str) -> dict[str, list[str]]:
+    """The fields of a line under each of `separators` that it has. A space stands for any run of spaces and tabs."""
     if isinstance(entry, tuple):
-        return list(entry)
-    bare = re.sub(r'"[^"]*"', "", entry)
-    separator = (
-        r"\t" if "\t" in bare else r"\s" if re.search(r"[^\s,;]\s+[^\s,;]", bare) else ";" if ";" in bare else ","
-    )
-    fields = (field.strip().strip('"') for field in re.findall(rf'(?:"[^"]*"|[^{separator}])+', entry))
-    return [field for field in fields if field]
+        return {" ": list(entry)}
+    readings = {}
+    for separator in (s for s in separators if s in entry or s == separators[-1]):
+        line = " ".join(entry.split()) if separator == " " else entry
+        try:
+            fields = next(csv.reader([line], delimiter=separator)) if '"' in line else line.split(separator)
+        except csv.Error:
+            fields = [line]
+        readings[separator] = [field.strip() for field in fields]
+    return readings
 
 
 def _words(entry: str | tuple[str, ...]) -> list[str]:
@@ -172,8 +184,8 @@ def _words(entry: str | tuple[str, ...]) -> list[str]:
     return words
 
 
-def _header(fields: list[str]) -> tuple[int | None, int] | None:
-    """The columns of FID and IID, if these are headings."""
+def _header(fields: list[str]) -> tuple[int | None, int, int] | None:
+    """The columns of FID and IID, and the number of columns, if these are headings."""
     names = [field.upper().removeprefix("#") for field in fields]
     own = next((names.index(heading) for heading in _IID_HEADINGS if heading in names), None)
-    return None if own is None else (names.index("FID") if "FID" in names else None, own)
+    return None if own is None else (names.index("FID") if "FID" in names else None, own, len(names))

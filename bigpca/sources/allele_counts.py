@@ -18,7 +18,7 @@ from bigpca.labels import Labels
 from bigpca.sources.base import Source, Tile, Traits, spans, split
 from bigpca.sources.bed import PackedSource, packed_storage
 from bigpca.sources.dask_array import DaskSource
-from bigpca.sources.decoded import Decoded
+from bigpca.sources.kept_codes import KeptCodes
 
 _AT_ONCE = 500_000  # Calls converted together: what stays in cache.
 _READ_AT_ONCE = 4_000_000
@@ -44,7 +44,7 @@ def as_genotypes(source: Source, missing_code: float | None) -> Source:
     if isinstance(source, DaskSource):  # Its chunks come from the user's graph, so this has to be a part of it.
         view: Source = DaskSource(source.array.map_blocks(_convert_chunk, counter, meta=np.empty((0, 0), FLOAT32)))
     elif FEATURES in storage.axes and source.shape[0] * _grain(source) / 4 <= _LARGEST_PANEL:
-        view = Decoded(Packing(source, counter))
+        view = KeptCodes(Packing(source, counter))
     else:
         view = _Floats(source, counter)
     view.traits = replace(source.traits, genotypes=True)
@@ -56,7 +56,7 @@ def hard_calls(source: Source) -> Source:
     if source.storage.kind == "packed":
         return source
     packing = Packing(source, _nearest_calls).described(local=source.traits.local or isinstance(source, DaskSource))
-    return Decoded(packing).described(source.samples, source.features)
+    return KeptCodes(packing).described(source.samples, source.features)
 
 
 class Packing(PackedSource):

@@ -21,7 +21,7 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import PackedSource, packed_storage, sibling, usable_variants
-from bigpca.sources.decoded import Decoded
+from bigpca.sources.kept_codes import KeptCodes
 from bigpca.sources.plink_tables import read_samples, read_variants
 
 _AT_ONCE = 500_000  # Calls unpacked before they are packed again: what stays in cache.
@@ -41,7 +41,7 @@ def open_file(location: Location) -> Source:
     further = np.strings.count(variants["ALT"], ",")
     readers = _Readers(pgen, len(samples["IID"]), len(further), {int(v): int(further[v]) for v in further.nonzero()[0]})
     with readers.one():  # It checks the header against the two tables.
-        source = _Dosages(readers) if _has_dosages(pgen) else Decoded(_Calls(readers))
+        source = _Dosages(readers) if _has_dosages(pgen) else KeptCodes(_Calls(readers))
     return usable_variants(source.described(samples, files=(pgen, pvar, psam)), variants, further > 0)
 
 

@@ -17,6 +17,7 @@ from bigpca.errors import InputError, optional
 from bigpca.labels import Labels
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
+from bigpca.sources.decoded import write_at
 from bigpca.sources.plink_tables import check_unique, extend
 from bigpca.sources.scratch import ScratchFile
 
@@ -81,7 +82,7 @@ def _decode(reader: Any, location: Location) -> Source:
             )
         codes = np.zeros((len(counts), (n + 3) // 4), np.uint8)
         pack_counts(counts, codes, space)
-        _append(scratch, codes)
+        write_at(scratch, len(columns.get("ID", ())) * codes.shape[1], codes)
         extend(columns, dict(zip(_FIELDS, np.array(labels, object).T, strict=True)))
     notes = left_out(records.multiallelic)
     if not columns:
@@ -129,17 +130,6 @@ def _check_end(path: str, location: Location) -> None:
         raise InputError(f"{location} is truncated: it lacks bgzip's end-of-file block. Copy or write it again.")
     if start.startswith(b"##") and not end.endswith(b"\n") and not set(end.rpartition(b"\t")[2]) & set(b"/|"):
         raise InputError(f"{location} is truncated: it ends within a line. Copy or write it again.")
-
-
-def _append(scratch: ScratchFile, codes: np.ndarray) -> None:
-    try:
-        scratch.file.write(codes.data)
-        scratch.file.flush()
-    except OSError as error:
-        folder = os.path.dirname(scratch.location.path)
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Set BIGPCA_SCRATCH to a larger folder."
-        ) from None
 
 
 def _download(location: Location) -> ScratchFile:

@@ -18,7 +18,7 @@ from bigpca.labels import TEXT, Labels, as_text
 from bigpca.sources.allele_counts import Packing
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import usable_variants
-from bigpca.sources.decoded import Decoded
+from bigpca.sources.kept_codes import KeptCodes
 from bigpca.sources.plink_tables import check_unique, extend
 
 _LABELS_AT_ONCE = 50_000
@@ -35,7 +35,7 @@ def from_group(group: Any, location: Location | None) -> Source:
     array = zarr_array(calls)
     counts = _Counts(array, multiallelic, str(where))
     counts.traits = Traits((location,) if location else (), local=location is None, notes=getattr(array, "notes", ()))
-    return usable_variants(Decoded(Packing(counts, _as_read)).described(samples), variants, multiallelic)
+    return usable_variants(KeptCodes(Packing(counts, _as_read)).described(samples), variants, multiallelic)
 
 
 def _array(group: Any, name: str, shape: tuple[int | None, ...], where: object) -> Any:
