@@ -56,7 +56,7 @@ def noise_edge(model: Model) -> int:
 def reconstruction_errors(source: Source, model: Model, passes: Passes) -> np.ndarray:
     """Entry k, from 0 to all the components, is the share of the squared length of `source`, centred and scaled as
     the model's data were, that the first k leave unexplained. One pass."""
-    model, source = match(model, source)
+    model, source = match(model, source, passes)
     parts = summarise(coordinates(source, model, passes), passes, _squares, operator.add)
     left = np.cumsum(parts[::-1])[::-1]
     return left / (left[0] or 1.0)

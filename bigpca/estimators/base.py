@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 import os
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_array
+from sklearn.utils import check_array, estimator_html_repr
 
-from bigpca.errors import InputError
+from bigpca.analysis import choosing
+from bigpca.analysis.spectrum import cut
+from bigpca.errors import ConvergenceError, InputError
+from bigpca.fit.projecting import scores
+from bigpca.genetics.filters import for_fit
+from bigpca.labels import Labels
 from bigpca.model.file import save_model
 from bigpca.model.model import Model
 from bigpca.outputs.arrays import to_numpy
@@ -26,10 +33,22 @@ from bigpca.sources.opening import open_source
 T = TypeVar("T")
 
 
+def of_model(name: str, doc: str) -> Any:
+    return property(lambda self: getattr(self.model_, name), doc=doc)
+
+
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Fitted attributes are views of `model_`."""
+    """Subclasses write `_fit`. Fitted attributes are views of `model_`."""
 
     _fitted: Any  # A Model, or something whose `model` is worked out on demand.
+
+    explained_variance_ratio_ = of_model("ratios", "Each component's share of the total variance.")
+    n_components_ = of_model("n_components", "The number of components.")
+    n_samples_ = of_model("n_samples", "The number of samples fitted on.")
+    residuals_ = of_model("residuals", "For each component, a bound on ‖Cv − λv‖/λ with rounding allowed for.")
+    solver_ = of_model("solver", "The solver that gave the result.")
+    n_passes_ = of_model("n_passes", "How many times the data were read.")
+    notes_ = of_model("notes", "Sentences on what was left out of the fit, and why.")
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
@@ -39,17 +58,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def model_(self) -> Model:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._fitted if isinstance(self._fitted, Model) else self._fitted.model
+        state = self._state()
+        return state if isinstance(state, Model) else state.model
 
     @property
     def n_features_in_(self) -> int:
-        return self.model_.n_features
+        return self._inputs()[0]
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        names = self.model_.features.names
+        names = self._inputs()[1].names
         if names is None:
             raise AttributeError("The data that this was fitted on had no feature names.")
         return names.astype(object)
@@ -58,9 +76,67 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _n_features_out(self) -> int:
         return self.model_.n_components
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the components of `X`."""
+        with self._passes() as passes:
+            try:
+                self._fitted = self._fit(for_fit(self._open(X)), passes)
+            except ConvergenceError as error:
+                error.model = self._holding(error.model)
+                raise
+        return self
+
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """The scores of `X`: a NumPy array for data in memory, and otherwise a lazy Dask array.
+
+        With `out`, a path or an open Zarr array, they are streamed there instead and nothing is returned.
+        """
+        return self._deliver(X, self._scores, out)
+
+    def fit_transform(self, X: Any, y: Any = None, out: Any = None) -> Any:
+        """`fit(X).transform(X, out)`, with `X` opened once."""
+        source = self._open(X)
+        if out is not None:
+            check_output(out, source)
+        return self.fit(source)._deliver(X, self._scores, out, source)
+
+    def choose_k(self, fraction: float = 0.95) -> dict[str, int | None]:
+        """How many components to keep, by three rules. "variance" is None if all together explain under `fraction`."""
+        model = self.model_
+        variance = choosing.for_variance(model, fraction)
+        return {"variance": variance, "elbow": choosing.elbow(model), "noise_edge": choosing.noise_edge(model)}
+
+    def leading(self, n_components: int) -> Self:
+        """A copy with only the first `n_components`. Nothing is fitted again."""
+        return self._holding(cut(self.model_, n_components)).set_params(n_components=n_components)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `bigpca.load` reads."""
         save_model(self.model_, path)
+
+    def _fit(self, source: Source, passes: Passes) -> Model:
+        raise NotImplementedError
+
+    def _signed(self, model: Model, estimator: str, *names: str) -> Model:
+        """`model` marked so that it loads as `estimator`, with the parameters `names` beside those of any fit."""
+        own = {name: np.asarray(getattr(self, name)).item() for name in names}
+        return replace(model, estimator=estimator, parameters=model.parameters | own)
+
+    def _state(self) -> Any:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fitted
+
+    def _holding(self, state: Any) -> Self:
+        twin = self.__sklearn_clone__()
+        twin._fitted = state
+        return twin
+
+    def _inputs(self) -> tuple[int, Labels]:
+        return self.model_.n_features, self.model_.features
+
+    def _scores(self, source: Source, passes: Passes, lazy: bool) -> Source:
+        return scores(source, self.model_, passes, lazy)
 
     def _collect(self, kind: type[T]) -> T:
         """The dataclass `kind` from the parameters of the same names."""
@@ -80,10 +156,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 raise InputError(str(error)) from None
         return open_source(data)
 
-    def _deliver(self, data: Any, make: Callable[[Source, Passes, bool], Source], out: Any = None) -> Any:
+    def _deliver(
+        self, data: Any, make: Callable[[Source, Passes, bool], Source], out: Any = None, source: Source | None = None
+    ) -> Any:
         """`make(source, passes, lazy)` written to `out`, or as NumPy for data in memory, or else as a Dask array."""
-        self.model_  # noqa: B018
-        source = self._open(data)
+        self._state()
+        source = source or self._open(data)
         if out is not None:
             check_output(out, source)
         lazy = out is None and not (isinstance(data, np.ndarray) or _in_memory(data, source))
@@ -92,6 +170,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             if out is not None:
                 return write(result, out, passes)
             return result.to_dask() if lazy else to_numpy(result, passes)
+
+    def _html_repr(self) -> str:
+        if not self.__sklearn_is_fitted__():
+            return estimator_html_repr(self)
+        from bigpca.report.notebook import model_html
+
+        return model_html(self.model_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -112,6 +197,22 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         tags.input_tags.allow_nan = getattr(self, "missing", None) in ("mean", "median")
         tags.input_tags.sparse = True
         return tags
+
+
+def _unwrapped_for_out(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`set_output` would make a data frame of the None that a call with `out` returns."""
+    plain, signature = inspect.unwrap(method), inspect.signature(method)
+
+    @functools.wraps(method)
+    def call(*args: Any, **options: Any) -> Any:
+        written = signature.bind(*args, **options).arguments.get("out") is not None
+        return (plain if written else method)(*args, **options)
+
+    return call
+
+
+for _name in ("transform", "fit_transform"):
+    setattr(Estimator, _name, _unwrapped_for_out(getattr(Estimator, _name)))
 
 
 def _in_memory(data: Any, source: Source) -> bool:

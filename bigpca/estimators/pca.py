@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from functools import reduce
 from typing import Any, Self
 
-import numpy as np
-
-from bigpca.errors import ConvergenceError
-from bigpca.estimators.base import Estimator
-from bigpca.fit import likelihood
+from bigpca.analysis.windows import sliding, window_spans
+from bigpca.estimators.linear import LinearEstimator
 from bigpca.fit.fitting import fit
-from bigpca.fit.projecting import reconstruction, scores
 from bigpca.fit.settings import Settings
 from bigpca.fit.streaming import Stream
-from bigpca.genetics.filters import for_fit
-from bigpca.model.matching import match_features
-from bigpca.passes.runtime import Runtime
+from bigpca.model.file import load_model
+from bigpca.model.model import Model
+from bigpca.passes.runner import Passes
+from bigpca.sources.base import Source
 
 
-def _of_model(name: str, doc: str) -> Any:
-    return property(lambda self: getattr(self.model_, name), doc=doc)
-
-
-class PCA(Estimator):
+class PCA(LinearEstimator):
     """Principal component analysis of a matrix that need not fit in memory.
 
     Data may be a path or URL, a source from `bigpca.open`, or any array that `bigpca.open` takes.
@@ -104,78 +99,47 @@ class PCA(Estimator):
         self.n_oversamples = n_oversamples
         self.power_iteration_normalizer = power_iteration_normalizer
 
-    components_ = _of_model("components", "(k, features): the principal axes, each with its largest loading positive.")
-    explained_variance_ = _of_model("variances", "The variance along each component, over n − 1.")
-    explained_variance_ratio_ = _of_model("ratios", "Each component's share of the total variance.")
-    singular_values_ = _of_model("singular_values", "Those of the centred, scaled, imputed matrix.")
-    mean_ = _of_model("mean", "What is subtracted from each feature.")
-    scale_ = _of_model("scale", "What each feature is then divided by.")
-    noise_variance_ = _of_model("noise_variance", "The mean variance of the components that were not kept.")
-    n_components_ = _of_model("n_components", "The number of components.")
-    n_samples_ = _of_model("n_samples", "The number of samples fitted on.")
-    residuals_ = _of_model("residuals", "For each component, a bound on ‖Cv − λv‖/λ with rounding allowed for.")
-    solver_ = _of_model("solver", "The solver that gave the result.")
-    n_passes_ = _of_model("n_passes", "How many times the data were read.")
-    notes_ = _of_model("notes", "Sentences on what was left out of the fit, and why.")
-
-    @property
-    def shaped_components_(self) -> np.ndarray:
-        """`components_` in the shape that each sample had, such as an image's, with NaN where no sample has a value."""
-        model = self.model_
-        shape = model.feature_shape or (model.n_features,)
-        return np.where(model.present > 0, model.components, np.nan).reshape(-1, *shape)
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the components of `X`."""
-        settings = self._collect(Settings)
-        with self._passes() as passes:
-            try:
-                self._fitted = fit(for_fit(self._open(X)), settings, passes)
-            except ConvergenceError as error:
-                error.model = type(self).from_model(error.model)
-                raise
-        return self
-
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add the rows of `X` to those seen so far. Any batching gives the result of one fit on all of them."""
-        settings, source, earlier = self._collect(Settings), self._open(X), vars(self).get("_fitted")
-        if earlier is not None:
-            earlier = earlier if isinstance(earlier, Stream) else Stream.resuming(earlier, settings)
-            count = len(earlier.scatter.moments.count)
-            source = match_features(source, earlier.facts["features"], count, type(self).__name__)
+        settings, source = self._collect(Settings), self._open(X)
         with self._passes() as passes:
-            batch = Stream.of(source, settings, passes)
-        self._fitted = batch if earlier is None else earlier.merge(batch)
+            if self.__sklearn_is_fitted__():
+                self._fitted = Stream.resuming(self._fitted, settings).extended(source, passes)
+            else:
+                self._fitted = Stream.of(source, settings, passes)
         return self
 
-    def transform(self, X: Any, out: Any = None) -> Any:
-        """The scores of `X`: a NumPy array for data in memory, and otherwise a lazy Dask array.
+    def merge(self, *others: PCA | str | os.PathLike[str]) -> Self:
+        """Add the rows that `others` have seen: estimators, or files saved after `partial_fit`."""
+        settings, states = self._collect(Settings), [self._fitted] if self.__sklearn_is_fitted__() else []
+        for other in others:
+            if not isinstance(other, PCA | str | os.PathLike):
+                raise TypeError(f"merge takes PCA estimators or paths, one an argument, not a {type(other).__name__}.")
+        if states or others:
+            parts = (Stream.resuming(_state(part), settings) for part in (*states, *others))
+            self._fitted = reduce(Stream.merge, parts)
+        return self
 
-        With `out`, a path or an open Zarr array, they are streamed there instead and nothing is returned.
+    def fit_windows(self, X: Any, window: int, step: int | None = None) -> Iterator[tuple[slice, Self]]:
+        """The rows of each `window` in `X`, `step` apart, with a copy of this estimator fitted on them.
+
+        `step` None gives windows that do not overlap. Each is fitted when it is drawn.
         """
-        return self._deliver(X, lambda source, passes, lazy: scores(source, self.model_, passes, lazy), out)
+        settings, source, step = self._collect(Settings), self._open(X), window if step is None else step
+        spans = window_spans(source.shape[0], window, step)
 
-    def fit_transform(self, X: Any, y: Any = None, out: Any = None) -> Any:
-        """`fit(X).transform(X, out)`, with `X` opened once."""
-        data = X if isinstance(X, np.ndarray) or hasattr(X, "store") or hasattr(X, "file") else self._open(X)
-        return self.fit(data).transform(data, out)
+        def fits() -> Iterator[tuple[slice, Self]]:
+            with self._passes() as passes:
+                for span, stream in zip(spans, sliding(source, window, step, settings, passes), strict=True):
+                    yield span, self._holding(stream)
 
-    def inverse_transform(self, X: Any, out: Any = None) -> Any:
-        """The data that the scores `X` stand for, delivered as `transform` delivers scores."""
-        return self._deliver(X, lambda source, passes, lazy: reconstruction(source, self.model_), out)
+        return fits()
 
-    def score_samples(self, X: Any) -> Any:
-        """Each sample's log-likelihood under probabilistic PCA."""
-        return self._deliver(X, lambda s, passes, lazy: likelihood.log_likelihoods(s, self.model_, passes, lazy))[:, 0]
+    def _fit(self, source: Source, passes: Passes) -> Model:
+        return fit(source, self._collect(Settings), passes)
 
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of the samples."""
-        return float(self.score_samples(X).mean())
 
-    def get_covariance(self) -> np.ndarray:
-        """The covariance of the input under probabilistic PCA."""
-        return likelihood.covariance(self.model_, self._collect(Runtime).budget)
-
-    def get_precision(self) -> np.ndarray:
-        """The inverse of `get_covariance()`."""
-        return likelihood.covariance(self.model_, self._collect(Runtime).budget, inverse=True)
+def _state(part: PCA | Model | Stream | str | os.PathLike[str]) -> Model | Stream:
+    if isinstance(part, PCA):
+        return part._state()
+    return part if isinstance(part, Model | Stream) else load_model(part)

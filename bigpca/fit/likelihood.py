@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64, Block
-from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
-from bigpca.fit.projecting import Projection, project
+from bigpca.fit.coordinates import coordinates, rowwise
 from bigpca.model.matching import match
 from bigpca.model.model import Model
 from bigpca.passes.runner import Passes
@@ -35,13 +33,12 @@ def covariance(model: Model, budget: int, inverse: bool = False) -> np.ndarray:
 
 def log_likelihoods(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
     """One column: each sample's log density."""
-    model, source = match(model, source)
+    model, source = match(model, source, passes)
     _check_invertible(model)
     variances, noise, d = _variances(model), model.noise_variance, model.n_features
     log_volume = np.log(variances).sum() + (d - len(variances)) * np.log(noise or 1) + 2 * np.log(model.scale).sum()
-    projection = Projection(model.scaling, model.components.T, FLOAT64, squares=True)
-    density = _Density(variances, noise, float(log_volume + d * np.log(2 * np.pi)))
-    return project(source, projection, passes, FLOAT64, lazy).map(density, 1, FLOAT64)
+    density = partial(_density, variances, noise, float(log_volume + d * np.log(2 * np.pi)))
+    return rowwise(coordinates(source, model, passes, lazy), density, 1)
 
 
 def _variances(model: Model) -> np.ndarray:
@@ -57,13 +54,6 @@ def _check_invertible(model: Model) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _Density:
-    variances: np.ndarray
-    noise: float
-    constant: float
-
-    def __call__(self, block: Block) -> Block:
-        squares, lengths = block.to_array()[:, :-1] ** 2, block.to_array()[:, -1]
-        outside = (lengths - squares.sum(axis=1)).clip(0) / self.noise if self.noise else 0
-        return DenseBlock(-(squares @ (1 / self.variances) + outside + self.constant)[:, None] / 2, block.space)
+def _density(variances: np.ndarray, noise: float, constant: float, values: np.ndarray) -> np.ndarray:
+    outside = values[:, -1] / noise if noise else 0
+    return -(np.square(values[:, :-1]) @ (1 / variances) + outside + constant)[:, None] / 2

@@ -3,6 +3,7 @@ gives the result of one fit, and steep spectra and null directions come out righ
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,9 @@ from bigpca.blocks.scatter import Scatter, ScatterRoot
 from bigpca.errors import BadValue, InputError
 from bigpca.fit.finishing import input_epsilon, to_model
 from bigpca.fit.settings import Settings
+from bigpca.model.matching import match_features
 from bigpca.model.model import Model
+from bigpca.model.steps import repeat_steps
 from bigpca.passes import folds
 from bigpca.passes.matrix import Survey
 from bigpca.passes.runner import Passes
@@ -42,7 +45,8 @@ class Stream:
                 "partial_fit needs complete rows that can be read in turn: imputing takes statistics of all the "
                 "data, and some formats are stored feature by feature. Give all the data to fit instead."
             )
-        settings.wanted((source.shape[1], source.shape[1]))
+        if isinstance(count := settings.n_components, numbers.Integral) and count > source.shape[1]:
+            raise InputError(f"n_components={count} is more than the {source.shape[1]:,} features. Ask for fewer.")
         layout = streaming_layout(source.storage, passes.resources(source))
         try:
             scatter = passes.run(source, layout, folds.scatter, ScatterRoot.merge, ScatterRoot, FLOAT64, label="QR")
@@ -57,36 +61,60 @@ class Stream:
         return cls(scatter, settings, input_epsilon(source.dtype), facts=facts)
 
     @classmethod
-    def resuming(cls, model: Model, settings: Settings) -> Stream:
+    def resuming(cls, model: Model | Stream, settings: Settings) -> Stream:
         """The rows that `model` was fitted on."""
+        if isinstance(model, Stream):
+            return replace(model, settings=settings)
         if model.scatter is None:
             raise InputError(
-                "partial_fit cannot add to this model, which holds its components but not its covariance. "
-                "Call partial_fit on a new estimator from the first batch on, or fit on all the data."
+                "Rows cannot be added to this model, which holds its components but not its covariance. Make it with "
+                "partial_fit, which also takes a whole file, from the first batch on; or fit on all the data."
             )
         scatter = _factored(model.scatter) if isinstance(model.scatter, Scatter) else model.scatter
         facts = {name: getattr(model, name) for name in ("features", "feature_shape", "steps")}
         epsilon = float(model.extras.get("input_epsilon", input_epsilon(FLOAT64)))
         return cls(scatter, settings, epsilon, model.scatter_epsilon, facts)
 
+    @property
+    def n_features(self) -> int:
+        return len(self.scatter.moments.count)
+
+    def extended(self, source: Source, passes: Passes) -> Stream:
+        """With the rows of `source` too, whose features are first matched to these."""
+        source = repeat_steps(source, self.facts["steps"], passes)
+        source = match_features(source, self.facts["features"], self.n_features, "PCA")
+        return self.merge(Stream.of(source, self.settings, passes))
+
     def merge(self, later: Stream) -> Stream:
         """The rows of both, with the later one's settings."""
+        if later.n_features != self.n_features:
+            raise InputError(f"A fit of {self.n_features:,} features cannot merge with one of {later.n_features:,}.")
+        names, theirs = self.facts["features"].names, later.facts["features"].names
+        if not (names is None or theirs is None or np.array_equal(names, theirs)):
+            at = int(np.argmax(names != theirs))
+            raise InputError(
+                f"Feature {at} is {names[at]!r} in one fit and {theirs[at]!r} in another. "
+                "Fits merge only if they have the same features in the same order."
+            )
+        if later.facts["steps"] != self.facts["steps"]:
+            raise InputError("The fits were preprocessed differently, and cannot merge. Give each the same options.")
         epsilons = max(self.epsilon, later.epsilon), max(self.squared_in, later.squared_in)
         return Stream(self.scatter.merge(later.scatter), later.settings, *epsilons, self.facts)
 
     @cached_property
     def model(self) -> Model:
-        moments, recipe = self.scatter.moments, self.settings.recipe(Traits())
-        survey, features = Survey(recipe, moments, recipe.fill(moments)), len(moments.count)
+        moments, recipe, features = self.scatter.moments, self.settings.recipe(Traits()), self.n_features
+        survey = Survey(recipe, moments, recipe.fill(moments))
         wanted = self.settings.wanted((features if self.settings.n_components else moments.rows, features))
         spectrum = tsqr.from_root(self.scatter.root(survey.scaling), wanted, float(survey.squares.sum()))
+        assert spectrum.every is not None
+        extras = {"input_epsilon": np.array(self.epsilon), "spectrum": spectrum.every / max(moments.rows - 1, 1)}
         if self.squared_in:
             values, vectors = spectrum.values, spectrum.vectors
             errors = spectrum.errors + self.squared_in * values[0] + rounding(values, vectors, self.squared_in)
             spectrum = Spectrum(values, vectors, errors)
         count = len(spectrum.values) if wanted.fraction else wanted.count
         model = to_model(spectrum, survey, count, self.epsilon, self.settings, **_STREAMED, **self.facts)
-        extras = {"input_epsilon": np.array(self.epsilon)}
         return replace(model, scatter=self.scatter, scatter_epsilon=self.squared_in, extras=extras)
 
 

@@ -1,0 +1,192 @@
+"""How a set of samples differs from the data that a model was fitted on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from bigpca.analysis.limits import Limits
+from bigpca.analysis.monitoring import Chart, distances, suspects
+from bigpca.analysis.rows import gather, room_for
+from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.scaling import Recipe
+from bigpca.blocks.workspace import Workspace
+from bigpca.fit.coordinates import coordinates, summarise
+from bigpca.labels import Labels
+from bigpca.model.matching import match
+from bigpca.model.model import Model
+from bigpca.passes.matrix import Matrix
+from bigpca.passes.runner import Passes
+from bigpca.planner.streaming import product_layout
+from bigpca.sources.base import Source
+
+_TRACED = 200  # The most flagged samples whose faults are traced to a feature.
+_SHOWN = 5
+
+
+class Fault(NamedTuple):
+    """A flagged sample, and the feature that best accounts for it."""
+
+    row: int
+    sample: str
+    t2: float
+    spe: float
+    column: int
+    feature: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Drift:
+    """Shifts are changes of the mean in standard deviations of the fitted data, and spreads are ratios of those."""
+
+    model: Model
+    limits: Limits
+    n_samples: int
+    over_t2: int
+    over_spe: int
+    n_flagged: int
+    component_shifts: np.ndarray
+    feature_shifts: np.ndarray
+    feature_spreads: np.ndarray
+    faults: tuple[Fault, ...]  # The worst first.
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        limits, n = self.limits, self.n_samples
+        lines = [
+            f"{self.n_flagged:,} of {n:,} samples are over a {100 * limits.confidence:g}% limit "
+            f"of the model's {self.model.n_components} components.",
+            *self.notes,
+            f"{'':5}{'limit':>12}{'over':>12}{'share':>9}{'expected':>10}",
+        ]
+        for name, limit, over in (("T2", limits.t2, self.over_t2), ("SPE", limits.spe, self.over_spe)):
+            lines.append(f"{name:5}{limit:12.5g}{over:12,}{over / n:9.2%}{1 - limits.confidence:10.2%}")
+        if limits.cautious:
+            lines.append(
+                "The SPE limit errs high, because the fit saw only the leading variances. "
+                "Normal samples given as the reference (--reference) make it exact."
+            )
+        return "\n".join([*lines, *(self._changes() or ["No mean or spread has moved beyond chance."]), *self._worst()])
+
+    def _changes(self) -> list[str]:
+        chance, features = np.sqrt(1 / self.n_samples + 1 / self.model.n_samples), self.model.features
+        with np.errstate(divide="ignore"):
+            stretch = np.log(self.feature_spreads) * (self.n_samples >= 30)
+        found = {
+            "Components whose mean moved": [
+                f"PC{i + 1} {self.component_shifts[i]:+.2f} SD" for i in _beyond(self.component_shifts, chance)
+            ],
+            "Features whose mean moved": [
+                f"{_name(features, j, 'column')} {self.feature_shifts[j]:+.2f} SD"
+                for j in _beyond(self.feature_shifts, chance)
+            ],
+            "Features whose spread changed": [
+                f"{_name(features, j, 'column')} ×{self.feature_spreads[j]:.2f}" for j in _beyond(stretch, chance)
+            ],
+        }
+        return [f"{title}: {_few(items)}" for title, items in found.items() if items]
+
+    def _worst(self) -> list[str]:
+        if not self.faults:
+            return []
+        blamed = Counter(fault.feature for fault in self.faults).most_common(_SHOWN)
+        counts = ", ".join(f"{feature} ({count})" for feature, count in blamed)
+        return [
+            f"Features that account for the {len(self.faults):,} worst samples: {counts}",
+            "The worst samples:",
+            *(f"  {f.sample}: T2 {f.t2:.4g}, SPE {f.spe:.4g}, traced to {f.feature}" for f in self.faults[:_SHOWN]),
+        ]
+
+
+def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
+    """Two passes, and a read of the worst samples."""
+    model, source = match(chart.model, source, passes)
+    summary = partial(_Tally.of, model.variances, chart.limits)
+    tally = summarise(coordinates(source, model, passes), passes, summary, _Tally.merge)
+    layout = product_layout(source.storage, 1, FLOAT64, False, passes.resources(source))
+    now = Matrix(source, Recipe(missing="mean"), passes, layout, SAMPLES, FLOAT64).survey
+    passes.release()
+    seen, shift = now.present.count > 0, now.present.mean - model.mean
+    # Imputing narrows a feature, so both spreads are taken over the values that were present.
+    before = model.spread * np.sqrt((model.n_samples - 1) / np.maximum(model.present - 1, 1))
+    after = np.sqrt(now.present.squares / np.maximum(now.present.count - 1, 1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        shifts = np.where(seen & (shift != 0), shift / before, 0)
+        spreads = np.where((now.present.count > 1) & (after != before), after / before, 1)
+    along = tally.sums / source.shape[0] / np.sqrt(model.variances)
+    faults = _trace(tally.worst[: room_for(source, passes)], source, model, chart.limits, passes)
+    over_t2, over_spe, either = tally.over.tolist()
+    return Drift(
+        model,
+        chart.limits,
+        source.shape[0],
+        over_t2,
+        over_spe,
+        either,
+        along,
+        shifts,
+        spreads,
+        faults,
+        source.traits.notes,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    over: np.ndarray  # How many exceed the limit of T², of the SPE, and either.
+    sums: np.ndarray  # Of the scores.
+    worst: np.ndarray  # Rows of the excess, the position, T² and the SPE.
+
+    @classmethod
+    def of(cls, variances: np.ndarray, limits: Limits, first: int, values: np.ndarray) -> _Tally:
+        both = distances(variances, values)
+        excess = both / [limits.t2, limits.spe]
+        over = both > [limits.t2, limits.spe]
+        rows = np.flatnonzero(over.any(axis=1))
+        worst = np.column_stack([excess[rows].max(axis=1), first + rows, both[rows]])
+        return cls(np.append(over.sum(axis=0), len(rows)), values[:, :-1].sum(axis=0), _worst_first(worst))
+
+    def merge(self, later: _Tally) -> _Tally:
+        return _Tally(
+            self.over + later.over, self.sums + later.sums, _worst_first(np.vstack([self.worst, later.worst]))
+        )
+
+
+def _worst_first(rows: np.ndarray) -> np.ndarray:
+    return rows[np.argsort(-rows[:, 0], kind="stable")[:_TRACED]]
+
+
+def _trace(worst: np.ndarray, source: Source, model: Model, limits: Limits, passes: Passes) -> tuple[Fault, ...]:
+    if not len(worst):
+        return ()
+    rows, order = np.unique(worst[:, 1].astype(np.int64), return_inverse=True)
+    block = DenseBlock(gather(source.select(samples=rows), passes), Workspace(), owned=True)
+    columns = suspects(block.standardised(model.scaling, FLOAT64).dense(), model, limits)
+    found = zip(rows[order].tolist(), worst[:, 2:].tolist(), columns[order].tolist(), strict=True)
+    return tuple(
+        Fault(i, _name(source.samples, i, "row"), t2, spe, j, _name(model.features, j, "column"))
+        for i, (t2, spe), j in found
+    )
+
+
+def _beyond(changes: np.ndarray, chance: float) -> np.ndarray:
+    """The changes, largest first, that a standard error of `chance` would give any of them once in 1,000 times."""
+    found = np.flatnonzero(np.abs(changes) > max(0.05, -chance * ndtri(0.0005 / len(changes))))
+    return found[np.argsort(-np.abs(changes[found]), kind="stable")]
+
+
+def _name(labels: Labels, position: int, noun: str) -> str:
+    if labels.names is None:
+        return f"{noun} {position}"
+    name = str(labels.names[position])
+    return name if name.isprintable() else repr(name)
+
+
+def _few(items: list[str]) -> str:
+    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else "")

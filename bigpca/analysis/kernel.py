@@ -1,0 +1,48 @@
+"""Kernel PCA as plain PCA of Nyström's features, which are made block by block and never held."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import replace
+
+import numpy as np
+
+from bigpca.analysis.rows import drawn, gather
+from bigpca.errors import BadValue, InputError
+from bigpca.fit.fitting import fit, request_for
+from bigpca.fit.settings import Settings
+from bigpca.model.model import Model
+from bigpca.model.nystrom import Kernel, Nystrom
+from bigpca.passes.runner import Passes
+from bigpca.sizes import format_size
+from bigpca.sources.base import Source
+
+
+def fit_kernel(source: Source, kernel: Kernel, landmarks: int | None, settings: Settings, passes: Passes) -> Model:
+    """With that many random samples as landmarks. None takes them all, which makes the result exact."""
+    if not isinstance(landmarks, numbers.Integral | None):
+        raise TypeError(f"n_landmarks must be a whole number or None, not {landmarks!r}.")
+    if landmarks is not None and landmarks < 2:
+        raise InputError(f"n_landmarks must be at least 2, not {landmarks}.")
+    request_for(source.storage, source.traits, replace(settings, n_components=None))
+    first_pass, rows = passes.count, drawn(source, landmarks or source.shape[0], settings.random())
+    if (needed := 64 * len(rows) ** 2) > passes.resources(source).memory:
+        raise InputError(f"{len(rows):,} landmarks need {format_size(needed)}. Raise memory, or lower n_landmarks.")
+    wanted = settings.n_components if isinstance(settings.n_components, numbers.Integral) else 0
+    if len(rows) < min(wanted, source.shape[0]):
+        raise InputError(f"n_components={wanted} is more than n_landmarks={landmarks}. Raise that, or ask for fewer.")
+    points = gather(source.select(samples=rows), passes)
+    if len(bad := np.argwhere(~np.isfinite(points))):
+        row, column = bad[0].tolist()
+        raise source.located(BadValue(int(rows[row]), column, points[row, column]))
+    features = Nystrom.through(kernel, points, source.features)
+    count = min(wanted, source.shape[0])
+    if (short := count - features.basis.shape[1]) > 0:  # A kernel of low rank still gives the columns asked for.
+        features = replace(features, basis=np.pad(features.basis, ((0, 0), (0, short))))
+    view = features.view(source)
+    model = fit(view, replace(settings, n_components=count or settings.n_components), passes)
+    if settings.n_components is None:
+        model = model.leading(max(1, int(np.count_nonzero(model.variances))))
+    reads = math.ceil(passes.count - first_pass - 1e-9)
+    return replace(model, extras=model.extras | features.extras(), scatter=None, n_passes=reads)

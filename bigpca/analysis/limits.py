@@ -1,0 +1,96 @@
+"""Control limits that new Gaussian samples exceed at a given rate.
+
+T² and the squared prediction error (SPE) are weighted sums of χ² variables. The textbook takes the weights to be the
+fitted variances, but a fit sees too much variance along its components and too little beside them, so the weights
+here are corrected to what new samples have.
+"""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri, fdtri
+
+from bigpca.analysis.spectrum import dimensions, known_variances
+from bigpca.errors import InputError
+from bigpca.model.model import Model
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`cautious` says that the SPE limit is an upper bound, because too little of the spectrum is known."""
+
+    confidence: float
+    t2: float
+    spe: float
+    cautious: bool = False
+
+
+def check_confidence(confidence: float) -> None:
+    if not isinstance(confidence, numbers.Real):
+        raise TypeError(f"confidence must be a number, not {confidence!r}.")
+    if not 0.5 <= confidence < 1:
+        raise InputError(f"confidence must be at least 0.5 and less than 1, such as 0.99, not {confidence!r}.")
+
+
+def hotelling_limit(k: int, degrees: int, confidence: float) -> float:
+    """For a new sample and `k` variables whose mean and covariance were estimated with `degrees` of freedom."""
+    spare = max(1, degrees - k + 1)
+    return float(k * degrees * (degrees + 2) / (degrees + 1) / spare * fdtri(k, spare, confidence))
+
+
+def rounding_floor(model: Model) -> float:
+    """The SPE that a typical sample may have from rounding alone."""
+    return 256 * float(np.finfo(model.precision).eps) * model.total_variance
+
+
+def gaussian_limits(model: Model, confidence: float) -> Limits:
+    """For a model that has no null components."""
+    (n, d), k, unit = dimensions(model), model.n_components, model.variances[0]
+    known = known_variances(model)[: min(n, d)] / unit
+    kept, rest, unseen = known[:k], known[k:], max(0, min(n, d) - len(known))
+    hidden = max(0.0, model.total_variance / unit - known.sum()) if unseen else 0.0
+
+    # The variance of new samples along each component (Ledoit and Péché), with unseen eigenvalues taken as equal.
+    near = kept * (1 + 1j * min(n, max(d, 1)) ** -0.5 / 2)
+    pull = np.array([np.sum(rest / (z - rest)) + hidden / (z - hidden / max(unseen, 1)) for z in near]) / n
+    fresh = kept / np.abs(1 + pull) ** 2
+    weighted = _quantile(_power_sums(fresh / kept), confidence)
+    t2 = hotelling_limit(k, n, confidence) * weighted / chdtri(k, 1 - confidence)
+
+    # For the spread of the SPE, the worst case is that each unseen eigenvalue is as large as the last one seen.
+    largest = min(known[-1], hidden)
+    sums = _unbiased(_power_sums(rest) + hidden * largest ** np.arange(3), n - k)
+    overfit = (kept - fresh).clip(0)
+    missed = np.minimum(overfit / 2, fresh)  # Of each true component, which the fitted one does not quite follow.
+    sums += np.array([overfit.sum(), *_power_sums(missed)[1:]])
+    spe = unit * _quantile(sums, confidence) * (n + 2) / (n + 1)
+    cautious = bool(hidden * largest > 0.5 * np.sum(rest**2) + 1.5 * hidden**2 / max(unseen, 1))
+    return Limits(confidence, float(t2), float(max(spe, rounding_floor(model))), cautious)
+
+
+def _power_sums(weights: np.ndarray) -> np.ndarray:
+    return np.array([np.sum(weights**power) for power in (1, 2, 3)])
+
+
+def _unbiased(sums: np.ndarray, n: int) -> np.ndarray:
+    """The power sums of a covariance's eigenvalues, from those of its estimate with `n` degrees of freedom."""
+    first, second, third = sums
+    if n < 3 or first == 0:
+        return sums
+    square = max((second - first**2 / n) * n**2 / ((n - 1) * (n + 2)), first**2 * 1e-12)
+    cube = (third - 3 * first * second / n + 2 * first**3 / n**2) * n**4 / ((n**2 - 4) * (n - 1) * (n + 4))
+    square = min(square, first**2)
+    return np.array([first, square, np.clip(cube, square**2 / first, square**1.5)])
+
+
+def _quantile(sums: np.ndarray, confidence: float) -> float:
+    """Of Σ wᵢχ²₁, by the shifted χ² with the same first three moments (Pearson). `sums` are Σw, Σw² and Σw³."""
+    first, second, third = sums
+    if third <= 0:
+        return float(first)
+    size = third / second
+    degrees = second / size**2
+    return float(first + size * (chdtri(degrees, 1 - confidence) - degrees))

@@ -1,0 +1,110 @@
+"""Watching new samples: Hotelling's T², the squared prediction error (SPE), and each feature's part in them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, rounding_floor
+from bigpca.analysis.spectrum import cut
+from bigpca.blocks.base import FLOAT64, Block
+from bigpca.blocks.dense import DenseBlock
+from bigpca.errors import InputError
+from bigpca.fit.coordinates import coordinates, rowwise, summarise
+from bigpca.labels import Labels
+from bigpca.model.matching import match
+from bigpca.model.model import Model
+from bigpca.passes.runner import Passes
+from bigpca.sources.base import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """A model with its control limits. T² is Σ score²/variance, and the SPE is ‖z − reconstruction‖²."""
+
+    model: Model
+    limits: Limits
+
+    @classmethod
+    def of(cls, model: Model, confidence: float, reference: Source | None, passes: Passes) -> Chart:
+        """With limits for Gaussian data, or else those that the same share of `reference` exceeds."""
+        check_confidence(confidence)
+        if "landmarks" in model.extras or not model.recipe.center:
+            raise InputError("Monitoring needs a linear model of centred data. Fit a PCA with centring left on.")
+        if not model.variances.any():
+            raise InputError("The model's data did not vary, so it has no control limits. Fit it on more samples.")
+        model = cut(model, int(np.count_nonzero(model.variances)))  # Movement along a null direction is error.
+        chart = cls(model, gaussian_limits(model, confidence))
+        return chart if reference is None else chart._calibrated(reference, passes)
+
+    def statistics(self, source: Source, passes: Passes, lazy: bool = False) -> Source:
+        """Three columns: T², the SPE, and 1 where either is over its limit."""
+        model, source = match(self.model, source, passes)
+        view = rowwise(coordinates(source, model, passes, lazy), partial(_judge, model.variances, self.limits), 3)
+        return view.described(features=Labels.named(["T2", "SPE", "flagged"]))
+
+    def contributions(self, source: Source, statistic: str, passes: Passes) -> Source:
+        """A column a feature. Each row sums to the sample's "spe" or "t2"."""
+        if statistic not in ("spe", "t2"):
+            raise InputError(f"statistic must be 'spe' or 't2', not {statistic!r}.")
+        model, source = match(self.model, source, passes)
+        parts = _Contributions(replace(model, scatter=None, features=Labels()), statistic)
+        return source.map(parts, model.n_features, FLOAT64).described(features=model.features)
+
+    def _calibrated(self, reference: Source, passes: Passes) -> Chart:
+        """A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law."""
+        risk, count = 1 - self.limits.confidence, reference.shape[0]
+        rank = int(risk * (count + 1) + 1e-9)
+        if rank < 1:
+            raise InputError(
+                f"Limits at confidence {self.limits.confidence:g} need at least {round(1 / risk):,} reference "
+                f"samples, and there are {count:,}. Give more, lower the confidence, or give no reference."
+            )
+        top = summarise(self.statistics(reference, passes), passes, partial(_top_of, rank), partial(_top, rank))
+        spe = max(float(top[0, 1]), rounding_floor(self.model))
+        return Chart(self.model, Limits(self.limits.confidence, float(top[0, 0]), spe))
+
+
+def distances(variances: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """T² and the SPE, from rows of `coordinates`."""
+    return np.column_stack([np.square(values[:, :-1]) @ (1 / variances), values[:, -1]])
+
+
+def _judge(variances: np.ndarray, limits: Limits, values: np.ndarray) -> np.ndarray:
+    both = distances(variances, values)
+    return np.column_stack([both, np.any(both > [limits.t2, limits.spe], axis=1)])
+
+
+def suspects(z: np.ndarray, model: Model, limits: Limits) -> np.ndarray:
+    """For each standardised row, the feature whose correction would bring it nearest to normal.
+
+    This is the reconstruction-based contribution (Alcala and Qin) to T²/limit + SPE/limit. Plain contributions
+    smear a fault over correlated features; this names the right one whenever one feature is far off.
+    """
+    weights = limits.spe / limits.t2 / model.variances - 1
+    pulled = z + (z @ model.components.T * weights) @ model.components
+    diagonal = 1 + np.einsum("k,kj,kj->j", weights, model.components, model.components)
+    return np.argmax(np.abs(pulled) / np.sqrt(diagonal.clip(1e-300)), axis=1)
+
+
+def _top(count: int, *parts: np.ndarray) -> np.ndarray:
+    return np.sort(np.concatenate(parts), axis=0)[-count:].copy()
+
+
+def _top_of(count: int, first: int, values: np.ndarray) -> np.ndarray:
+    return _top(count, values[:, :2])
+
+
+@dataclass(frozen=True, eq=False)
+class _Contributions:
+    model: Model
+    statistic: str
+
+    def __call__(self, block: Block) -> Block:
+        z, components = block.standardised(self.model.scaling, FLOAT64).dense(), self.model.components
+        scores = z @ components.T
+        if self.statistic == "t2":
+            return DenseBlock(z * (scores / self.model.variances @ components), block.space, owned=True)
+        return DenseBlock(np.square(z - scores @ components), block.space, owned=True)

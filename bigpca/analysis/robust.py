@@ -1,0 +1,149 @@
+"""PCA of the rows that are not outliers, after Hubert, Rousseeuw and Vanden Branden's ROBPCA.
+
+A random sample is cleaned first: its rows are ranked by how far they stand out in any direction, which no cluster of
+outliers can mask, and the inner ones are fitted. All rows are then judged against that model, and the inliers fitted.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.special import chdtri, ndtri
+
+from bigpca.analysis.limits import check_confidence, hotelling_limit, rounding_floor
+from bigpca.analysis.monitoring import distances
+from bigpca.analysis.rows import drawn, gather, room_for
+from bigpca.errors import BadValue, ConvergenceError, InputError
+from bigpca.fit.coordinates import coordinates, rowwise
+from bigpca.fit.fitting import fit, request_for
+from bigpca.fit.settings import Settings
+from bigpca.model.model import Model
+from bigpca.outputs.arrays import to_numpy
+from bigpca.passes.runner import Passes
+from bigpca.sizes import format_size
+from bigpca.sources.base import Source
+from bigpca.sources.memory import MemorySource
+
+_SAMPLE = 2000
+_SPARE = 20  # Components beyond k in which the sample is searched: outliers may have taken the leading ones.
+_DIRECTIONS = 250
+_ROUNDS = 4
+_ROW_BYTES = 72  # For each row's two distances, their temporaries and its position.
+_MAD_TO_SD = 1 / ndtri(0.75)
+
+
+def fit_robustly(source: Source, settings: Settings, most: float, confidence: float, passes: Passes) -> Model:
+    """The model of the inliers, which are all but at most the share `most` of the rows."""
+    check_confidence(confidence)
+    if not isinstance(most, numbers.Real):
+        raise TypeError(f"max_contamination must be a number, not {most!r}.")
+    if not 0 <= most <= 0.5:
+        raise InputError(f"max_contamination must be from 0 to 0.5, not {most!r}.")
+    count = request_for(source.storage, source.traits, settings).wanted.count
+    if (needed := 2 * _ROW_BYTES * source.shape[0]) > passes.resources(source).memory:
+        raise InputError(f"RobustPCA of {source.shape[0]:,} rows needs at least {format_size(needed)}. Raise memory.")
+    first_pass, random = passes.count, settings.random()
+    least = max(2, count if isinstance(settings.n_components, numbers.Integral) else 0)
+    judge = partial(_inliers, most=most, least=least, confidence=confidence, passes=passes)
+
+    rows = drawn(source, max(_SAMPLE, 10 * least), random)
+    sample = _held(source.select(samples=rows), passes)
+    rough = replace(settings, tol=max(settings.tol, 1e-2), svd_solver="auto")
+    try:
+        searched = replace(rough, n_components=min(least + _SPARE, *sample.shape))
+        outlying = _outlyingness(
+            to_numpy(coordinates(sample, _rough_fit(sample, searched, passes), passes), passes), random
+        )
+    except BadValue as error:
+        raise source.located(BadValue(int(rows[error.row]), error.column, error.value)) from None
+    kept = _smallest(outlying, _fewest(len(rows), most, least))
+    for _ in range(_ROUNDS):
+        fitted, model = kept, _rough_fit(sample.select(samples=kept), rough, passes)
+        kept, _ = judge(sample, model, fitted)
+        if np.array_equal(kept, fitted):
+            break
+
+    if len(rows) < source.shape[0]:
+        kept = np.zeros(source.shape[0], bool)
+        kept[rows[fitted]] = True
+        kept, _ = judge(source, model, kept)
+    del sample
+    for _ in range(_ROUNDS):
+        fitted, model = kept, fit(source.select(samples=kept), settings, passes)
+        kept, excess = judge(source, model, fitted)
+        # Rows near a limit come and go for ever, and do not matter.
+        if np.count_nonzero(kept != fitted) <= 0.002 * len(kept) and not np.any(fitted & ~kept & (excess > 2)):
+            break
+    return replace(_with_outliers(model, source, fitted, most), n_passes=math.ceil(passes.count - first_pass - 1e-9))
+
+
+def _held(sample: Source, passes: Passes) -> Source:
+    """`sample` in memory if there is room, as it is read many times. Such reads are not passes over the data."""
+    if sample.storage.kind != "dense" or sample.shape[0] > room_for(sample, passes):
+        return sample
+    traits = sample.traits
+    return MemorySource(gather(sample, passes)).described(genotypes=traits.genotypes, masked=traits.masked)
+
+
+def _rough_fit(sample: Source, settings: Settings, passes: Passes) -> Model:
+    try:
+        return fit(sample, settings, passes)
+    except ConvergenceError as error:  # Gross outliers can leave the lesser components no digits.
+        return error.model
+
+
+def _outlyingness(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Stahel and Donoho's measure for rows of `coordinates`: the most robust SDs from the median in any direction.
+
+    The directions are the components, the distance from their span, and lines through random pairs of rows.
+    """
+    spread = values[:, :-1].std(axis=0)
+    points = values[:, :-1] / np.where(spread > 1e-12 * spread.max(), spread, np.inf)
+    ends = random.integers(len(points), size=(2, _DIRECTIONS))
+    along = np.column_stack([points, np.sqrt(values[:, -1]), points @ (points[ends[0]] - points[ends[1]]).T])
+    along = np.abs(along - np.median(along, axis=0))
+    typical = np.maximum(np.median(along, axis=0), 1e-9 * along.max(axis=0))
+    return np.max(along / np.where(typical > 0, typical, np.inf), axis=1)
+
+
+def _inliers(
+    source: Source, model: Model, fitted: np.ndarray, most: float, least: int, confidence: float, passes: Passes
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows to keep, and each one's distance over its limit. `model` is that of the rows `fitted`."""
+    n, k = model.n_samples, min(int(np.count_nonzero(model.variances)), max(1, model.n_samples // 4))
+    variances = model.variances[:k] if k else np.full(1, np.inf)
+    view = rowwise(coordinates(source, model.leading(max(k, 1)), passes), partial(distances, variances), 2)
+    t2, spe = to_numpy(view, passes).T
+    # A model lies nearer to the rows that it was fitted on than to others, as a regression does.
+    leverage = 1 / n + t2 / (n - 1)
+    spe = np.cbrt(spe / np.where(fitted, np.maximum(1 - leverage, 1 / n), 1 + leverage))  # Now nearly normal.
+    middle = np.median(spe)
+    limit = (middle + ndtri(confidence) * _MAD_TO_SD * np.median(np.abs(spe - middle))) ** 3
+    excess = spe**3 / max(limit, rounding_floor(model), np.finfo(float).tiny)
+    if k:  # A trimmed fit has variances that are too small, by as much as the median T² is too large.
+        inflation = max(1.0, np.median(t2) / chdtri(k, 0.5))
+        excess = np.maximum(excess, t2 / (inflation * hotelling_limit(k, n - 1, confidence)))
+    return (excess <= 1) | _smallest(excess, _fewest(len(excess), most, least)), excess
+
+
+def _fewest(rows: int, most: float, least: int) -> int:
+    return min(rows, max(least, rows - int(most * rows)))
+
+
+def _smallest(values: np.ndarray, count: int) -> np.ndarray:
+    chosen = np.zeros(len(values), bool)
+    chosen[np.argpartition(values, count - 1)[:count]] = True
+    return chosen
+
+
+def _with_outliers(model: Model, source: Source, fitted: np.ndarray, most: float) -> Model:
+    outliers, names = np.flatnonzero(~fitted), source.samples.names
+    extras = {"outliers": outliers} | ({} if names is None else {"outlier_names": names[outliers]})
+    note = f"Left out {len(outliers):,} of {len(fitted):,} samples as outliers."
+    if 0 < len(outliers) == int(most * len(fitted)):
+        note += " That is all that max_contamination allows, so more may remain."
+    return replace(model, extras=model.extras | extras, notes=(*model.notes, note), scatter=None)

@@ -1,0 +1,86 @@
+"""What estimators whose scores are a linear map of the input can do once they are fitted."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bigpca.analysis import choosing
+from bigpca.errors import InputError
+from bigpca.estimators.base import Estimator, of_model
+from bigpca.estimators.monitor import Monitor
+from bigpca.fit import likelihood
+from bigpca.fit.coordinates import summarise
+from bigpca.fit.projecting import reconstruction
+from bigpca.passes.runtime import Runtime
+
+
+def _assignable(name: str, doc: str) -> Any:
+    """Scripts flip, rotate or drop components, and replace the mean, by assignment."""
+
+    def assign(self: LinearEstimator, value: Any) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise InputError("A model cannot be put together by assignment. Fit one, or use save and bigpca.load.")
+        model, value = self.model_, np.array(value, getattr(self.model_, name).dtype)
+        if name != "mean" and value.ndim and 0 < len(value) < model.n_components:
+            model = model.leading(len(value))
+        if value.shape != (shape := getattr(model, name).shape) or not np.isfinite(value).all():
+            raise InputError(f"The {name} must be finite and of shape {shape}. These have shape {value.shape}.")
+        self._fitted = replace(model, **{name: value})
+
+    return property(of_model(name, doc).fget, assign, doc=doc)
+
+
+class LinearEstimator(Estimator):
+    components_ = _assignable(
+        "components", "(k, features): the principal axes, each with its largest loading positive."
+    )
+    explained_variance_ = _assignable("variances", "The variance along each component, over n − 1.")
+    mean_ = _assignable("mean", "What is subtracted from each feature.")
+    scale_ = of_model("scale", "What each feature is then divided by.")
+    singular_values_ = of_model("singular_values", "Those of the centred, scaled, imputed matrix.")
+    noise_variance_ = of_model("noise_variance", "The mean variance of the components that were not kept.")
+
+    @property
+    def shaped_components_(self) -> np.ndarray:
+        """`components_` in the shape that each sample had, such as an image's, with NaN where no sample has a value."""
+        model = self.model_
+        shape = model.feature_shape or (model.n_features,)
+        return np.where(model.present > 0, model.components, np.nan).reshape(-1, *shape)
+
+    def inverse_transform(self, X: Any, out: Any = None) -> Any:
+        """The data that the scores `X` stand for, delivered as `transform` delivers scores."""
+        return self._deliver(X, lambda source, passes, lazy: reconstruction(source, self.model_), out)
+
+    def score_samples(self, X: Any) -> Any:
+        """Each sample's log-likelihood under probabilistic PCA."""
+        return self._deliver(X, lambda s, passes, lazy: likelihood.log_likelihoods(s, self.model_, passes, lazy))[:, 0]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the samples."""
+        with self._passes() as passes:
+            densities = likelihood.log_likelihoods(self._open(X), self.model_, passes)
+            return float(summarise(densities, passes, _total, np.add)) / densities.shape[0]
+
+    def get_covariance(self) -> np.ndarray:
+        """The covariance of the input under probabilistic PCA."""
+        return likelihood.covariance(self.model_, self._collect(Runtime).budget)
+
+    def get_precision(self) -> np.ndarray:
+        """The inverse of `get_covariance()`."""
+        return likelihood.covariance(self.model_, self._collect(Runtime).budget, inverse=True)
+
+    def reconstruction_errors(self, X: Any) -> np.ndarray:
+        """Entry k, from 0 to `n_components_`, is the share of `X`'s variation that k components leave unexplained."""
+        with self._passes() as passes:
+            return choosing.reconstruction_errors(self._open(X), self.model_, passes)
+
+    def monitor(self, confidence: float = 0.99, reference: Any = None) -> Monitor:
+        """Control limits for new samples: those of Gaussian data, or of the normal samples in `reference`."""
+        return Monitor(self, confidence, reference)
+
+
+def _total(first: int, values: np.ndarray) -> np.float64:
+    return values.sum()

@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.linalg import subspace_angles
+
+import bigpca
+from tests.oracle import assert_matches_svd
+
+
+def contaminated(n, d, kind, share=0.05, seed=0):
+    """Three components over noise, the clean rows' components, and the rows that were replaced."""
+    random = np.random.default_rng(seed)
+    axes = np.linalg.qr(random.standard_normal((d, 4)))[0].T
+    x = random.standard_normal((n, 3)) * [10, 7, 5] @ axes[:3] + 0.3 * random.standard_normal((n, d)) + 20
+    bad = np.sort(random.choice(n, int(share * n), replace=False))
+    clean = np.delete(x, bad, axis=0)
+    noise = random.standard_normal((len(bad), d))
+    x[bad] = 20 + {"cluster": 200 * axes[3] + 0.01 * noise, "scattered": 300 * noise, "huge": 1e12 * noise}[kind]
+    return x, np.linalg.svd(clean - clean.mean(axis=0), full_matrices=False)[2][:3], bad
+
+
+def degrees(estimator, truth):
+    return np.degrees(subspace_angles(estimator.components_.T, truth.T).max())
+
+
+@pytest.mark.parametrize("kind", ["cluster", "scattered", "huge"])
+@pytest.mark.parametrize("shape", [(6000, 30), (100, 600)])
+def test_outliers_that_turn_plain_pca_are_named_and_left_out(kind, shape):
+    x, truth, bad = contaminated(*shape, kind)
+    robust = bigpca.RobustPCA(3).fit(x)
+    assert degrees(bigpca.PCA(3).fit(x), truth) > 30
+    assert degrees(robust, truth) < 2
+    assert set(bad) <= set(robust.outliers_) and len(robust.outliers_) <= len(bad) + 0.002 * len(x)
+    assert_matches_svd(robust, np.delete(x, robust.outliers_, axis=0))
+
+
+def test_a_cluster_of_a_fifth_of_the_rows_does_not_mask_itself():
+    x, truth, _ = contaminated(3000, 20, "cluster", share=0.2)
+    assert degrees(bigpca.RobustPCA(3).fit(x), truth) < 2
+    assert (
+        "more may remain"
+        in bigpca.RobustPCA(3, max_contamination=0.1).fit(contaminated(500, 9, "huge", 0.2)[0]).notes_[0]
+    )
+
+
+def test_clean_data_lose_next_to_no_rows():
+    x, truth, _ = contaminated(5000, 20, "cluster", share=0)
+    robust = bigpca.RobustPCA(3).fit(x)
+    assert len(robust.outliers_) <= 5 and degrees(robust, truth) < 0.1
+
+
+def test_a_file_is_read_a_few_times_on_a_cluster(tmp_path, client):
+    x, truth, _ = contaminated(20_000, 10, "cluster")
+    np.save(tmp_path / "x.npy", x.astype(np.float32))
+    robust = bigpca.RobustPCA(3, client=client).fit(tmp_path / "x.npy")
+    assert degrees(robust, truth) < 2 and robust.n_passes_ <= 4
+
+
+def test_a_saved_model_keeps_its_outliers_by_name(tmp_path):
+    x, _, bad = contaminated(200, 8, "scattered")
+    x[3, 2] = np.nan
+    frame = pd.DataFrame(x, index=[f"s{i}" for i in range(200)])
+    robust = bigpca.RobustPCA(3, scale="std", missing="median", max_contamination=0.1).fit(frame)
+    robust.save(tmp_path / "model.npz")
+    loaded = bigpca.load(tmp_path / "model.npz")
+    assert type(loaded) is bigpca.RobustPCA and loaded.get_params() == robust.get_params()
+    assert {f"s{i}" for i in bad} <= set(loaded.outlier_names_)
+    np.testing.assert_array_equal(loaded.transform(frame), robust.transform(frame))
+
+
+@pytest.mark.parametrize("row", [2500, 2501, 2502, 2503])
+def test_a_missing_value_is_placed_in_the_input_whether_or_not_it_was_sampled(row):
+    x = contaminated(4000, 5, "cluster")[0]
+    x[row, 3] = np.nan
+    with pytest.raises(bigpca.InputError, match=f"row {row}, column 3"):
+        bigpca.RobustPCA(3).fit(x)
