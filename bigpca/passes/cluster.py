@@ -2,36 +2,50 @@
 
 from __future__ import annotations
 
-import io
-import pickle
+import contextlib
+import os
+import queue
+import time
 import uuid
+import weakref
+from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import replace
 from typing import Any
 
-import cloudpickle
+import dask
 import distributed
-from dask.task_spec import TaskRef
+from dask.task_spec import Task, TaskRef
 
-from bigpca.blocks.workspace import Workspace
-from bigpca.labels import Labels
-from bigpca.passes.graphs import build_graph
-from bigpca.passes.lanes import Job, run_lane
+import bigpca
+from bigpca.errors import InputError
+from bigpca.passes import worker
+from bigpca.passes.graphs import Graph, build_graph
+from bigpca.passes.lanes import Job, entries
+from bigpca.passes.parcels import PIECE_BYTES, Parcel, glimpse
+from bigpca.passes.roster import Roster, lost_scheduler
 from bigpca.sources.base import Source, Tile
 
-_PIECE_BYTES = 8_000_000
+_POLL = 0.25  # Seconds.
+_LOOK_EVERY = 2.0
+_STOPPING = 10.0  # Seconds that lanes are given to notice that their pass has been cancelled.
+
+_listening: weakref.WeakSet[distributed.Client] = weakref.WeakSet()
+_inboxes: weakref.WeakValueDictionary[str, queue.Queue[int]] = weakref.WeakValueDictionary()
 
 
 class Cluster:
-    """Workers that read the source themselves."""
+    """Workers that read the source themselves. `sent` counts the bytes of jobs that have left this process."""
 
-    def __init__(self, client: distributed.Client) -> None:
-        self.client = client
-
-    def workers(self) -> list[tuple[int, int]]:
-        """Threads and bytes of memory (0 for no limit) of each worker, once there is one."""
-        self.client.wait_for_workers(1)
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        return [(worker["nthreads"], worker["memory_limit"] or 0) for worker in workers]
+    def __init__(self, client: distributed.Client, say: Callable[[str], None], live: bool) -> None:
+        self.client, self.roster, self.sent = client, Roster(client, say), 0
+        self._topic = f"bigpca-{client.id}" if live else None
+        self._glimpses: dict[str, int] = {}
+        self.release()
+        if self._topic and client not in _listening:
+            _listening.add(client)
+            client.subscribe_topic(self._topic, _receive)
 
     def run(
         self,
@@ -39,37 +53,116 @@ class Cluster:
         job: Job,
         tiles: list[Tile],
         merge: Callable[[Any, Any], Any],
-        tick: Callable[[Tile], None],
+        advance: Callable[[int], None],
     ) -> Any:
-        # Pieces made by tasks are made again when a worker dies; scattered data would be lost with it.
-        data, token = _serialise(job), uuid.uuid4().hex
-        pieces = [
-            self.client.submit(bytes, data[start : start + _PIECE_BYTES], key=f"bigpca-job-{token}-{start}")
-            for start in range(0, len(data), _PIECE_BYTES)
-        ]
-        lanes = sum(min(threads, job.layout.threads) for threads, _ in self.workers()) * job.layout.lanes
-        graph = build_graph(source, tiles, lanes, _lane, [TaskRef(piece.key) for piece in pieces], merge)
-        result = self.client.get({**graph.tasks, **{piece.key: piece for piece in pieces}}, graph.root)
-        for tile in tiles:
-            tick(tile)
-        return result
+        """`advance` is told of each number of entries that has been worked through."""
+        workers = self.roster.wait()
+        self._stays = {address: self._stays.get(address) or self._stay(address) for address in workers}
+        parcel = Parcel.of(job if job.source else replace(job, keeping=None))  # Dask holds the chunks of its arrays.
+        places = [a for a, w in workers.items() for _ in range(min(w.threads, job.layout.threads) * job.layout.lanes)]
+        order = self._order(parcel)
+        pieces = [TaskRef(self._key(name)) for name in order.names]
+        graph = build_graph(source, job.layout, tiles, len(places), worker.lane, [order, *pieces], merge)
+        inbox = _inboxes[order.name] = queue.Queue()
+        result = self._submit(graph, parcel, places, keep=bool(job.keeping and graph.chunks))
+        try:
+            return self._await(result, inbox, advance, entries(tiles))
+        except BaseException as error:
+            self._stop(result)
+            if isinstance(error, distributed.KilledWorker):
+                raise InputError(
+                    f"{error.allowed_failures + 1} workers in turn died on the same part of the input, the last at "
+                    f"{error.last_worker.address}. If they ran out of memory, lower memory (--memory); see their logs."
+                ) from error
+            if isinstance(error, CancelledError) and self.client.status != "running":
+                raise lost_scheduler() from error
+            raise
+        finally:
+            result.release()
+
+    def width(self, job: Job) -> int:
+        """How many lanes run at once."""
+        return sum(min(each.threads, job.layout.threads) for each in self.roster.wait().values())
+
+    def free_buffers(self) -> None:
+        """The client holds none."""
 
     def release(self) -> None:
-        """Workers keep nothing between passes."""
+        """Let go of all that workers hold."""
+        self._token = uuid.uuid4().hex
+        self._pieces: dict[Any, distributed.Future] = {}
+        self._stays: dict[str, distributed.Future] = {}
+        self._chunks: dict[Any, distributed.Future] = {}
+
+    def _stay(self, address: str) -> distributed.Future:
+        key = f"bigpca-stay-{uuid.uuid4().hex}"
+        return self.client.submit(worker.stay, self._token, key=key, workers=[address], priority=1)
+
+    def _key(self, name: str) -> tuple[str, str]:
+        return f"bigpca-job-{self._token}", name
+
+    def _order(self, parcel: Parcel) -> worker.Order:
+        self._glimpses = {path: self._glimpses.get(path) or glimpse(path) for path in parcel.inputs}
+        needs = {path: None for path in parcel.outputs if os.path.exists(path)} | self._glimpses
+        names = list(parcel.pieces)
+        return worker.Order(self._token, uuid.uuid4().hex, bigpca.__version__, self._topic, names, parcel.parts, needs)
+
+    def _submit(self, graph: Graph, parcel: Parcel, places: list[str], keep: bool) -> distributed.Future:
+        """Pieces are results of tasks, which are made again when a worker dies; scattered data would be lost."""
+        wanted = {self._key(name): piece for name, piece in parcel.pieces.items()}
+        self._pieces = {key: future for key, future in self._pieces.items() if key in wanted}
+        batch, size = {}, 0
+        for key in [key for key in wanted if key not in self._pieces]:
+            if batch and size + len(wanted[key]) > PIECE_BYTES:
+                self._pieces |= self._get(batch, list(batch))
+                batch, size = {}, 0
+            batch[key] = Task(key, bytes, bytes(wanted[key]))
+            size, self.sent = size + len(wanted[key]), self.sent + len(wanted[key])
+        # Left to itself, Dask would send lanes to the worker that has the pieces, not to the one that has their blocks.
+        homes = {key: [places[i * len(places) // len(graph.lanes)]] for i, key in enumerate(graph.lanes)}
+        held = graph.chunks if keep else []
+        with dask.annotate(
+            **{} if graph.chunks else {"workers": defaultdict(list, homes).__getitem__, "allow_other_workers": True}
+        ):
+            futures = self._get(graph.tasks | self._pieces | batch, [*held, *batch, graph.root])
+        self._pieces |= {key: futures[key] for key in batch}
+        self._chunks |= {key: futures[key] for key in held}
+        return futures[graph.root]
+
+    def _get(self, tasks: dict[Any, Any], keys: list[Any]) -> dict[Any, distributed.Future]:
+        return dict(zip(keys, self.client.get(tasks, keys, sync=False), strict=True))
+
+    def _await(
+        self, result: distributed.Future, inbox: queue.Queue[int], advance: Callable[[int], None], left: int
+    ) -> Any:
+        looked = time.monotonic()
+        while not result.done():
+            with contextlib.suppress(TimeoutError):
+                result.exception(timeout=_POLL)
+            while not inbox.empty():
+                advance(done := min(left, inbox.get()))  # A lane that is run again reports again.
+                left -= done
+            if time.monotonic() - looked > _LOOK_EVERY:
+                self.roster.look()
+                looked = time.monotonic()
+        value = result.result()
+        advance(left)
+        return value
+
+    def _stop(self, result: distributed.Future) -> None:
+        """After an error or Ctrl-C, no lane may go on reading or writing."""
+        if self.client.status != "running":
+            return
+        self.client.cancel([result])
+        deadline = time.monotonic() + _STOPPING
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            if True not in self.client.run(worker.busy, self._token, on_error="ignore").values():
+                break
+        self.release()
 
 
-class _Pickler(cloudpickle.Pickler):
-    """Leaves labels behind: workers need none, and there may be millions."""
-
-    def reducer_override(self, item: Any) -> Any:
-        return (Labels, ()) if isinstance(item, Labels) else super().reducer_override(item)
-
-
-def _serialise(job: Job) -> bytes:
-    buffer = io.BytesIO()
-    _Pickler(buffer, protocol=5).dump(job)
-    return buffer.getvalue()
-
-
-def _lane(tiles: list[Tile], chunk: Any, *pieces: bytes) -> Any:
-    return run_lane(pickle.loads(b"".join(pieces)), tiles, chunk, Workspace())
+def _receive(event: tuple[float, tuple[str, int]]) -> None:
+    name, done = event[1]
+    if (inbox := _inboxes.get(name)) is not None:
+        inbox.put(done)

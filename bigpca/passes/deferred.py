@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from bigpca.blocks.workspace import Workspace
 from bigpca.passes.graphs import build_graph
-from bigpca.passes.lanes import Job, run_lane
+from bigpca.passes.lanes import Job, Lanes
 from bigpca.passes.layout import Layout
 from bigpca.sources.base import Source, Tile
 from bigpca.sources.dask_array import DaskSource
@@ -26,16 +25,18 @@ def deferred(
     finish: Callable[[Any], np.ndarray],
     shape: tuple[int, int],
     dtype: np.dtype,
+    workers: int = 1,
 ) -> Source:
-    """The array that `finish` makes of the pass's result."""
+    """The array that `finish` makes of the pass's result, with lanes enough for `workers` processes."""
     import dask.array as da
 
     name = f"bigpca-{uuid.uuid4().hex}"
     job = DataNode(f"job-{name}", Job.over(source, layout, fold, args))
-    graph = build_graph(source, layout.tiles(source), layout.threads * layout.lanes, _lane, [TaskRef(job.key)], merge)
+    lanes = max(1, workers) * layout.threads * layout.lanes
+    graph = build_graph(source, layout, layout.tiles(source), lanes, _lane, [TaskRef(job.key)], merge)
     tasks = graph.tasks | {job.key: job, (name, 0, 0): Task((name, 0, 0), finish, TaskRef(graph.root))}
     return DaskSource(da.Array(tasks, name, ((shape[0],), (shape[1],)), meta=np.empty((0, 0), dtype)))
 
 
 def _lane(tiles: list[Tile], chunk: Any, job: Job) -> Any:
-    return run_lane(job, tiles, chunk, Workspace())
+    return Lanes().run(job, tiles, chunk)

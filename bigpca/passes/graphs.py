@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 
+from bigpca.passes.kept import corners
+from bigpca.passes.layout import Layout
 from bigpca.sources.base import Source, Tile
 from bigpca.sources.dask_array import DaskSource
 
@@ -18,42 +21,49 @@ from bigpca.sources.dask_array import DaskSource
 class Graph:
     tasks: dict[Any, Any]
     root: Any
-    lanes: dict[Any, list[Tile]]
+    lanes: list[Any]  # Their keys, in order.
+    chunks: list[Any]  # The keys of the chunks of a Dask array that they read.
 
 
 def build_graph(
     source: Source,
+    layout: Layout,
     tiles: list[Tile],
     lanes: int,
     task: Callable[..., Any],
     shared: list[Any],
     merge: Callable[[Any, Any], Any],
+    kept: Container[Tile] = (),
 ) -> Graph:
     """A graph that calls `task(tiles, chunk, *shared)` for each of at most `lanes` runs of `tiles`, and merges.
 
     A user's Dask array gets one task a chunk instead: chained folds would let Dask read ahead without bound.
+    Chunks that are `kept` are not computed.
     """
     token = uuid.uuid4().hex
     tasks: dict[Any, Any] = {}
     if isinstance(source, DaskSource):
+        grid = layout.tiles(source)  # All of it where that will do, so that chunks keep their keys from pass to pass.
+        grid = grid if set(map(corners, tiles)) <= set(map(corners, grid)) else tiles
         edges = [
-            sorted({edge for tile in (source.whole, *tiles) for edge in (tile[axis].start, tile[axis].stop)})
+            sorted({edge for tile in (source.whole, *grid) for edge in (tile[axis].start, tile[axis].stop)})
             for axis in (0, 1)
         ]
         tasks, name = source.chunks(*edges)
         rows, columns = ({edge: number for number, edge in enumerate(axis)} for axis in edges)
-        work = [([tile], TaskRef((name, rows[tile.rows.start], columns[tile.columns.start]))) for tile in tiles]
+        work = [([t], None if t in kept else (name, rows[t.rows.start], columns[t.columns.start])) for t in tiles]
     else:
         count = min(lanes, len(tiles))
         work = [(tiles[len(tiles) * i // count : len(tiles) * (i + 1) // count], None) for i in range(count)]
-    keys: list[Any] = [(f"bigpca-lane-{token}", number) for number in range(len(work))]
+    chunks = [chunk for _, chunk in work if chunk]
+    tasks = cull(tasks, chunks)[0]
+    keys = leaves = [(f"bigpca-lane-{token}", number) for number in range(len(work))]
     for key, (run, chunk) in zip(keys, work, strict=True):
-        tasks[key] = Task(key, partial(task, run), chunk, *shared)
-    runs = {key: run for key, (run, _) in zip(keys, work, strict=True)}
+        tasks[key] = Task(key, partial(task, run), chunk and TaskRef(chunk), *shared)
     level = 0
     while len(keys) > 1:
-        merged = [(f"bigpca-merge-{token}", level, number) for number in range(len(keys) // 2)]
+        merged: list[Any] = [(f"bigpca-merge-{token}", level, number) for number in range(len(keys) // 2)]
         for key, left, right in zip(merged, keys[::2], keys[1::2], strict=False):
             tasks[key] = Task(key, merge, TaskRef(left), TaskRef(right))
         keys, level = [*merged, *keys[2 * len(merged) :]], level + 1
-    return Graph(tasks, keys[0], runs)
+    return Graph(tasks, keys[0], leaves, chunks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,17 @@ from bigpca.blocks.base import Block
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue
 from bigpca.passes.blas import blas_threads
+from bigpca.passes.kept import Keeping, Kept
 from bigpca.passes.layout import Layout
 from bigpca.sources.base import Source, Tile, split
 from bigpca.sources.dask_array import Chunk, DaskSource
 
 Blocks = Iterator[tuple[Tile, Block]]
+Tick = Callable[[Tile], None]
+
+
+def entries(tiles: list[Tile]) -> int:
+    return sum(tile.shape[0] * tile.shape[1] for tile in tiles)
 
 
 @dataclass(frozen=True)
@@ -30,32 +37,69 @@ class Job:
     layout: Layout
     fold: Callable[..., Any]
     args: tuple[Any, ...]
+    keeping: Keeping | None = None
 
     @classmethod
-    def over(cls, source: Source, layout: Layout, fold: Callable[..., Any], args: tuple[Any, ...]) -> Job:
-        return cls(None if isinstance(source, DaskSource) else source, layout, fold, args)
+    def over(
+        cls,
+        source: Source,
+        layout: Layout,
+        fold: Callable[..., Any],
+        args: tuple[Any, ...],
+        keeping: Keeping | None = None,
+    ) -> Job:
+        return cls(None if isinstance(source, DaskSource) else source, layout, fold, args, keeping)
 
 
-def run_lane(
-    job: Job, tiles: list[Tile], chunk: Any, space: Workspace, tick: Callable[[Tile], None] = lambda tile: None
-) -> Any:
-    """Fold `tiles`, calling `tick` after each block."""
-    source = job.source or Chunk(tiles[0], chunk)
-    in_hand: Tile | None = None
+class Lanes:
+    """What the lanes of one process share from pass to pass: buffers, kept blocks, and a limit on how many run."""
 
-    def blocks() -> Blocks:
-        nonlocal in_hand
-        for tile in tiles:
-            for part, block in split(tile, source.read(tile, space), job.layout.axis, job.layout.step):
-                in_hand = part
-                yield part, block
-                in_hand = None
-                tick(part)
+    def __init__(self) -> None:
+        self.kept, self.running = Kept(), 0
+        self._spaces: list[Workspace] = []
+        self._change = threading.Condition()
 
-    try:
-        with blas_threads(1), np.errstate(invalid="ignore", over="ignore", under="ignore"):
-            return job.fold(blocks(), *job.args)
-    except BadValue as error:
-        if in_hand is None:
-            raise
-        raise error.moved(in_hand.rows.start, in_hand.columns.start) from None
+    def run(self, job: Job, tiles: list[Tile], chunk: Any, tick: Tick = lambda tile: None) -> Any:
+        """Fold `tiles`, calling `tick` after each block."""
+        with self._change:
+            self._change.wait_for(lambda: self.running < job.layout.threads)
+            self.running += 1
+            space = self._spaces.pop() if self._spaces else Workspace()
+        try:
+            return self._fold(job, tiles, chunk, space, tick)
+        finally:
+            with self._change:
+                self.running -= 1
+                self._spaces.append(space)
+                self._change.notify_all()
+
+    def free_buffers(self) -> None:
+        self._spaces.clear()
+
+    def _fold(self, job: Job, tiles: list[Tile], chunk: Any, space: Workspace, tick: Tick) -> Any:
+        in_hand: Tile | None = None
+
+        def blocks() -> Blocks:
+            nonlocal in_hand
+            for tile in tiles:
+                for part, block in split(tile, self._read(job, tile, chunk, space), job.layout.axis, job.layout.step):
+                    in_hand = part
+                    yield part, block
+                    in_hand = None
+                    tick(part)
+
+        try:
+            with blas_threads(1), np.errstate(invalid="ignore", over="ignore", under="ignore"):
+                return job.fold(blocks(), *job.args)
+        except BadValue as error:
+            if in_hand is None:
+                raise
+            raise error.moved(in_hand.rows.start, in_hand.columns.start) from None
+
+    def _read(self, job: Job, tile: Tile, chunk: Any, space: Workspace) -> Block:
+        block = self.kept.get(tile, space, job.keeping) if job.keeping else None
+        if block is None:
+            block = (job.source or Chunk(tile, chunk)).read(tile, space)
+            if job.keeping:
+                self.kept.offer(tile, block, job.keeping)
+        return block

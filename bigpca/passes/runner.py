@@ -3,36 +3,55 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-from bigpca.errors import BadValue
+from bigpca.arrays.base import PLAIN_RATE
+from bigpca.errors import BadValue, InputError
 from bigpca.machine import resident_memory
 from bigpca.passes.blas import blas_threads
-from bigpca.passes.lanes import Job
+from bigpca.passes.inputs import Inputs
+from bigpca.passes.kept import Keeping
+from bigpca.passes.lanes import Job, entries
 from bigpca.passes.layout import Layout
 from bigpca.passes.progress import Progress
 from bigpca.passes.runtime import Resources, Runtime
 from bigpca.passes.threads import Threads
 from bigpca.sizes import MB
-from bigpca.sources.base import Source, Tile
+from bigpca.sources.base import Source, Storage, Tile
+from bigpca.sources.dask_array import DaskSource
+
+if TYPE_CHECKING:
+    from bigpca.passes.checkpoints import Checkpoints
+    from bigpca.passes.cluster import Cluster
 
 _LATE_IMPORTS = 40 * MB  # Libraries that load after planning, and BLAS's own buffers.
 _COMPILER = 190 * MB  # Numba while it compiles.
+_KEPT_SHARE = 0.85  # Of the memory that a plan leaves. The rest is for what the allocator wastes.
+
+
+def late_imports(storage: Storage) -> int:
+    """Bytes that a process will come to need for libraries, to work on `storage`."""
+    return _LATE_IMPORTS + _COMPILER * (storage.kind != "dense")
 
 
 class Passes:
-    """The passes of one call. Use it as a context manager."""
+    """The passes of one call. Use it as a context manager. `count` is how often the matrix has been gone through."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.progress, self.count = runtime, Progress(runtime.progress), 0.0
-        self._threads, self._cluster, self._exit = Threads(), None, ExitStack()
-        self._reserved: int | None = None
+        self._checkpoints: Checkpoints | None = None
+        self._threads, self._exit, self._inputs = Threads(), ExitStack(), Inputs()
+        self._cluster: Cluster | None = None
+        self._resident, self._imports = 0, 0
+        self._kept: tuple[Source, int] | None = None  # Whose blocks are kept, and the room for them in a process.
+        self._turn, self._iterating = 0, False
         if (client := runtime.active_client()) is not None:
-            from bigpca.passes.cluster import Cluster
+            from bigpca.passes import cluster
 
-            self._cluster = Cluster(client)
+            self._cluster = cluster.Cluster(client, runtime.say, self.progress.show)
 
     def __enter__(self) -> Self:
         self._exit.enter_context(blas_threads(self.runtime.threads))
@@ -40,21 +59,61 @@ class Passes:
         self._exit.callback(self.release)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         self._exit.close()
+        if self._checkpoints and error is None:
+            self._checkpoints.finish()
+
+    def checkpoints(self, source: Source) -> Checkpoints | None:
+        """The folder in which to save work on `source`, if the user gave one."""
+        if self.runtime.checkpoint is None:
+            return None
+        from bigpca.passes.checkpoints import Checkpoints
+
+        folder = Path(self.runtime.checkpoint).expanduser().resolve()
+        if "://" in str(self.runtime.checkpoint):
+            raise InputError("Checkpoints go to a file system, not to a URL. Choose a folder.")
+        if inside := [f for f in source.traits.files if f.local and folder.is_relative_to(Path(f.path).resolve())]:
+            raise InputError(f"The checkpoint folder {folder} lies within the input {inside[0]}. Choose another.")
+        self._checkpoints = self._checkpoints or Checkpoints(folder, self._inputs, self.runtime.say)
+        return self._checkpoints
+
+    @property
+    def sent(self) -> int:
+        """Bytes sent to workers so far."""
+        return self._cluster.sent if self._cluster else 0
 
     def resources(self, source: Source) -> Resources:
-        """What passes over `source` may use."""
-        runtime = self.runtime
-        if self._reserved is None:
-            compiler = _COMPILER if source.storage.kind != "dense" else 0
-            self._reserved = resident_memory() + _LATE_IMPORTS + compiler if runtime.whole_process else 0
-        if self._cluster is None or source.traits.local:
-            return Resources(runtime.budget, runtime.threads, reserved=self._reserved)
-        workers = self._cluster.workers()
-        # Dask pauses a worker at 80% of its limit, and cannot spill a task's own buffers.
-        memory = min(min(limit // 2 or runtime.budget, runtime.budget) for _, limit in workers)
-        return Resources(runtime.budget, max(threads for threads, _ in workers), len(workers), memory, self._reserved)
+        """What passes over `source` may use. Blocks kept for an earlier plan are let go."""
+        if self._kept:
+            self.release()
+        if self.runtime.whole_process and not self._resident:
+            self._resident = resident_memory()
+        self._imports = max(self._imports, late_imports(source.storage))
+        workers = self._cluster.roster.wait().values() if self._cluster and not source.traits.local else ()
+        return self.runtime.resources(workers, self._resident, self._imports)
+
+    @contextmanager
+    def iterating(self, source: Source, peak: int, worker_peak: int) -> Iterator[None]:
+        """Surrounds many passes over `source` that need these bytes here and on each worker.
+
+        Decoded blocks are kept in the memory that is left, until `release` or the next call of `resources`. A plain
+        file on one machine is left to the page cache.
+        """
+        resources, storage = self.resources(source), source.storage
+        if resources.workers:
+            room = resources.worker_memory - worker_peak
+            if isinstance(source, DaskSource) and storage.nbytes > _KEPT_SHARE * room * resources.workers:
+                room = 0  # Dask holds those chunks itself, and would spill them.
+        else:
+            grown = resident_memory() + _LATE_IMPORTS - resources.reserved if self.runtime.whole_process else 0
+            room = (resources.memory - peak - max(0, grown)) * (storage.rate < PLAIN_RATE / 2)
+        self._kept, self._iterating = (source, int(_KEPT_SHARE * room)) if room > 0 else None, True
+        try:
+            yield
+        finally:
+            self._iterating = False
+        self._inputs.check(source)
 
     def run(
         self,
@@ -70,22 +129,46 @@ class Passes:
 
         Each lane returns `fold(blocks, *args)` for an iterator of (tile, block) in order; a block is valid until the
         next is drawn. `merge(earlier, later)` combines two results and changes neither. A lane may be run twice.
+        A result may come from a checkpoint, so a fold that writes anything returns None.
         """
         tiles = layout.tiles(source) if tiles is None else tiles
         size = math.prod(source.shape)
-        share = sum(math.prod(tile.shape) for tile in tiles) / size
-        self.progress.begin(label, share)
-        job = Job.over(source, layout, fold, args)
+        self.progress.begin(label, entries(tiles) / size)
+        self._inputs.note(source)
+        self._turn += 1
+        keeping = Keeping(self._kept[1], self._turn) if self._kept and self._kept[0] is source else None
+        job = Job.over(source, layout, fold, args, keeping)
         executor = self._threads if self._cluster is None or source.traits.local else self._cluster
+
+        def run(some: list[Tile]) -> Any:
+            result = executor.run(source, job, some, merge, lambda done: self.progress.advance(done / size))
+            self.count += entries(some) / size
+            return result
+
+        def skip(some: list[Tile]) -> None:
+            self.progress.advance(entries(some) / size)
+
         try:
-            result = executor.run(source, job, tiles, merge, lambda t: self.progress.advance(math.prod(t.shape) / size))
-        except BadValue as error:
-            raise (error if error.where else source.located(error)) from None
-        self.count += share
+            if checkpoints := self.checkpoints(source):
+                from bigpca.passes.rounds import Rounds
+
+                room = self.runtime.budget // 32  # Plans leave an eighth of the budget over.
+                rounds = Rounds(checkpoints, run, skip, executor.free_buffers, executor.width(job), room)
+                result = rounds.reduce(source, job, merge, tiles)
+            else:
+                result = run(tiles)
+        except Exception as error:
+            self._inputs.check(source)
+            if isinstance(error, BadValue):
+                raise (error if error.where else source.located(error)) from None
+            raise
+        to_the_end = tiles[-1][layout.axis].stop == source.shape[layout.axis]
+        self._inputs.check(source, surely=to_the_end and not self._iterating)
         return result
 
     def release(self) -> None:
-        """Give back the buffers kept between passes, before a step that needs the memory."""
+        """Give back the buffers and blocks kept between passes, before a step that needs the memory."""
+        self._kept = None
         self._threads.release()
         if self._cluster is not None:
             self._cluster.release()

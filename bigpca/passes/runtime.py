@@ -5,12 +5,15 @@ from __future__ import annotations
 import numbers
 import os
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from bigpca.errors import InputError
 from bigpca.machine import permitted_cores, permitted_memory
-from bigpca.sizes import parse_size
+from bigpca.sizes import MB, parse_size
+
+_WORKER = 130 * MB  # A worker process with its libraries loaded.
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,15 @@ class Resources:
     workers: int = 0
     worker_memory: int = 0
     reserved: int = 0
+
+
+@dataclass(frozen=True)
+class Worker:
+    """`limit` is the bytes at which Dask would kill it, or 0, and `share` its part of its machine's memory."""
+
+    threads: int
+    limit: int = 0
+    share: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,8 @@ class Runtime:
             raise InputError("This version of bigpca has no GPU support. Use device='cpu'.")
         if self.device != "cpu":
             raise InputError(f"device must be 'cpu', not {self.device!r}.")
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise TypeError(f"checkpoint must be the path of a folder or None, not {self.checkpoint!r}.")
         if self.client is not None and not hasattr(self.client, "scheduler_info"):
             raise TypeError(f"client must be a distributed.Client or None, not {type(self.client).__name__}.")
 
@@ -62,6 +76,23 @@ class Runtime:
         """Negative `n_jobs` count back from all cores, as in scikit-learn."""
         jobs = -1 if self.n_jobs is None else int(self.n_jobs)
         return jobs if jobs > 0 else max(1, permitted_cores() + 1 + jobs)
+
+    def resources(self, workers: Collection[Worker], reserved: int, imports: int) -> Resources:
+        """For these workers, if any. This process has `reserved` bytes taken, and each will load `imports` more."""
+        reserved = reserved + imports if self.whole_process else 0
+        if not workers:
+            return Resources(self.budget, self.threads, reserved=reserved)
+        threads = max(worker.threads for worker in workers)
+        threads = min(threads, self.n_jobs) if self.n_jobs and self.n_jobs > 0 else threads
+        memory = min(self._allowance(worker, _WORKER + imports) for worker in workers)
+        return Resources(self.budget, threads, len(workers), max(0, memory), reserved)
+
+    def _allowance(self, worker: Worker, loaded: int) -> int:
+        """Dask pauses a worker at 80% of its limit, and cannot spill a task's own buffers."""
+        bounds = [worker.limit // 2, worker.limit * 3 // 4 - loaded] if worker.limit else []
+        if self.memory is not None:
+            bounds.append(self.budget - loaded * self.whole_process)
+        return min(bounds, default=worker.share // 2)
 
     def say(self, message: str) -> None:
         """Tell the user why work waits, or where it resumes, unless they asked for silence."""

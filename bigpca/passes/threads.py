@@ -10,10 +10,9 @@ from typing import Any
 import dask.local
 import dask.threaded
 
-from bigpca.blocks.workspace import Workspace
 from bigpca.passes.blas import blas_threads
 from bigpca.passes.graphs import build_graph
-from bigpca.passes.lanes import Job, run_lane
+from bigpca.passes.lanes import Job, Lanes, entries
 from bigpca.sources.base import Source, Tile
 
 
@@ -21,7 +20,7 @@ class Threads:
     """Threads of this process. They keep their buffers from pass to pass, until `release`."""
 
     def __init__(self) -> None:
-        self._spaces: list[Workspace] = []
+        self._lanes = Lanes()
 
     def run(
         self,
@@ -29,14 +28,15 @@ class Threads:
         job: Job,
         tiles: list[Tile],
         merge: Callable[[Any, Any], Any],
-        tick: Callable[[Tile], None],
+        advance: Callable[[int], None],
     ) -> Any:
+        """`advance` is told of each number of entries that has been worked through."""
         stopped, change, running = False, threading.Condition(), 0
 
-        def checked_tick(tile: Tile) -> None:
+        def tick(tile: Tile) -> None:
             if stopped:
                 raise CancelledError
-            tick(tile)
+            advance(entries([tile]))
 
         def lane(run: list[Tile], chunk: Any) -> Any:
             nonlocal running
@@ -44,17 +44,15 @@ class Threads:
                 if stopped:
                     raise CancelledError
                 running += 1
-                space = self._spaces.pop() if self._spaces else Workspace()
             try:
-                return run_lane(job, run, chunk, space, checked_tick)
+                return self._lanes.run(job, run, chunk, tick)
             finally:
                 with change:
                     running -= 1
-                    self._spaces.append(space)
                     change.notify()
 
-        threads = job.layout.threads
-        graph = build_graph(source, tiles, threads * job.layout.lanes, lane, [], merge)
+        threads, kept = job.layout.threads, self._lanes.kept if job.keeping else ()
+        graph = build_graph(source, job.layout, tiles, threads * job.layout.lanes, lane, [], merge, kept)
         with blas_threads(1):
             try:
                 if len(graph.tasks) == 1:
@@ -65,5 +63,12 @@ class Threads:
                     stopped = True
                     change.wait_for(lambda: running == 0)
 
+    def width(self, job: Job) -> int:
+        """How many lanes run at once."""
+        return job.layout.threads
+
+    def free_buffers(self) -> None:
+        self._lanes.free_buffers()
+
     def release(self) -> None:
-        self._spaces.clear()
+        self._lanes = Lanes()

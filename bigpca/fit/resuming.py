@@ -1,0 +1,91 @@
+"""Saving a Krylov iteration between its steps, and taking it up again."""
+
+from __future__ import annotations
+
+import operator
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bigpca.passes.matrix import Matrix, Survey
+from bigpca.solvers.base import Spectrum, Wanted
+from bigpca.solvers.krylov import Lanczos, Limits
+
+
+@dataclass(frozen=True, eq=False)
+class _Saved:
+    """A state's basis is held apart as `rows`, in slabs that can be let go one by one as it is rebuilt."""
+
+    stage: Lanczos | Spectrum
+    rows: list[np.ndarray]
+    capacity: int
+    survey: Survey | None
+    random: Any
+
+
+class Bookmark:
+    """The place of one iteration in the user's checkpoint folder. Without a folder it does nothing."""
+
+    def __init__(self, matrix: Matrix, wanted: Wanted, limits: Limits, random: np.random.Generator) -> None:
+        self.matrix, self.limits, self.random = matrix, limits, random
+        self._settings = matrix.rule, matrix.side, matrix.dtype.name, wanted, limits.tol, random.bit_generator.state
+        self._store, self._name = matrix.passes.checkpoints(matrix.source), ""
+        self._since = self._start = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if store := self._store:
+            source = self.matrix.source
+            store.identities[source] = store.identity(source) or self._checksum()
+            self._name = store.name(store.identity(source), "krylov", self._settings) or ""
+            store.scope = self._name and f"{self._name}-"
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._store:
+            self._store.scope = ""
+            del self._store.identities[self.matrix.source]  # Values in memory may be changed from here on.
+
+    def resume(self) -> Lanczos | Spectrum | None:
+        """The last state saved, or the result if there was one. The survey and the generator are put back too."""
+        saved: _Saved | None = self._store.load(self._name) if self._store and self._name else None
+        if saved is None or self._store is None:
+            return None
+        stage, capacity = saved.stage, self.limits.capacity
+        if isinstance(stage, Lanczos):
+            if saved.capacity > capacity:
+                self._store.tell("the checkpoint was made with more memory than there is now; starting again")
+                return None
+            stage.basis, stop = np.empty((capacity, self.matrix.size)), stage.held
+            while saved.rows:
+                stop -= len(slab := saved.rows.pop())
+                stage.basis[stop : stop + len(slab)] = slab
+        if saved.survey:
+            self.matrix._survey = saved.survey
+        self.random.bit_generator.state = saved.random
+        self._store.resuming()
+        return stage
+
+    def offer(self, stage: Lanczos | Spectrum) -> None:
+        """Save `stage`, if enough has been done since the last time."""
+        if not (self._store and self._name):
+            return
+        rows = []
+        if isinstance(stage, Lanczos):
+            rows = np.array_split(stage.basis[: stage.held], min(stage.held, 16))
+            stage = replace(stage, basis=np.empty(0))
+        saved = _Saved(stage, rows, self.limits.capacity, self.matrix._survey, self.random.bit_generator.state)
+        seconds = time.monotonic() - (self._since if rows else self._start)
+        if self._store.worth_saving(saved, seconds) and self._store.save(self._name, saved, self.matrix.source):
+            self._store.discard(self._store.scope)  # The passes that led here.
+            self._since = time.monotonic()
+
+    def _checksum(self) -> str | None:
+        """Where no file vouches for the values, one more pass does."""
+        from bigpca.passes.digests import digest
+        from bigpca.passes.rounds import checksums
+
+        matrix = self.matrix
+        sums = matrix.passes.run(matrix.source, matrix.layout, checksums, operator.add, label="checking the input")
+        return None if None in sums else digest(sums)

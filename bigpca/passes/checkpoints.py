@@ -1,0 +1,143 @@
+"""A folder of saved work. Each file is named by a digest of all that it depends on, so no other run finds it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import bigpca
+from bigpca.arrays.location import Location
+from bigpca.errors import InputError
+from bigpca.model.archive import read_archive, write_archive
+from bigpca.passes.digests import digest
+from bigpca.passes.inputs import Inputs
+from bigpca.passes.parcels import SCRATCH_PREFIX
+from bigpca.passes.trees import flatten, rebuild
+from bigpca.sources.base import Source
+
+FORMAT = 1
+PATIENCE = 40  # Seconds of work for each second of saving.
+_PREFIX = "bigpca-checkpoint-"
+
+
+class Checkpoints:
+    """`found` are the files that were there at the start. Passes within an iteration carry its name as `scope`."""
+
+    def __init__(self, folder: Path, inputs: Inputs, say: Callable[[str], None]) -> None:
+        self.folder, self.scope, self._inputs, self._say = folder, "", inputs, say
+        self.identities: weakref.WeakKeyDictionary[Source, str | None] = weakref.WeakKeyDictionary()
+        self._scratch: dict[str, str] = {}
+        self._names: set[str] = set()
+        self._said: set[str] = set()
+        self._slowness = 1.0  # Of this disk, against `_cost`.
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"Cannot keep checkpoints in {folder}: {error.strerror}. Choose a folder.") from error
+        self.found = {path.name for path in folder.glob(f"{_PREFIX}*")}
+
+    def identity(self, source: Source) -> str | None:
+        """A digest of the files and of every view of them, or None if only the values could tell."""
+        if source not in self.identities:
+            self.identities[source] = digest(source, self._fingerprint) if source.traits.files else None
+        return self.identities[source]
+
+    def name(self, identity: str | None, *settings: Any) -> str | None:
+        """What work on that source with these settings is saved under, if they can be told from all others."""
+        if identity is None or (text := digest((identity, settings), self._fingerprint)) is None:
+            return None
+        self._names.add(name := f"{self.scope or _PREFIX}{text}")
+        return name
+
+    def load(self, name: str) -> Any:
+        """None if there is nothing of use. Only a newer format is an error."""
+        if not (path := self.folder / f"{name}.npz").exists():
+            return None
+        try:
+            with read_archive(path, "checkpoint", FORMAT) as (header, arrays):
+                usable = header["name"] == name and header["bigpca"] == bigpca.__version__
+                return rebuild(header["tree"], arrays) if usable else None
+        except InputError as error:
+            if error.__cause__ is None:
+                raise
+            self.tell(f"{error} Its work will be done again.")
+            return None
+
+    def worth_saving(self, item: Any, seconds: float) -> bool:
+        """Whether `seconds` of work are many times what it would take to save `item`."""
+        size = weight(item)
+        return size is not None and seconds >= PATIENCE * self._slowness * _cost(size)
+
+    def save(self, name: str, item: Any, source: Source) -> bool:
+        """Replace the file whole. A full disk does not end the work that the file was to protect."""
+        start, arrays = time.monotonic(), dict[str, np.ndarray]()
+        self._inputs.check(source)
+        header, temporary = {"name": name, "bigpca": bigpca.__version__, "tree": flatten(item, arrays)}, None
+        try:
+            descriptor, temporary = tempfile.mkstemp(".partial", f"{name}.", self.folder)  # Private to this user.
+            os.close(descriptor)
+            write_archive(Path(temporary), "checkpoint", FORMAT, header, arrays)
+            os.replace(temporary, self.folder / f"{name}.npz")
+        except OSError as error:
+            self.tell(f"cannot save a checkpoint in {self.folder} ({error.strerror}); going on without it")
+            return False
+        finally:
+            if temporary:
+                Path(temporary).unlink(missing_ok=True)
+            self._slowness = (time.monotonic() - start) / _cost(sum(array.nbytes for array in arrays.values()))
+        return True
+
+    def discard(self, start: str) -> None:
+        """Delete the files whose names start so."""
+        for path in self.folder.glob(f"{start}*"):
+            path.unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        """Delete what belongs to this work. Another job may be using the same folder."""
+        names = tuple(self._names)
+        for path in self.folder.glob(f"{_PREFIX}*"):
+            if path.name.startswith(names):
+                path.unlink(missing_ok=True)
+        if others := [name for name in self.found if (self.folder / name).exists()]:
+            self.tell(f"left {len(others)} checkpoint files of other data or settings in {self.folder}, unused")
+
+    def resuming(self) -> None:
+        self.tell(f"resuming from the checkpoint in {self.folder}")
+
+    def tell(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._say(message)
+
+    def _fingerprint(self, file: Location) -> str:
+        """A scratch file has another name in each run, and stands for choices made in decoding it."""
+        if not file.name.startswith(SCRATCH_PREFIX):
+            return f"{file} {self._inputs.fingerprint(file)}"
+        state = file.path + file.fingerprint()
+        if state not in self._scratch:
+            with open(file.path, "rb") as data:
+                self._scratch[state] = hashlib.file_digest(data, "sha256").hexdigest()
+        return self._scratch[state]
+
+
+def weight(item: Any) -> int | None:
+    """The bytes of the arrays in `item`, or None if it cannot be saved."""
+    arrays: dict[str, np.ndarray] = {}
+    try:
+        flatten(item, arrays)
+    except TypeError:
+        return None
+    return sum(array.nbytes for array in arrays.values())
+
+
+def _cost(size: int) -> float:
+    return 0.003 + size / 4e8

@@ -1,0 +1,61 @@
+"""Digests that are equal from one run to the next only if the things digested are."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from types import FunctionType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from bigpca.arrays.location import Location
+from bigpca.labels import Labels
+
+# Code from anywhere else may be edited between two runs, or hide data that a digest would not see.
+_KNOWN = {"bigpca", "numpy", "scipy", "zarr", "numcodecs", "h5py", "pyarrow", *sys.stdlib_module_names}
+_SLAB = 4_000_000  # Bytes made contiguous at once.
+
+
+def digest(item: Any, fingerprint: Callable[[Location], str] = Location.fingerprint) -> str | None:
+    """None if `item` holds a user's function, a Dask array or an open file. Labels do not count."""
+    total = hashlib.sha256()
+    pickler = _Pickler(SimpleNamespace(write=total.update), protocol=5)
+    pickler.fingerprint, pickler.fast = fingerprint, True  # No memo: equal objects need not be the same object.
+    try:
+        pickler.dump(item)
+    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError):
+        return None
+    return total.hexdigest()[:32]
+
+
+class _Pickler(pickle.Pickler):
+    fingerprint: Callable[[Location], str]
+
+    def reducer_override(self, item: Any) -> Any:
+        kind = item if isinstance(item, type | FunctionType) else type(item)
+        package = (kind.__module__ or "").partition(".")[0]
+        if package not in _KNOWN:
+            raise pickle.PicklingError
+        if isinstance(item, Labels):
+            return Labels, ()
+        if isinstance(item, Location):
+            return str, (self.fingerprint(item),)
+        if type(item) is np.ndarray and item.ndim and item.dtype.kind in "biuf":
+            return str, (_array_digest(item),)
+        if package == "bigpca" and kind is not item and hasattr(item, "__dict__"):
+            state = item.__getstate__()
+            if isinstance(state, dict):
+                state = {n: v for n, v in state.items() if not isinstance(getattr(kind, n, None), cached_property)}
+                return tuple, ([kind, sorted(state.items())],)
+        return NotImplemented
+
+
+def _array_digest(array: np.ndarray) -> str:
+    total, rows = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode()), _SLAB // (array[:1].nbytes + 1) + 1
+    for start in range(0, len(array), rows):
+        total.update(np.ascontiguousarray(array[start : start + rows]))
+    return total.hexdigest()

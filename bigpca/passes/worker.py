@@ -1,0 +1,129 @@
+"""What runs on a worker of a cluster."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+
+import distributed
+
+import bigpca
+from bigpca.errors import InputError
+from bigpca.passes.lanes import Job, Lanes, entries
+from bigpca.passes.parcels import SCRATCH_PREFIX, Needs, glimpse, unpack
+from bigpca.sources.base import Tile
+
+_REPORT_EVERY = 0.25  # Seconds.
+_stays: weakref.WeakValueDictionary[tuple[str, str], Stay] = weakref.WeakValueDictionary()
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a lane needs to find its job in the pieces that it is given. Progress goes to `topic`, if there is one."""
+
+    stay: str
+    name: str
+    version: str
+    topic: str | None
+    names: list[str]
+    parts: list[list[str]]
+    needs: Needs
+
+
+class Stay:
+    """What a worker holds for one client between passes. It lives as the result of a task, so that Dask frees it
+    when the client lets go or dies. If Dask spills that result, what it held is dropped."""
+
+    def __init__(self) -> None:
+        self.lanes, self.checked = Lanes(), set[str]()
+        self._name = ""
+        self._job: Job | None = None
+        self._lock, self._entries, self._reported = threading.Lock(), 0, time.monotonic()
+
+    def __reduce__(self) -> Any:
+        return Stay, ()
+
+    def job(self, order: Order, pieces: tuple[bytes, ...]) -> Job:
+        """One copy for all threads."""
+        with self._lock:
+            if self._name != order.name or self._job is None:
+                self._job, self._entries = None, 0
+                for path in order.needs.keys() - self.checked:
+                    _check(path, order.needs[path])
+                    self.checked.add(path)
+                self._job = unpack(order.parts, dict(zip(order.names, pieces, strict=True)))
+                self._name = order.name
+            return self._job
+
+    def unreported(self, done: int) -> int:
+        """Count `done` entries. Now and then, returns all those since the last time."""
+        with self._lock:
+            self._entries += done
+            if time.monotonic() - self._reported < _REPORT_EVERY:
+                return 0
+            done, self._entries, self._reported = self._entries, 0, time.monotonic()
+            return done
+
+
+def stay(token: str) -> Stay:
+    with _lock:
+        return _stays.setdefault((token, distributed.get_worker().address), Stay())
+
+
+def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: bytes) -> Any:
+    worker, here = distributed.get_worker(), stay(order.stay)
+    task = worker.state.tasks[worker.get_current_task()]
+
+    def tick(tile: Tile) -> None:
+        if task.state == "cancelled":  # Dask cannot stop a task that has begun.
+            raise CancelledError
+        if order.topic and (done := here.unreported(entries([tile]))):
+            worker.log_event(order.topic, [order.name, done])
+
+    who = title(worker.name, worker.address)
+    if order.version != bigpca.__version__:
+        raise other_version(who, bigpca.__version__, order.version)
+    try:
+        return here.lanes.run(here.job(order, pieces), tiles, chunk, tick)
+    except _Unseen as error:
+        raise InputError(f"{who} {error}") from None
+    except ImportError as error:
+        raise InputError(f"{who} lacks a package ({error}). Give the workers the client's environment.") from error
+    except (OSError, InputError) as error:
+        if isinstance(error, InputError) and not isinstance(error.__cause__, OSError | ImportError):
+            raise
+        raise InputError(f"{who} failed: {error}") from error
+
+
+def busy(token: str, dask_worker: Any) -> bool:
+    here = _stays.get((token, dask_worker.address))
+    return here is not None and here.lanes.running > 0
+
+
+def title(name: object, address: str) -> str:
+    return f"Worker {address}" if name == address else f"Worker {name} ({address})"
+
+
+def other_version(who: str, theirs: str, ours: str) -> InputError:
+    return InputError(f"{who} has bigpca {theirs}, and the client has {ours}. Install the same version on both.")
+
+
+class _Unseen(Exception):
+    """A path is not on this worker what it is on the client."""
+
+
+def _check(path: str, expected: int | None) -> None:
+    """Without this, a Zarr store that is not there would read as its fill value, or be written on the wrong disk."""
+    if not os.path.exists(path):
+        if os.path.basename(path).startswith(SCRATCH_PREFIX):
+            raise _Unseen(f"cannot see the scratch file {path}. Set BIGPCA_SCRATCH to a folder that all workers share.")
+        use = "read their input" if expected is not None else "write their output"
+        raise _Unseen(f"cannot see {path}. Workers {use} themselves: use a file system that all of them share.")
+    if expected is not None and glimpse(path) != expected:
+        raise _Unseen(f"has other contents at {path} than the client. Use a file system that all workers share.")
