@@ -34,16 +34,15 @@ def listed_samples(listed: Listed, samples: Labels, option: str) -> tuple[np.nda
     fids = samples["FID"].tolist() if "FID" in samples.columns else [None] * len(iids)
     known, ids, wanted, nearly = set(iids), {*iids, *fids}, set(), None
     for _, entries in _parts(listed):
-        separators, header = _SEPARATORS, None
+        separators, header, begun = _SEPARATORS, None, False
         for entry in entries:
-            readings = _readings(entry, separators)
-            fields = max(readings.values(), key=lambda fields: sum(field in ids for field in fields))
+            readings = _readings(entry, separators).values()
+            fields = max(readings, key=lambda fields: sum(field in ids for field in fields))
             if header is None and isinstance(entry, str) and entry.strip() in known:  # It may hold spaces.
                 fields = [entry.strip()]
             mentioned = next((field for field in fields if field in known), None)
-            headers = [] if mentioned or header else [(s, found) for s, f in readings.items() if (found := _header(f))]
-            if headers:
-                separators, header = headers[0]
+            if not (begun := begun or bool(mentioned)) and (found := _header(entry)):  # The last one is no title.
+                separators, header = found
             elif fields and (mentioned or not fields[0].startswith("#")):
                 family, own, count = header or ((0, 1, 0) if any(fields[1:]) else (None, 0, 0))
                 if len(fields) == count + 1 > 1 and fields[0].isdecimal():  # R's row names have no heading.
@@ -118,7 +117,8 @@ def read_regions(listed: Listed) -> Iterator[tuple[str, int, int]]:
                     "and an end in base pairs, such as: 6 25000000 35000000"
                 )
             count += 1
-            yield plain_name(fields[0]), bounds[0] + zero_based, bounds[1]
+            number = _position(fields[0])  # A data frame may have turned chromosome 6 into 6.0.
+            yield plain_name(fields[0]) if number < 0 else str(number), bounds[0] + zero_based, bounds[1]
         if path and not count:
             raise InputError(f"{path} lists no region. Give a chromosome, a start and an end on each line.")
 
@@ -184,8 +184,11 @@ def _words(entry: str | tuple[str, ...]) -> list[str]:
     return words
 
 
-def _header(fields: list[str]) -> tuple[int | None, int, int] | None:
-    """The columns of FID and IID, and the number of columns, if these are headings."""
-    names = [field.upper().removeprefix("#") for field in fields]
-    own = next((names.index(heading) for heading in _IID_HEADINGS if heading in names), None)
-    return None if own is None else (names.index("FID") if "FID" in names else None, own, len(names))
+def _header(entry: str | tuple[str, ...]) -> tuple[str, tuple[int | None, int, int]] | None:
+    """If the line has headings: its separator, and the column of FID, that of IID and the number of columns."""
+    for separator, fields in _readings(entry, _SEPARATORS).items():
+        names = [field.upper().removeprefix("#") for field in fields]
+        for heading in _IID_HEADINGS:
+            if heading in names:
+                return separator, (names.index("FID") if "FID" in names else None, names.index(heading), len(names))
+    return None

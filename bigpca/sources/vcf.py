@@ -101,6 +101,8 @@ class _Records:
         last = "its header"
         try:
             for record in self.reader:
+                if not record.CHROM:  # htslib makes a record of an empty line.
+                    continue
                 last, alt = f"{record.CHROM}:{record.POS}", record.ALT
                 if "GT" not in record.FORMAT:
                     raise InputError(

@@ -85,6 +85,11 @@ def test_arrays_that_are_not_allele_counts_are_refused(array, options, message):
         values(bigpca.open(array, genotypes=True, **options))
 
 
+def test_hard_calls_are_missing_where_a_dosage_is_far_from_a_count():
+    dosages = bigpca.open(np.array([[0.05, 0.5, 1.1], [np.nan, 1.95, 1.2]], np.float32)).described(genotypes=True)
+    np.testing.assert_array_equal(values(allele_counts.hard_calls(dosages)), [[0, np.nan, 1], [np.nan, 2, np.nan]])
+
+
 @pytest.mark.parametrize("samples", [1, 31, 32, 33, 64, 203])
 @pytest.mark.parametrize("share", [0.1, 0.6, 0.97, 1])
 def test_leaving_samples_out_of_packed_codes_keeps_the_rest(samples, share):

@@ -92,7 +92,7 @@ def test_the_command_counts_everything_it_leaves_out_by_reason(bed, tmp_path):
         "f1 s3\nf4\ts8 0 0 1 -9\n",
         "\ufeff#FID\tIID\r\n\r\nf1\ts3\r\nf4\ts8",
         "iid,population\ns3,Han Chinese\ns8,Yoruba\n",
-        "Withdrawn in May\nIID;FID\ns3;f1\n;\ns8;f4\n",
+        "Sample list of May\nIID;FID\ns3;f1\n;\ns8;f4\n",
         '"","FID","IID"\n"1","f1","s3"\n"2","f4","s8"\n',
         '"FID" "IID"\n"1" "f1" "s3"\n"2" "f4" "s8"\n',
         "site\tIID\n\ts3\nNew York\ts8\n",
@@ -119,7 +119,7 @@ def test_names_can_be_given_directly_and_absent_ones_are_counted(bed):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("r.txt", "1 2001 4001 a\n1 3000 3500 inner\n2 1 99999 other\n"),
+        ("r.txt", "1.0 2001 4001 a\n1 3000 3500 inner\n2 1 99999 other\n"),
         ("r.csv", 'High LD\nChr,Start,End\nchr1,2.001e+03,"4,001"\n'),
         ("r.txt", "# comment\nCHR1:2,001-4,001\n"),
         ("r.bed", "track name=ld\nchr1\t1001\t4001\n"),

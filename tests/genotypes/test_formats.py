@@ -134,6 +134,12 @@ def test_a_missing_package_is_named_with_its_install_command(formats, monkeypatc
         bigpca.open(formats / name)
 
 
+@pytest.mark.parametrize("end", ["", "\n\n\n"])
+def test_an_edited_vcf_may_end_without_a_newline_or_with_several(formats, counts, tmp_path, end):
+    (tmp_path / "g.vcf").write_text((formats / "g.vcf").read_text().rstrip() + end)
+    np.testing.assert_array_equal(values(bigpca.open(tmp_path / "g.vcf")), counts)
+
+
 def test_a_vcf_is_read_from_a_url(formats, counts):
     with fsspec.open("memory://genotypes/g.vcf.gz", "wb") as file:
         file.write((formats / "g.vcf.gz").read_bytes())
