@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from typing import Any
 
@@ -12,6 +13,8 @@ from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, as_text
 from bigpca.plot.colours import Colouring, colouring_of, plain
 from bigpca.sources.base import Source
+
+PARQUET = (".parquet", ".pq")
 
 
 def colouring_for(scores: Source, color: Any, labels: str | os.PathLike[str] | None) -> tuple[Colouring, str | None]:
@@ -32,11 +35,10 @@ def colouring_for(scores: Source, color: Any, labels: str | os.PathLike[str] | N
 
 def read_table(location: Location, columns: list[str] | None = None) -> Labels:
     """Columns of a Parquet or text file, as text."""
-    from bigpca.sources import parquet, text
-
     if not location.exists():
         raise InputError(f"{location} does not exist. Check the path.")
-    return (parquet if location.name.lower().endswith((".parquet", ".pq")) else text).read_labels(location, columns)
+    module = "parquet" if location.name.lower().endswith(PARQUET) else "text"
+    return importlib.import_module(f"bigpca.sources.{module}").read_labels(location, columns)
 
 
 def as_arrow(column: np.ndarray) -> Any:

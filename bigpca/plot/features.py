@@ -10,6 +10,8 @@ from bigpca.errors import InputError
 from bigpca.model.model import Model
 from bigpca.plot.colours import natural
 
+_NORTHWARD = ("lat", "latitude", "rlat", "y")
+
 
 def is_kernel(model: Model) -> bool:
     """Whether the components weigh a kernel's features, and so say nothing of the data's own."""
@@ -101,11 +103,15 @@ def is_image(model: Model) -> bool:
 def image(model: Model, component: int, side: int) -> np.ndarray:
     """The loadings in the shape of a sample, about `side` pixels across at most, and NaN where no sample has a value.
 
-    Channels or levels stand beside each other.
+    Channels or levels stand beside each other, and a map has north at the top.
     """
     assert model.feature_shape
     values = np.where(model.present > 0, model.components[component], np.nan).reshape(model.feature_shape).squeeze()
-    if values.ndim > 2 and values.shape[-1] <= 4:
+    if latitudes := [column for name, column in model.features.columns.items() if name.lower() in _NORTHWARD]:
+        north = latitudes[0].reshape(values.shape)
+        axis = next((axis for axis in range(north.ndim) if np.any(north.take(0, axis) != north.take(-1, axis))), 0)
+        values = np.moveaxis(np.flip(values, axis) if north.flat[0] < north.flat[-1] else values, axis, -2)
+    elif values.ndim > 2 and values.shape[-1] <= 4:
         values = np.moveaxis(values, -1, 0)
     layers = values.reshape(-1, *values.shape[-2:])
     across = len(layers) if len(layers) <= 4 else int(np.ceil(np.sqrt(len(layers))))

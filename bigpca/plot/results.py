@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from bigpca.labels import Labels, as_text
 from bigpca.model.model import Model
 from bigpca.outputs.folder import SUMMARY
 from bigpca.outputs.tables import as_cell
-from bigpca.plot.annotating import as_arrow
+from bigpca.plot.annotating import PARQUET, as_arrow, read_table
 from bigpca.sources.base import Source
 from bigpca.sources.opening import open_source
+
+_TABLES = (".tsv", ".csv", ".eigenvec", *PARQUET)
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -36,17 +39,31 @@ def stored_scores(folder: Path, model: Model) -> Source:
     if not name:
         raise InputError(f"{folder} holds no scores. Fit without --no-scores, or give the data as X.")
     path = folder / Path(name).name
-    if path.suffix.lower() == ".eigenvec":
-        from bigpca.sources import text
-
-        source = text.open_file(Location.of(path))
-    else:
-        source = open_source(path)
-    if source.features.names is not None:
-        source = source.select(features=component_names(model.n_components).names)
+    if not path.exists():
+        raise InputError(f"The scores {path} are missing. Put them back, or fit again.")
+    source = _from_table(path, model) if path.suffix.lower() in _TABLES else open_source(path)
     if source.shape[1] != model.n_components:
         raise InputError(f"{path} has {source.shape[1]} columns, and the model {model.n_components}. Fit again.")
     return source.described(_named(source.samples or _hdf5_names(path)))
+
+
+def _from_table(path: Path, model: Model) -> Source:
+    """The last columns are the scores. Those before them are labels, even where they look like numbers."""
+    from bigpca.sources import text
+
+    location, ending = Location.of(path), path.suffix.lower()
+    wanted = component_names(model.n_components)["name"].tolist()
+    if ending in PARQUET:
+        import pyarrow.parquet
+
+        labels = pyarrow.parquet.read_schema(path).names[: -len(wanted)]
+        source = open_source(path, columns=wanted, drop_columns=labels)
+    else:
+        delimiter = "," if ending == ".csv" else "\t"
+        with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+            labels = next(csv.reader(file, delimiter=delimiter), [])[: -len(wanted)]
+        source = text.open_file(location, columns=wanted, drop_columns=labels, delimiter=delimiter, header=True)
+    return source.described(read_table(location, labels) if labels else Labels())
 
 
 def _hdf5_names(path: Path) -> Labels:
