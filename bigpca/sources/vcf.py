@@ -101,8 +101,8 @@ class _Records:
         last = "its header"
         try:
             for record in self.reader:
-                if not record.CHROM:  # htslib makes a record of an empty line.
-                    continue
+                if not record.CHROM:  # htslib refuses some empty lines, and makes records of others.
+                    raise ValueError("empty line")
                 last, alt = f"{record.CHROM}:{record.POS}", record.ALT
                 if "GT" not in record.FORMAT:
                     raise InputError(
@@ -118,7 +118,8 @@ class _Records:
             raise
         except Exception as error:
             raise InputError(
-                f"{self.location} is damaged or truncated after {last}. Correct that record, or copy the file again."
+                f"{self.location} is damaged or truncated after {last}. Copy it again, or correct the next line: a VCF "
+                "has a call for every sample, and no empty lines or trailing spaces."
             ) from error
 
 

@@ -134,10 +134,13 @@ def test_a_missing_package_is_named_with_its_install_command(formats, monkeypatc
         bigpca.open(formats / name)
 
 
-@pytest.mark.parametrize("end", ["", "\n\n\n"])
-def test_an_edited_vcf_may_end_without_a_newline_or_with_several(formats, counts, tmp_path, end):
-    (tmp_path / "g.vcf").write_text((formats / "g.vcf").read_text().rstrip() + end)
+def test_an_edited_vcf_may_lack_its_last_newline_and_is_told_of_empty_lines(formats, counts, tmp_path):
+    text = (formats / "g.vcf").read_text()
+    (tmp_path / "g.vcf").write_text(text.rstrip())
     np.testing.assert_array_equal(values(bigpca.open(tmp_path / "g.vcf")), counts)
+    (tmp_path / "g.vcf").write_text(text + "\n")
+    with pytest.raises(bigpca.InputError, match=r"after 1:399001.* empty lines"):
+        bigpca.open(tmp_path / "g.vcf")
 
 
 def test_a_vcf_is_read_from_a_url(formats, counts):
