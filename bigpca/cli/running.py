@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bigpca.passes.runtime import Runtime
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_ALWAYS_TEXT = ("key", "secret", "token", "username", "password")  # Even if they look like numbers.
 _TLS = ("tls_ca_file", "tls_cert", "tls_key")
 
 
@@ -29,7 +30,8 @@ def _storage_options(context: click.Context, option: click.Parameter, pairs: tup
         if not (key and equals):
             raise click.BadParameter("write it as KEY=VALUE, such as anon=true.")
         try:
-            options[key] = json.loads(value.lower() if value in ("True", "False") else value)
+            parsed = json.loads(value.lower() if value in ("True", "False") else value)
+            options[key] = value if key in _ALWAYS_TEXT and isinstance(parsed, int | float) else parsed
         except ValueError:
             if value.startswith("{"):
                 raise click.BadParameter(f"the value of {key} is not valid JSON.") from None
@@ -88,7 +90,7 @@ def runtime_from(running: dict[str, Any]) -> Runtime:
         raise InputError(f"{' and '.join(places)} each say where to run. Give one of them.")
     if any(running[name] for name in _TLS) and not (running["scheduler"] or running["scheduler_file"]):
         raise InputError("The --tls options are for --scheduler or --scheduler-file. --workers makes its own keys.")
-    return Runtime(
+    runtime = Runtime(
         memory=running["memory"],
         n_jobs=running["threads"],
         device=running["device"],
@@ -96,6 +98,14 @@ def runtime_from(running: dict[str, Any]) -> Runtime:
         progress=not running["quiet"],
         whole_process=True,
     )
+    if running["workers"] and runtime.memory is None:
+        return replace(runtime, memory=runtime.budget // (running["workers"] + 1))
+    return runtime
+
+
+def local_threads(running: dict[str, Any], runtime: Runtime) -> int:
+    """Those of each of the processes of --workers."""
+    return running["threads"] or max(1, runtime.threads // running["workers"])
 
 
 @contextmanager
@@ -103,8 +113,6 @@ def start_passes(running: dict[str, Any]) -> Iterator[Passes]:
     from bigpca.passes.runner import Passes
 
     runtime = runtime_from(running)
-    if running["workers"] and runtime.memory is None:
-        runtime = replace(runtime, memory=runtime.budget // (running["workers"] + 1))
     with _client(running, runtime) as client, Passes(replace(runtime, client=client)) as passes:
         yield passes
 
@@ -115,7 +123,7 @@ def _client(running: dict[str, Any], runtime: Runtime) -> AbstractContextManager
     from bigpca.passes import connecting
 
     if workers := running["workers"]:
-        return connecting.local_client(workers, running["threads"] or max(1, runtime.threads // workers))
+        return connecting.local_client(workers, local_threads(running, runtime))
     keys = connecting.tls_keys(*(running[name] for name in _TLS))
     address = running["scheduler"] or connecting.scheduler_address(running["scheduler_file"], runtime)
     return connecting.remote_client(address, keys)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from bigpca.errors import InputError
 from bigpca.passes.checkpoints import Checkpoints, weight
 from bigpca.passes.digests import digest
 from bigpca.passes.lanes import Blocks, Job, entries
@@ -53,7 +54,7 @@ class Rounds:
             result = self.run(tiles[done : done + size])
             if done and large and total is None:
                 self.free()
-                total = self._load(name())[2]
+                total = self._fetch(name(), cut(), done)
             total, done = merge(total, result) if done else result, min(done + size, len(tiles))
             del result
             if total is None or weight(total) is None:  # There is nothing to save: the rest can go in one round.
@@ -66,6 +67,12 @@ class Rounds:
 
     def _load(self, name: str | None) -> Any:
         return self.checkpoints.load(name) if name else None
+
+    def _fetch(self, name: str | None, cut: str | None, done: int) -> Any:
+        saved = self._load(name)
+        if saved is None or saved[:2] != (cut, done):
+            raise InputError(f"Another run changed the checkpoint in {self.checkpoints.folder}. Give each its own.")
+        return saved[2]
 
     def _size(self, source: Source, tiles: list[Tile]) -> int:
         """Tiles a round. No clock decides this, so that a resumed pass adds up the same sums in the same order.
