@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bigpca.atomic import refuse_inputs, staged
 from bigpca.errors import InputError
+from bigpca.labels import Labels
 from bigpca.outputs import arrays, tables
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
@@ -21,7 +25,9 @@ _WRITERS: dict[str, Writer] = {
     ".npy": arrays.write_npy,
     ".tsv": tables.write_text,
     ".csv": tables.write_text,
+    ".parquet": tables.write_parquet,
 }
+_NAMELESS = (".npy", ".zarr")  # Formats with no room for labels, which go in a file beside them.
 
 
 def input_paths(source: Source) -> list[str]:
@@ -36,7 +42,22 @@ def writer_for(path: Path, inputs: list[str]) -> Writer:
     refuse_inputs(path, inputs)
     if path.exists() and _holds_other_data(path, writer):
         raise InputError(f"The output {path} exists and holds other data, which would be lost. Choose another path.")
-    return writer
+    if path.suffix.lower() not in _NAMELESS:
+        return writer
+    refuse_inputs(_labels_path(path), inputs)
+    return partial(_write_with_labels, writer, _labels_path(path).exists())
+
+
+def _labels_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.samples.tsv")
+
+
+def _write_with_labels(writer: Writer, stale: bool, source: Source, path: Path, passes: Passes) -> None:
+    """Where an earlier result left `stale` labels and this one has none, row numbers replace them."""
+    writer(source, path, passes)
+    if source.samples or stale:
+        labels = source.samples or Labels({"row": np.arange(source.shape[0])})
+        tables.write_labels(labels, _labels_path(path), passes)
 
 
 def check_output(out: Any, source: Source) -> None:

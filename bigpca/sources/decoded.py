@@ -46,14 +46,14 @@ def write_at(scratch: ScratchFile, offset: int, values: np.ndarray) -> None:
             rest, offset = rest[count:], offset + count
     except OSError as error:
         raise InputError(
-            f"Cannot write the table's numbers to {os.path.dirname(scratch.location.path)}: {error.strerror}. "
+            f"Cannot write the decoded input to {os.path.dirname(scratch.location.path)}: {error.strerror}. "
             "Set BIGPCA_SCRATCH to a folder with more room."
         ) from error
 
 
 class Decoded(ArraySource):
-    """C-ordered rows from `offset` on in `scratch`, which this keeps alive."""
+    """C-ordered rows in `scratch`, which this keeps alive."""
 
-    def __init__(self, scratch: ScratchFile, offset: int, shape: tuple[int, int], dtype: np.dtype) -> None:
-        super().__init__(PlainArray(scratch.location, offset, shape, dtype), scratch.location)
+    def __init__(self, scratch: ScratchFile, shape: tuple[int, int], dtype: np.dtype) -> None:
+        super().__init__(PlainArray(scratch.location, 0, shape, dtype), scratch.location)
         self.scratch = scratch

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -18,6 +20,7 @@ from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.lining_up import fitting_axis, lined_up, part_names
 
 _MOST_NOTES = 30
+_COUNTED = re.compile(r"Left out ([\d,]+) (variant)s? (.*)")
 
 
 def join(sources: Sequence[Source], axis: int | None = None) -> Source:
@@ -63,11 +66,22 @@ def _concatenated(parts: Sequence[Source], axis: int) -> Source:
 
 
 def _merged_notes(traits: list[Traits], names: list[str]) -> list[str]:
-    common = [note for note in traits[0].notes if all(note in trait.notes for trait in traits)]
-    own = [f"{name}: {n}" for name, trait in zip(names, traits, strict=True) for n in trait.notes if n not in common]
+    """Counts of what was left out are added up, and what every input says is said once."""
+    totals: Counter[tuple[str, ...]] = Counter()
+    for found in filter(None, (_COUNTED.fullmatch(note) for trait in traits for note in trait.notes)):
+        totals[found.groups()[1:]] += int(found[1].replace(",", ""))
+    rest = [[note for note in trait.notes if not _COUNTED.fullmatch(note)] for trait in traits]
+    common = [note for note in rest[0] if all(note in notes for notes in rest)]
+    own = [f"{name}: {note}" for name, notes in zip(names, rest, strict=True) for note in notes if note not in common]
     if len(own) > _MOST_NOTES:
         own[_MOST_NOTES:] = [f"There are {len(own) - _MOST_NOTES:,} more such notes."]
-    return [*(f"Each input: {note}" for note in common), *own]
+    summed = (f"Left out {count:,} {noun}{'s' * (count != 1)} {why}" for (noun, why), count in totals.items())
+    return [*summed, *(f"Each input: {note}" for note in common), *own]
+
+
+def touched(edges: list[int], span: slice) -> range:
+    """The numbers of the stretches between `edges` that `span` overlaps."""
+    return range(bisect.bisect_right(edges, span.start) - 1, bisect.bisect_left(edges, span.stop))
 
 
 class Joined(Source):
@@ -137,7 +151,7 @@ class Joined(Source):
     def _pieces(self, tile: Tile) -> Iterator[tuple[Source, Tile, Tile]]:
         """Each part that `tile` touches, and the overlap as the part and as the tile count it."""
         span, whole = tile[self.axis], Tile(slice(0, tile.shape[0]), slice(0, tile.shape[1]))
-        for number in range(bisect.bisect_right(self.edges, span.start) - 1, bisect.bisect_left(self.edges, span.stop)):
+        for number in touched(self.edges, span):
             corner = self.edges[number]
             start, stop = max(span.start, corner), min(span.stop, self.edges[number + 1])
             within = tile.with_span(self.axis, slice(start - corner, stop - corner))

@@ -10,28 +10,15 @@ import bigpca
 from bigpca.blocks.workspace import Workspace
 from bigpca.labels import Labels
 from bigpca.sources import subset
-from bigpca.sources.base import Tile, spans
+from bigpca.sources.base import spans
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
-from tests.tables.reading import command, dense, values
+from tests.tables.reading import assert_any_tile_is_right, command, values
 
 
 def named(x, samples=None, features=None):
     labels = [None if names is None else Labels.named(names) for names in (samples, features)]
     return bigpca.open(x).described(*labels)
-
-
-def assert_any_tile_is_right(source, x):
-    random, space = np.random.default_rng(0), Workspace()
-    assert source.shape == x.shape
-    for axis in (0, 1):
-        for size in (1, 7, 1000):
-            edges = source.cuts(axis, size)
-            assert edges[0] == 0 and edges[-1] == x.shape[axis] and min(np.diff(edges)) > 0
-    for _ in range(8):
-        tile = Tile(*(slice(*sorted(random.choice(n + 1, 2, replace=False).tolist())) for n in x.shape))
-        np.testing.assert_array_equal(dense(source.read(tile, space)), x[tile])
-    np.testing.assert_array_equal(values(source), x)
 
 
 def of_kind(kind, x, folder):

@@ -1,0 +1,102 @@
+"""From Arrow's columns to numbers and labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bigpca.blocks.base import FLOAT32, FLOAT64
+from bigpca.labels import TEXT, as_text
+from bigpca.sources.columns import MISSING, NUMBER
+
+_MISSING = "|".join(map(re.escape, MISSING))
+_BATCH = 65_536
+
+
+class NotANumber(Exception):
+    """The text `cell` at `position`. Callers know the row and column that this is."""
+
+    def __init__(self, position: int, cell: str) -> None:
+        self.position, self.cell = position, cell
+
+
+def parse_numbers(cells: Any, decimal: str = ".", grouped: bool = False) -> np.ndarray:
+    """Strings as float64, with NaN for a missing one. If `grouped`, the other mark may separate thousands."""
+    import pyarrow.compute as pc
+
+    text = pc.replace_substring(pc.utf8_trim_whitespace(cells), "−", "-")
+    other = "." if decimal == "," else ","
+    if grouped:
+        mark = f"[{other}'’ \u00a0\u202f]"  # noqa: RUF001
+        regular = _matches(text, rf"[-+]?[1-9]\d?\d?({mark}\d\d\d)+([{decimal}]\d*)?")
+        text = pc.if_else(regular, pc.replace_substring_regex(text, mark, ""), text)
+    if decimal == ",":
+        text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
+    present = _flags(text.is_valid()) & ~_flags(_matches(text, _MISSING))
+    valid = _matches(text, NUMBER)
+    if (stray := present & ~_flags(valid)).any():
+        raise NotANumber(int(stray.argmax()), cells[int(stray.argmax())].as_py())
+    values = np.full(len(cells), np.nan)
+    values[present] = to_numbers(text.filter(valid), FLOAT64)
+    return values
+
+
+def to_numbers(array: Any, dtype: np.dtype) -> np.ndarray:
+    """With NaN for null. It may share the array's memory. Arrow's own `to_numpy` would import pandas."""
+    if array.type != (wanted := pa.from_numpy_dtype(dtype)):
+        array = array.cast(wanted, safe=False)
+    if array.null_count:
+        return to_matrix([array], dtype)[:, 0]
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize * bool(len(array)))
+
+
+def from_numpy(values: np.ndarray) -> Any:
+    """Numbers or text as an Arrow array. `pyarrow.array` would import pandas."""
+    if values.dtype.kind in "iuf":
+        numbers = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+        return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(values), [None, pa.py_buffer(numbers)])
+    cells = list(map(str.encode, as_text(values).tolist()))
+    offsets = np.fromiter(accumulate(map(len, cells), initial=0), np.int32, len(cells) + 1)
+    return pa.Array.from_buffers(pa.string(), len(cells), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))])
+
+
+def to_matrix(columns: Sequence[Any], dtype: np.dtype) -> np.ndarray:
+    """Arrays of numbers side by side in C order, with NaN for null."""
+    batch = pa.RecordBatch.from_arrays(list(columns), names=[""] * len(columns))
+    return batch.to_tensor(null_to_nan=dtype.kind == "f", row_major=True).to_numpy().astype(dtype, copy=False)
+
+
+def to_labels(chunks: list[Any]) -> np.ndarray:
+    """Arrays end to end as text, with "" for null. `chunks` is emptied on the way, to give its memory back."""
+    labels, start = np.empty(sum(map(len, chunks)), TEXT), 0
+    while chunks:
+        chunk = chunks.pop(0)
+        for offset in range(0, len(chunk), _BATCH):
+            cells = as_strings(chunk.slice(offset, _BATCH))
+            labels[start : start + len(cells)] = np.strings.strip(np.array(cells, TEXT))
+            start += len(cells)
+    pa.default_memory_pool().release_unused()
+    return labels
+
+
+def as_strings(array: Any) -> list[str]:
+    cells = array.to_pylist()
+    if array.null_count == 0 and array.type in (pa.string(), pa.large_string()):
+        return cells
+    return ["" if cell is None else cell.hex() if isinstance(cell, bytes) else str(cell) for cell in cells]
+
+
+def _matches(cells: Any, pattern: str) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.match_substring_regex(cells, f"^({pattern})$", ignore_case=True)
+
+
+def _flags(mask: Any) -> np.ndarray:
+    """Where `mask` is true, and not null."""
+    return to_numbers(mask, FLOAT32) == 1

@@ -1,0 +1,241 @@
+"""Parquet files and folders. A row group is the unit of reading; files with very large ones are decoded once."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bigpca.arrays.base import SLOW_RATE
+from bigpca.arrays.location import Location
+from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
+from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.workspace import Workspace
+from bigpca.errors import InputError, listing
+from bigpca.labels import TEXT, Labels
+from bigpca.sources import arrow
+from bigpca.sources.base import Source, Storage, Tile, spans
+from bigpca.sources.columns import (
+    SAMPLE_ROWS,
+    Column,
+    Names,
+    assign_roles,
+    feature_names,
+    find,
+    stray_cell,
+    uneven_vector,
+)
+from bigpca.sources.decoded import Decoded, in_order, write_at
+from bigpca.sources.joined import join, touched
+from bigpca.sources.paths import matches
+from bigpca.sources.scratch import ScratchFile
+
+_LARGEST_GROUP = 140_000_000  # Decoded bytes of a row group that a pass may hold.
+_BATCH_ENTRIES = 500_000
+_FEWEST_COLUMNS = 4  # Decoded together. Each holds a page and a dictionary, of about a megabyte apiece.
+_DECODING_BYTES = 30_000_000
+_RATE = 5e8
+_ENDINGS = (".parquet", ".pq", ".parq")
+
+
+def open_file(
+    location: Location,
+    id_column: str | None = None,
+    columns: Names = None,
+    drop_columns: Names = None,
+    n_jobs: int | None = None,
+) -> Source:
+    folder = location.is_folder()
+    parts = []
+    for file in _files_in(location) if folder else [location]:
+        if (part := _open_one(file, id_column, columns, drop_columns, n_jobs)) is not None:
+            parts.append(_with_partitions(part, file.path.removeprefix(location.path)))
+    if not parts:
+        raise InputError(f"{location} has no rows.")
+    source = join(parts, SAMPLES)
+    return source.described(files=tuple(dict.fromkeys((location, *source.traits.files))))
+
+
+def read_labels(location: Location, columns: Sequence[str] | None = None) -> Labels:
+    """The named columns, or all, as text. The first is the key."""
+    with _opened(location) as file:
+        names = file.schema_arrow.names
+        names = names if columns is None else [names[i] for i in find(columns, names, location)]
+        return Labels({name: arrow.to_labels(_chunks(file, name)) for name in names}, next(iter(names), None))
+
+
+def _files_in(folder: Location) -> list[Location]:
+    if (folder / "_delta_log").exists():
+        raise InputError(f"{folder} is a Delta table, whose folder also holds deleted rows. Give its current files.")
+    hidden = ("/_", "/.")  # Spark's metadata, and files that are still being written.
+    found = [file for file in matches(folder / "", "**/*") if file.name.lower().endswith(_ENDINGS)]
+    found = [f for f in found if not any(mark in f.path.removeprefix(folder.path.rstrip("/")) for mark in hidden)]
+    if files := [file for file in found if not (file.local and file.is_folder())]:
+        return files
+    raise InputError(f"{folder} is a folder with no Zarr array, matrix.mtx or Parquet files. Give a file or a pattern.")
+
+
+def _with_partitions(source: Source, path: str) -> Source:
+    """`source` with a label for each folder such as year=2020 in `path`."""
+    pairs = (unquote(folder).partition("=") for folder in path.split("/")[:-1] if "=" in folder)
+    found = {name: np.full(source.shape[0], value, TEXT) for name, _, value in pairs}
+    return source.described(Labels(found | source.samples.columns, source.samples.key))
+
+
+@contextlib.contextmanager
+def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
+    try:
+        with pa.OSFile(location.path) if location.local else location.open() as file:
+            yield pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"Cannot read {location} as Parquet ({str(error).strip()}). Copy or write it again."
+        ) from error
+
+
+def _chunks(file: Any, name: str) -> list[Any]:
+    return [batch.column(name) for batch in file.iter_batches(columns=[name], use_threads=False)]
+
+
+def _open_one(
+    location: Location, id_column: str | None, columns: Names, drop_columns: Names, n_jobs: int | None
+) -> Source | None:
+    with _opened(location) as file:
+        if not file.metadata.num_rows:
+            return None
+        fields = list(file.schema_arrow)
+        if len({field.name for field in fields}) < len(fields):
+            raise InputError(f"{location} has columns of the same name, among {listing(f.name for f in fields)}.")
+        indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        table = [Column(f.name, "index") if f.name in indexes else _describe(f, file) for f in fields]
+        roles = assign_roles(table, location, id_column, columns, drop_columns)
+        labels = [arrow.to_labels(_chunks(file, table[position].name)) for position in roles.labels.values()]
+        numeric, types = [table[i] for i in roles.features], {fields[i].type for i in roles.features}
+        single = all(getattr(kind, "value_type", kind) in (pa.float16(), pa.float32()) for kind in types)
+        source: Source = (groups := _RowGroups(location, file.metadata, numeric, FLOAT32 if single else FLOAT64))
+    samples = roles.labelled(labels, location)
+    if groups.storage.grain[SAMPLES] * groups.shape[1] * groups.dtype.itemsize > _LARGEST_GROUP:
+        source = groups.decoded(n_jobs)
+    return source.described(samples, feature_names(numeric), files=(location, *source.traits.files), notes=roles.notes)
+
+
+def _describe(field: Any, file: Any) -> Column:
+    kind, types = field.type, pa.types
+
+    def start() -> Any:
+        batches = file.iter_batches(SAMPLE_ROWS, columns=[field.name], use_threads=False)
+        return (batch.column(field.name) for batch in batches)
+
+    if types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind):
+        return Column(field.name, "real")
+    if types.is_integer(kind):
+        return Column(field.name, "integer")
+    if types.is_string(kind) or types.is_large_string(kind):
+        return Column(field.name, "text", arrow.as_strings(next(start())))
+    listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    if listed and (types.is_floating(kind.value_type) or types.is_integer(kind.value_type)):
+        width = next((len(cell) for lists in start() for cell in lists if cell.is_valid), 0)
+        return Column(field.name, "vector" if width else "nested", width=width)
+    opaque = types.is_nested(kind) or types.is_binary(kind) or types.is_large_binary(kind)
+    return Column(field.name, "nested" if opaque else "other")
+
+
+class _RowGroups(Source):
+    """`columns` of one file. Vectors are stored by rows, and all else by columns."""
+
+    def __init__(self, location: Location, metadata: Any, columns: list[Column], dtype: np.dtype) -> None:
+        self.location, self.metadata, self.columns = location, metadata, columns
+        heights = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
+        self.tops, self.lefts = [0, *accumulate(heights)], [0, *accumulate(column.width for column in columns)]
+        self.by_rows = len(columns) == 1
+        shape, rate = (self.tops[-1], self.lefts[-1]), _RATE if location.local else SLOW_RATE
+        grain = max(heights), max(column.width for column in columns)
+        scratch = min(_DECODING_BYTES, 8 * shape[0] * shape[1] * dtype.itemsize)
+        self.storage = Storage(shape, dtype, grain, rate=rate, scratch=scratch)
+
+    def cuts(self, axis: int, size: int) -> list[int]:
+        if axis != SAMPLES:
+            return super().cuts(axis, size)
+        edges = [0]
+        for group in spans(sorted(set(self.tops))):
+            if len(edges) > 1 and group.stop - edges[-2] <= size:
+                edges[-1] = group.stop
+            else:
+                count = -(-(group.stop - group.start) // size)
+                edges += [group.start + (group.stop - group.start) * i // count for i in range(1, count + 1)]
+        return edges
+
+    def read(self, tile: Tile, space: Workspace) -> DenseBlock:
+        out = space.array("read", tile.shape, self.dtype, "C" if self.by_rows else "F")
+        with _opened(self.location, self.metadata) as file:
+            for unit in self._units(tile):
+                for top, left, values in self._decode(file, *unit, tile.rows):
+                    top, left = top - tile.rows.start, left - tile.columns.start
+                    values = values[max(0, -top) : tile.shape[0] - top, max(0, -left) : tile.shape[1] - left]
+                    out[max(0, top) :, max(0, left) :][: values.shape[0], : values.shape[1]] = values
+        return DenseBlock(out, space, owned=True)
+
+    def decoded(self, threads: int | None) -> Source:
+        """The same matrix in a scratch file."""
+        scratch, (n, d), size = ScratchFile(), self.shape, self.dtype.itemsize
+
+        def copy(unit: tuple[int, range]) -> None:
+            with _opened(self.location, self.metadata) as file:
+                for top, left, values in self._decode(file, *unit, self.whole.rows):
+                    if self.by_rows:
+                        write_at(scratch, top * d * size, values)
+                        continue
+                    for number, column in enumerate(values.T, left):
+                        write_at(scratch, (number * n + top) * size, column)
+
+        list(in_order(copy, self._units(self.whole), threads))
+        pa.default_memory_pool().release_unused()
+        return Decoded(scratch, (n, d), self.dtype) if self.by_rows else Decoded(scratch, (d, n), self.dtype).T
+
+    def _units(self, tile: Tile) -> Iterator[tuple[int, range]]:
+        """Each row group that `tile` touches, with a few of its columns at a time."""
+        groups, columns = touched(self.tops, tile.rows), touched(self.lefts, tile.columns)
+        for group in groups:
+            if height := self.tops[group + 1] - self.tops[group]:
+                count = max(_FEWEST_COLUMNS, min(256, _BATCH_ENTRIES // height))
+                yield from ((group, columns[start : start + count]) for start in range(0, len(columns), count))
+
+    def _decode(self, file: Any, group: int, numbers: range, rows: slice) -> Iterator[tuple[int, int, np.ndarray]]:
+        """The top, left and values of pieces that cover `rows` of these columns."""
+        top, width = self.tops[group], self.lefts[numbers.stop] - self.lefts[numbers.start]
+        names = [self.columns[number].name for number in numbers]
+        for batch in file.iter_batches(max(1, _BATCH_ENTRIES // width), [group], names, use_threads=False):
+            if top + len(batch) > rows.start:
+                for number, name in zip(numbers, names, strict=True):
+                    yield top, self.lefts[number], self._values(batch.column(name), self.columns[number], top)
+            if (top := top + len(batch)) >= rows.stop:
+                return
+
+    def _values(self, array: Any, column: Column, top: int) -> np.ndarray:
+        if column.kind == "text":
+            try:
+                return arrow.parse_numbers(array)[:, None]
+            except arrow.NotANumber as error:
+                raise stray_cell(self.location, f"row {top + error.position + 1:,}", column.name, error.cell) from None
+        if column.kind != "vector":
+            return arrow.to_numbers(array, self.dtype)[:, None]
+        import pyarrow.compute as pc
+
+        lengths = arrow.to_numbers(pc.list_value_length(array), FLOAT64)
+        present = ~np.isnan(lengths)
+        if (uneven := present & (lengths != column.width)).any():
+            raise uneven_vector(
+                self.location, f"row {top + uneven.argmax() + 1:,}", column, int(lengths[uneven.argmax()])
+            )
+        values = arrow.to_numbers(array.flatten(), self.dtype).reshape(-1, column.width)
+        if present.all():
+            return values
+        filled = np.full((len(array), column.width), np.nan, self.dtype)
+        filled[present] = values
+        return filled

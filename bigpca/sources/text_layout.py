@@ -1,0 +1,205 @@
+"""How a text table is written, from its first lines: the dialect, where the header is, and the decimal mark."""
+
+from __future__ import annotations
+
+import csv
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import Any
+
+from bigpca.errors import InputError
+from bigpca.sources.columns import SAMPLE_ROWS, Column, content, is_missing, is_number_like, is_word
+
+_SNIFFED_CELLS = 200  # Of each line. The sniffer takes 20 kB of memory a column.
+_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str
+    escape: str | None
+
+    def rows(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+        """The rows that are not blank, each with the index of its first line."""
+        if self.delimiter == " ":
+            lines = [line.strip(" \r\n") for line in lines]
+        style: dict[str, Any] = {"delimiter": self.delimiter, "quotechar": self.quote, "escapechar": self.escape}
+        reader, start = csv.reader(lines, skipinitialspace=self.delimiter == " ", **style), 0
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield start, row
+            start = reader.line_num
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Data begin after `skip` lines. Without a header, `columns` are named column1, column2 and so on."""
+
+    dialect: Dialect
+    skip: int
+    has_header: bool
+    columns: list[Column]
+    notes: tuple[str, ...]
+
+
+def sniff(lines: list[str], delimiter: str | None) -> Dialect:
+    """DuckDB's opinion of `lines`. If it sees one column, it is asked to overlook ragged rows, and then for spaces."""
+    import duckdb
+
+    delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"The delimiter must be one character, 'tab' or 'space', not {delimiter!r}.")
+    attempts = [(False, delimiter), (True, delimiter), (True, delimiter or " ")]
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as sample, duckdb.connect(config=_OFFLINE) as database:  # type: ignore[arg-type]
+        sample.writelines(_narrowed(line.rstrip("\r\n")) + "\n" for line in lines[:SAMPLE_ROWS] if line.strip())
+        sample.flush()
+        for lenient, given in attempts:
+            query = (
+                f"SELECT Delimiter, Quote, Escape, len(Columns) FROM sniff_csv({_literal(sample.name)}, comment='', "
+                f"all_varchar=true, ignore_errors={lenient}{f', delim={_literal(given)}' if given else ''})"
+            )
+            try:
+                ((found, quote, escape, width),) = database.execute(query).fetchall()
+            except duckdb.Error:
+                continue
+            if width > 1 or delimiter:
+                # Quotes may first appear after the sample.
+                return Dialect(found, quote if len(quote) == 1 else '"', escape if escape == "\\" else None)
+    return Dialect(delimiter or ",", '"', None)
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _narrowed(line: str) -> str:
+    mark = next((mark for mark in "\t;|, " if line.count(mark) > _SNIFFED_CELLS), None)
+    return line if mark is None else mark.join(line.split(mark, _SNIFFED_CELLS)[:-1])
+
+
+def find_layout(lines: list[str], where: object, delimiter: str | None, header: bool | None) -> Layout:
+    """The table in `lines`, below any title. `header` says whether it has a row of names, if that is known."""
+    dialect = sniff(lines, delimiter)
+    try:
+        starts, rows = zip(*islice(dialect.rows(lines), SAMPLE_ROWS), strict=True)
+    except csv.Error as error:
+        raise InputError(f"{where} cannot be read as a table ({error}). Is a quote left open?") from error
+    except ValueError:
+        raise InputError(f"{where} is empty.") from None
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    full = [number for number, row in enumerate(rows) if len(row) == width]
+    while len(full) > 2 and _is_padded_title(rows[full[0]], rows[full[1]]):
+        del full[0]
+    first, body = full[0], [rows[number] for number in full[1:]]
+    numeric = [
+        content(Column("", "text", cells)) in ("real", "integer") for cells in islice(zip(*body, strict=True), 999)
+    ]
+    above = _header_above(rows[first - 1], rows[first], body) if first and header is not False else None
+    if above is not None and not _has_words(rows[first], numeric):
+        names, top, data = above, first - 1, first
+    elif _is_header(rows[first], body, numeric, starts[first] + 1, where) if header is None else header:
+        names, top, data = rows[first], first, first + 1
+    else:
+        names, top, data = [], first, first
+    for start, row in zip(starts, rows[:top], strict=False):
+        mostly_numbers = 2 * sum(map(is_number_like, row)) > max(len(row), width // 2)
+        if not row[0].startswith("#") and (mostly_numbers or (not names and len(row) > max(1, width // 2))):
+            raise ragged(where, start + 1, len(row), width)
+    if data == len(rows):
+        raise InputError(f"{where} has a header and no rows.")
+    notes = [f"Skipped {top} line{'s' * (top > 1)} above the table."] if top else []
+    notes += [] if names else ["The table has no header: its first row is data."]
+    titles = [name.strip().removeprefix("# ") for name in names] or [f"column{i + 1}" for i in range(width)]
+    cells = zip(*(row for row in rows[data:] if len(row) == width), strict=True)
+    columns = [Column(name, "text", sample) for name, sample in zip(titles, cells, strict=False)]
+    if not columns:
+        raise ragged(where, starts[data] + 1, len(rows[data]), width)
+    return Layout(dialect, starts[data], bool(names), columns, tuple(notes))
+
+
+def ragged(where: object, line: int, found: int, width: int) -> InputError:
+    return InputError(
+        f"{where}, line {line:,}, has {found:,} cell{'s' * (found != 1)}, and the table has {width:,} columns. "
+        "Correct or remove that line, or give the right delimiter (--delimiter)."
+    )
+
+
+def _has_words(row: list[str], numeric: list[bool]) -> bool:
+    return any(is_word(cell) for cell, number in zip(row, numeric, strict=False) if number)
+
+
+def _is_padded_title(row: list[str], below: list[str]) -> bool:
+    """A spreadsheet saves a title with as many delimiters as any row."""
+    half = max(1, len(row) // 2)
+    blank = [not "".join(cells[half:]).strip() for cells in (row, below)]
+    return blank[0] and is_word(row[0]) and (any(map(is_word, below[half:])) or (blank[1] and is_word(below[0])))
+
+
+def _header_above(row: list[str], below: list[str], body: list[list[str]]) -> list[str] | None:
+    """`row` as the names of the rows under it, whose length differs for a known reason."""
+    if len(row) == len(below) + 1 and (row[0] == "#" or not row[-1].strip()):
+        return row[1:] if row[0] == "#" else row[:-1]
+    if len(row) != len(below) - 1 or row[0].startswith("#") or not (is_word(below[0]) or any(map(is_word, row))):
+        return None
+    # Rows end in a delimiter, or else R has written no name over its row names.
+    return [*row, ""] if not any(cells[-1].strip() for cells in (below, *body)) else ["", *row]
+
+
+def _is_header(row: list[str], body: list[list[str]], numeric: list[bool], line: int, where: object) -> bool:
+    """Whether `row` is names. Names can be numbers, such as years, and then the file may not tell."""
+    over = [cell.strip() for cell, number in zip(row, numeric, strict=False) if number and not is_missing(cell)]
+    words = sum(map(is_word, over))
+    counting = [str(number) for number in range(len(over))]
+    if not over or 2 * words >= len(over) or (words and (is_word(row[0]) or not row[0].strip())):
+        return True
+    whole_below = all(cell.strip().isdigit() for cells in body for cell, n in zip(cells, numeric, strict=False) if n)
+    if (over == counting and (not row[0].strip() or not whole_below)) or not (row[0].strip() or numeric[0]):
+        return True  # As pandas writes a frame without names.
+    texts = [i for i, number in enumerate(numeric) if not number]
+    label_recurs = any(cells[i] == row[i] for cells in body for i in texts)
+    if not words and row[0].strip() and (label_recurs if texts else not _is_scale(over, body[0])):
+        return False
+    raise InputError(
+        f"Cannot tell whether line {line} of {where} is a header or data: it begins {', '.join(row[:4])!r}. "
+        "Say which with header=True or False (--header, --no-header)."
+    )
+
+
+def _is_scale(cells: list[str], below: list[str]) -> bool:
+    """Whether `cells` rise or fall throughout, as years or wavelengths do, where the row `below` does not."""
+
+    def steady(row: list[str]) -> bool:
+        try:
+            steps = [float(b.replace(",", ".")) - float(a.replace(",", ".")) for a, b in pairwise(row[:999])]
+        except ValueError:
+            return False
+        return len(steps) >= 3 and (min(steps) > 0 or max(steps) < 0)
+
+    whole = all(map(str.isdigit, cells)) and not all(cell.strip().isdigit() for cell in below)
+    return steady(cells) and (whole or (len(cells) > 6 and not steady(below)))
+
+
+def decimal_mark(columns: list[Column], delimiter: str, where: object) -> str:
+    """The mark that the cells of `columns` show. It is an error if all could have a thousands separator instead."""
+    marked = [(column.name, cell.strip()) for column in columns for cell in column.cells if "," in cell or "." in cell]
+    marked = [(name, cell) for name, cell in marked if is_number_like(cell)]
+    sure = Counter(
+        "," if cell.rfind(",") > cell.rfind(".") else "."
+        for _, cell in marked
+        if not re.fullmatch(r"[-+]?[1-9]\d?\d?([.,]\d\d\d)+", cell)
+    )
+    if sure:
+        return sure.most_common(1)[0][0]
+    for name, cell in marked:
+        if "," in cell or delimiter == ";":
+            raise InputError(
+                f"{where}, column {name!r}: in {cell!r} the mark could be a decimal one or separate thousands. "
+                "Give the decimal mark with decimal='.' or ',' (--decimal)."
+            )
+    return "."

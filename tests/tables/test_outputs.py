@@ -1,0 +1,59 @@
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import bigpca
+from bigpca.outputs import tables
+from tests.samples import matrix
+from tests.tables.reading import command, values
+
+X = matrix(50, 6)
+NAMES = ['é, "b"', "tab\there", "007", *(f"s{i}" for i in range(47))]
+FRAME = pd.DataFrame(X, pd.Index(NAMES, name="who"), list("abcdef")).assign(group=["x", "y"] * 25)
+
+
+@pytest.fixture(scope="module")
+def pca():
+    return bigpca.PCA(3).fit(FRAME)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "parquet"])
+def test_tables_hold_the_labels_and_the_exact_scores_in_order(ending, pca, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_BATCH_ENTRIES", 1)
+    monkeypatch.setattr(tables, "_GROUP_ENTRIES", 1)
+    path = tmp_path / f"scores.{ending}"
+    pca.transform(FRAME, out=path)
+    text = {"sep": "," if ending == "csv" else "\t", "float_precision": "round_trip"}
+    table = pd.read_parquet(path) if ending == "parquet" else pd.read_csv(path, **text)
+    assert table.columns.tolist() == ["who", "group", "PC1", "PC2", "PC3"] and table["who"].tolist() == NAMES
+    np.testing.assert_array_equal(table.iloc[:, 2:], pca.transform(FRAME))
+    np.testing.assert_array_equal(values(bigpca.open(path)), table.iloc[:, 2:])
+    assert [item.name for item in tmp_path.iterdir()] == [path.name]
+
+
+def test_a_label_cannot_run_as_a_formula(pca, tmp_path):
+    pca.transform(FRAME[:3].set_axis(["=1+1", "-3", "@x"]), out=tmp_path / "s.csv")
+    assert pd.read_csv(tmp_path / "s.csv")["id"].tolist() == ["'=1+1", "-3", "'@x"]
+
+
+@pytest.mark.parametrize("name", ["s.npy", "s.zarr"])
+def test_arrays_get_their_labels_in_a_file_beside_them_that_never_goes_stale(name, pca, tmp_path):
+    beside = tmp_path / f"{name}.samples.tsv"
+    pca.transform(X, out=tmp_path / name)
+    assert not beside.exists()
+    pca.transform(FRAME, out=tmp_path / name)
+    assert pd.read_csv(beside, sep="\t")["who"].tolist() == NAMES
+    pca.transform(X[:2], out=tmp_path / name)
+    assert beside.read_text() == "row\n0\n1\n"
+
+
+def test_the_command_line_carries_names_from_parquet_to_hdf5_and_back(tmp_path):
+    FRAME.to_parquet(tmp_path / "t.parquet")
+    model = tmp_path / "out" / "model.npz"
+    command("fit", tmp_path / "t.parquet", "-o", tmp_path / "out", "--scores", "scores.parquet")
+    command("transform", model, tmp_path / "t.parquet", "-o", tmp_path / "s.h5")
+    with h5py.File(tmp_path / "s.h5") as file:
+        assert file["samples"].asstr()[:].tolist() == NAMES
+    command("transform", model, tmp_path / "out" / "scores.parquet", "--inverse", "-o", tmp_path / "back.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "back.csv", index_col=0)[FRAME.columns], FRAME)

@@ -1,0 +1,205 @@
+import gc
+import gzip
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bigpca
+from bigpca.arrays.location import Location
+from bigpca.sources import text
+from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
+from tests.samples import matrix, shared
+from tests.tables.reading import command, values
+
+X = matrix(30, 3).round(4)
+NAMES = [f"s{i}" for i in range(30)]
+FRAME = pd.DataFrame(X, pd.Index(NAMES, name="who"), ["a", "b", "c"])
+CLEAN = FRAME.to_csv()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return bigpca.open(tmp_path / name, **options)
+
+    return read
+
+
+SAVED = {
+    "clean": CLEAN,
+    "tabs": FRAME.to_csv(sep="\t"),
+    "spaces": FRAME.to_csv(sep=" "),
+    "aligned": FRAME.to_csv(sep=" ").replace(" ", "   "),
+    "decimal commas": FRAME.to_csv(sep=";", decimal=","),
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "empty rows": "\n" + CLEAN.replace("s7,", "\n,,,\n  \ns7,") + ",,,\n\n",
+    "title": "Results, May 2020\n\n" + CLEAN,
+    "padded title": "Results,,,\nExported,today,,\n,,,\n" + CLEAN,
+    "comments": "# Program:featureCounts; Command: a b c\n# more\n" + CLEAN,
+    "quoted": FRAME.to_csv(quoting=1),
+    "padded cells": CLEAN.replace(",", " , "),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "trailing delimiter on rows": CLEAN.replace("\n", ",\n").replace("c,\n", "c\n"),
+    "pandas index": CLEAN.replace("who", ""),
+    "R write.csv": FRAME.to_csv(quoting=2).replace("who", ""),
+    "R write.table": FRAME.to_csv(sep=" ", quoting=2).replace('"who" ', ""),
+    "R with tabs": FRAME.to_csv(sep="\t").replace("who\t", ""),
+    "unicode minus": CLEAN.replace("-", "−"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize("block", [100, 10_000])
+def test_forms_that_people_save_give_the_clean_table(form, block, read, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(text, "_BYTES_A_COLUMN", 0)
+    source = read(SAVED[form])
+    np.testing.assert_array_equal(values(source), X)
+    assert source.features.names.tolist() == ["a", "b", "c"]
+    assert source.samples.names.tolist() == NAMES and len(source.samples.columns) == 1
+
+
+LONG = "a,b\n" + "1.5,2\n" * 3000
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.replace(str(X[0, 1]), "oops"), "line 2, column 'b': 'oops' is not a number"),
+        (LONG + "\n3,oops\n", "line 3,003, column 'b': 'oops'"),
+        ("a,b\n" + "1,skipped\n" * 150 + "1,2.5\n" * 900, "row 1, column 'b': 'skipped'"),
+        (LONG + "a,b\n1,2\n", "line 3,002, column 'a': 'a'"),
+        (LONG + "3\n1,2\n", "line 3,002, has 1 cell, and the table has 2 columns"),
+        ("a,b,c\n1,2\n1,2,3\n4,5,6\n7,8,9\n1,1,1\n", "line 2, has 2 cells"),
+        ('a,b\n"1,234",2\n"12,000",3\n', "'1,234' the mark could be a decimal one"),
+        ("a;b\n1.234;2\n12.000;3\n", "'1.234' the mark could be a decimal one"),
+        ('a,b\n1.5,2\n"1,234",3\n', "line 3, column 'a': '1,234' is not a number.*thousands"),
+        ("a;b\n1,5;2,5\n1,5;2.5\n", "line 3, column 'b': '2.5'"),
+        ("a,b\n$1.5,2\n$2.5,3\n", r"'\$1.5' is not a number"),
+        ("country,1990,1991\nChad,1.5,2.5\nPeru,3.5,1.5\n", "line 1 .* is a header or data"),
+        ("400,402,404,406\n.1,.3,.2,.5\n.2,.1,.4,.3\n", "is a header or data"),
+        ("1.5,oops,2.5\n1,2,3\n4,5,6\n", "is a header or data"),
+        ("1,5;2,5\n1,1;2,2\n3,1;4,2\n", "delimiter"),
+        (CLEAN.replace("s3,", '"s3,').replace("s9,", '"s9",'), "line 5.*quote is left open"),
+        (CLEAN.encode("utf-16"), "not utf-8 text.*--encoding"),
+        (CLEAN.replace("s3", "é").encode("cp1252"), "not utf-8 text.*--encoding"),
+        ("a,b\nx,y\nz,w\n", "no column of numbers"),
+        ("a,b\n", "header and no rows"),
+        ("\n\n", "is empty"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_what_could_be_misread_is_refused_with_its_cause(content, cause, read):
+    with pytest.raises(bigpca.InputError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ('a,b\n"1,234",2\n"12,000.5",3\n', {"decimal": "."}, [[1234, 2], [12000.5, 3]]),
+        ("a;b\n1,234;2\n1.200,5;3\n", {"decimal": ","}, [[1.234, 2], [1200.5, 3]]),
+        ("1,5;2,5\n1,1;2,2\n", {"delimiter": ";"}, [[1.5, 2.5], [1.1, 2.2]]),
+        ("c,1990,1991\nChad,1,2\nPeru,3,4\n", {"header": True}, [[1, 2], [3, 4]]),
+        ("NA,2\n1,3\n4,5\n", {}, [[np.nan, 2], [1, 3], [4, 5]]),
+        ("a,b\nNA,n/a\n,1\nNuLL,#N/A\n", {}, [[np.nan, np.nan], [np.nan, 1], [np.nan, np.nan]]),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", {}, [[5.1, 3.5], [4.9, 3]]),
+        (",0,1\n0,7,8\n1,9,3\n", {}, [[7, 8], [9, 3]]),
+        ("0,1\n7.5,8\n9,3\n", {}, [[7.5, 8], [9, 3]]),
+        ("# a b\n1 2\n3 4\n", {}, [[1, 2], [3, 4]]),
+        ("Unnamed: 0,zip,lipid,SampleID\n0,02139,5,77\n1,01002,6,78\n", {}, [[5], [6]]),
+        ("id,x1,x2,y\n1,2,3,4\n5,6,7,8\n", {"columns": ["y,id", "x*"], "drop_columns": "x1"}, [[4, 1, 3], [8, 5, 7]]),
+        ("k,x\n1,2\n5,6\n", {"id_column": "k"}, [[2], [6]]),
+        ("é,x\n1,2\n5,6\n".encode("utf-16"), {"encoding": "utf-16"}, [[1, 2], [5, 6]]),
+    ],
+)
+def test_rules_and_options_pick_the_numbers(content, options, expected, read):
+    np.testing.assert_array_equal(values(read(content, **options)), expected)
+
+
+def test_quoted_line_breaks_survive_any_block_edge(read, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 70)
+    monkeypatch.setattr(text, "_BYTES_A_COLUMN", 0)
+    frame = FRAME.rename(index=lambda name: f'{name}, "the"\nsecond line')
+    assert read(frame.to_csv()).samples.names.tolist() == frame.index.tolist()
+
+
+def test_gzip_is_read_and_a_truncated_file_is_refused(read):
+    packed = gzip.compress(CLEAN.encode())
+    np.testing.assert_array_equal(values(read(packed, "t.csv.gz")), X)
+    with pytest.raises(bigpca.InputError, match="Cannot read"):
+        read(packed[:-30], "t.csv.gz")
+
+
+def test_a_file_is_parsed_once_and_its_scratch_file_goes_with_it(read, tmp_path, monkeypatch, client):
+    monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path))
+    x = matrix(40, 1500)
+    source = read(pd.DataFrame(x).add_prefix("g").to_csv(index=False))
+    (tmp_path / "t.csv").write_text("gone")
+    assert_matches_svd(bigpca.PCA(3, svd_solver="randomized").fit(source), x)
+    assert_matches_svd(bigpca.PCA(3, client=client).fit(bigpca.open(source)), x)
+    source = read(CLEAN)
+    assert any(file.path.startswith(f"{tmp_path}/bigpca-scratch") for file in source.traits.files)
+    path = source.traits.files[-1].path
+    del source
+    gc.collect()
+    assert path not in map(str, tmp_path.iterdir())
+
+
+def test_parsing_holds_a_few_blocks_whatever_the_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 100_000)
+    (tmp_path / "t.csv").write_text("a,b,c,d\n" + "1.25,2.25,3.25,4.25\n" * 1_000_000)
+    tracemalloc.start()
+    source = bigpca.open(tmp_path / "t.csv")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert source.shape == (1_000_000, 4) and peak < 6_000_000
+
+
+def test_labels_are_read_as_written(tmp_path):
+    (tmp_path / "l.tsv").write_text("#IID\tgroup\tage\n007\tNA\t3\n\t\t\n8\t\t4\n")
+    labels = text.read_labels(Location.of(tmp_path / "l.tsv"), ["#IID", "group"])
+    assert {name: column.tolist() for name, column in labels.columns.items()} == {
+        "#IID": ["007", "8"],
+        "group": ["NA", ""],
+    }
+
+
+def test_transform_matches_features_by_name_and_lists_absent_ones(read):
+    pca = bigpca.PCA(2).fit(read(CLEAN))
+    shuffled = read(FRAME[["c", "a", "b"]].assign(extra=1.5).to_csv(), "u.csv")
+    np.testing.assert_allclose(pca.transform(shuffled).compute(), pca.transform(X), atol=1e-12)
+    with pytest.raises(bigpca.InputError, match="lacks 2 .*'a', 'c'"):
+        pca.transform(read(FRAME[["b"]].to_csv(), "v.csv"))
+
+
+def test_usarrests_gives_the_numbers_that_r_prints(tmp_path, capsys):
+    command("fit", shared("tables/USArrests.csv"), "--scale", "std", "-o", tmp_path / "out")
+    assert "labels, not features: 'State'" in capsys.readouterr().out
+    pca = bigpca.load(tmp_path / "out" / "model.npz")
+    np.testing.assert_allclose(
+        np.sqrt(pca.explained_variance_), [1.5748783, 0.9948694, 0.5971291, 0.4164494], atol=6e-8
+    )
+    assert_equal_up_to_sign(pca.components_.T[:, :1], np.c_[[-0.5358995, -0.5831836, -0.2781909, -0.5434321]], 6e-8)
+    assert pd.read_csv(tmp_path / "out" / "scores.tsv", sep="\t")["State"][0] == "Alabama"
+
+
+def test_iris_gives_the_dense_answer():
+    path = shared("tables/iris.csv")
+    assert_matches_svd(bigpca.PCA().fit(path), pd.read_csv(path).iloc[:, :4].to_numpy())
+
+
+def test_genes_as_rows_keep_their_numeric_ids_as_names(tmp_path):
+    path = shared("expression/GSE60450_Lactation-GenewiseCounts.txt")
+    counts = pd.read_csv(path, sep="\t", index_col=0).drop(columns="Length").T
+    command("fit", path, "--transpose", "--drop-columns", "Length", "-k", 3, "-o", tmp_path / "out")
+    pca = bigpca.load(tmp_path / "out" / "model.npz")
+    truth = np.linalg.svd(counts - counts.mean(), compute_uv=False)[:3]
+    np.testing.assert_allclose(pca.singular_values_, truth, rtol=1e-9)
+    assert pca.feature_names_in_.tolist() == counts.columns.astype(str).tolist()
+    assert pd.read_csv(tmp_path / "out" / "scores.tsv", sep="\t").iloc[:, 0].tolist() == counts.index.tolist()
