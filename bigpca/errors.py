@@ -24,7 +24,7 @@ class ConvergenceError(RuntimeError):
 class BadValue(InputError):
     """An entry that is missing or infinite. Each layer that knows more about where it lies adds to it."""
 
-    def __init__(self, row: int, column: int, value: float, where: str = "") -> None:
+    def __init__(self, row: int, column: int, value: float, where: str | None = None) -> None:
         super().__init__(row, column, value, where)
         self.row, self.column, self.value, self.where = row, column, value, where
 
@@ -33,7 +33,7 @@ class BadValue(InputError):
         return BadValue(self.row + rows, self.column + columns, self.value, self.where)
 
     def __str__(self) -> str:
-        place = f"row {self.row}, column {self.column} (counting from 0){self.where}"
+        place = f"row {self.row}, column {self.column} (counting from 0){self.where or ''}"
         if self.value == self.value:
             return f"The input contains infinity at {place}. Replace it with a finite number, or with NaN to impute it."
         return (

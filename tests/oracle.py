@@ -8,7 +8,8 @@ def standardise(x, center=True, scale=None, missing="error"):
     if missing != "error":
         for column in x.T:
             gaps = np.isnan(column)
-            column[gaps] = 0 if gaps.all() else {"mean": np.mean, "median": np.median}[missing](column[~gaps])
+            present = [0.0] if gaps.all() else column[~gaps]
+            column[gaps] = np.clip({"mean": np.mean, "median": np.median}[missing](present), min(present), max(present))
     mean, varies = x.mean(axis=0), x.min(axis=0) < x.max(axis=0)
     centred = (x - mean) * varies
     centred -= centred.mean(axis=0)

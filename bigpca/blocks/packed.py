@@ -14,6 +14,7 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.moments import Moments
 from bigpca.blocks.scaling import Scaling
 from bigpca.blocks.simd import LANES
+from bigpca.blocks.thinning_kernels import keep_samples
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue
 
@@ -52,7 +53,9 @@ class PackedBlock(Block):
                 return type(self)(codes[:, start // 4 : (stop + 3) // 4], stop - start, self.space)
             rows = np.arange(start, stop, stride)
         picked = np.zeros((len(codes), (len(rows) + 3) // 4), np.uint8)
-        kernels.pick_samples(codes, np.ascontiguousarray(rows, np.int64), picked)
+        rows = np.ascontiguousarray(rows, np.int64)
+        thinning = 8 * len(rows) > self.shape[0] and bool(np.all(np.diff(rows) > 0))
+        (keep_samples if thinning else kernels.pick_samples)(codes, rows, picked)
         return type(self)(picked, len(rows), self.space)
 
     def copy(self) -> Self:

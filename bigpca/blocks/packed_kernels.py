@@ -6,7 +6,8 @@ rows and reads one entry a sample. One vector addition so does the work of four 
 scaling and missing calls cost nothing more: they are in `values`, the number that each code stands for.
 
 `codes` is (variants, bytes), `words` is `interleave`'s form of them, `values` is (variants, 4), and `thin` and `out`
-are float64. Samples are taken `len(rows)` at a time, so that their vectors stay in cache. `rows` and `table` are scratch.
+are float64. Samples are taken `len(rows)` at a time, so that their vectors stay in cache. `rows` and `table` are
+scratch.
 """
 
 from __future__ import annotations

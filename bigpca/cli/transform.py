@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bigpca.cli.inputs import open_inputs, reading
-from bigpca.cli.running import running, start_passes
+from bigpca.cli.running import running_without_checkpoint, start_passes
 
 if TYPE_CHECKING:
     from bigpca.model.model import Model
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--out", type=Path, required=True, metavar="FILE", help="Its ending picks the format.")
 @click.option("--inverse", is_flag=True, help="INPUT is scores: write the data that they stand for.")
 @reading
-@running
+@running_without_checkpoint
 def command(
     model_path: Path,
     inputs: tuple[str, ...],

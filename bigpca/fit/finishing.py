@@ -35,9 +35,11 @@ def null_directions(spectrum: Spectrum, survey: Survey, epsilon: float) -> np.nd
     svd = (EPSILON * np.clip(max(present.rows, len(raw)), 32, 10_000)) ** 2 * spectrum.values[:1].clip(0)
     most = spectrum.values + (0 if spectrum.unsquared else spectrum.errors)
     null = most <= svd
-    for i in np.flatnonzero(~null & (most <= (epsilon / 2) ** 2 * raw.max() + svd)):
-        squares = np.square(spectrum.vectors[i], dtype=np.float64)
-        null[i] = most[i] * squares.sum() <= (epsilon / 2) ** 2 * (squares @ raw) + svd[0] * squares.sum()
+    for i in np.flatnonzero(~null & (most <= (epsilon / 2) ** 2 * (raw.max() + raw.sum() / present.rows) + svd)):
+        size = np.abs(spectrum.vectors[i], dtype=np.float64)
+        size /= np.linalg.norm(size) or 1
+        # Along a direction that is fitted to them, the roundings of many features add up in about one sample.
+        null[i] = most[i] <= (epsilon / 2) ** 2 * (size**2 @ raw + (size @ np.sqrt(raw)) ** 2 / present.rows) + svd[0]
     return null
 
 

@@ -34,7 +34,7 @@ def result_dtype(source: Source) -> np.dtype:
 
 def scores(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
     """The scores of `source`, whose features are first matched to the model's."""
-    model, source = match(model, source)
+    model, source = match(model, source, passes)
     double = source.dtype.kind == "f" and source.dtype.itemsize > 4
     weights = model.components.T / model.score_scale if model.whiten else model.components.T
     projection = Projection(model.scaling, weights, FLOAT64 if double else np.dtype(model.precision))

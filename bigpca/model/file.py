@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.archive import read_archive, write_archive
 from bigpca.atomic import staged
 from bigpca.blocks.moments import Moments
 from bigpca.blocks.scaling import Recipe
 from bigpca.blocks.scatter import ScatterRoot
 from bigpca.labels import Labels
-from bigpca.model.archive import read_archive, write_archive
 from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
 
 VERSION = 1

@@ -9,19 +9,22 @@ from bigpca.labels import Labels
 from bigpca.model.model import Model
 from bigpca.model.steps import repeat_steps
 from bigpca.model.variants import match_variants
+from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
 
 
-def match(model: Model, source: Source) -> tuple[Model, Source]:
+def match(model: Model, source: Source, passes: Passes | None = None) -> tuple[Model, Source]:
     """A model and a view of `source`, preprocessed as the fitted data were, whose features correspond one to one."""
     if "landmarks" in model.extras:
         from bigpca.model.nystrom import Nystrom
 
-        kernel, source = Nystrom.of(model), repeat_steps(source, model.steps)
+        kernel, source = Nystrom.of(model), repeat_steps(source, model.steps, passes)
         return model, kernel.view(match_features(source, kernel.features, kernel.landmarks.shape[1], model.estimator))
     if model.genotypes and "ALT" in model.features.columns and "ALT" in source.features.columns:
         return match_variants(model, source)
-    return model, match_features(repeat_steps(source, model.steps), model.features, model.n_features, model.estimator)
+    return model, match_features(
+        repeat_steps(source, model.steps, passes), model.features, model.n_features, model.estimator
+    )
 
 
 def match_features(source: Source, features: Labels, count: int, estimator: str) -> Source:

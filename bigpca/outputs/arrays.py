@@ -82,7 +82,8 @@ def fill_zarr(source: Source, array: Any, passes: Passes) -> None:
 
     if array.shape != source.shape:
         raise InputError(f"The output array has shape {array.shape}, and the result {source.shape}.")
-    source = source.described(local=source.traits.local or isinstance(array.store, zarr.storage.MemoryStore))
+    shared = isinstance(array.store, zarr.storage.LocalStore | zarr.storage.FsspecStore | zarr.storage.ObjectStore)
+    source = source.described(local=source.traits.local or not shared)
     unit, layout = (array.shards or array.chunks)[SAMPLES], copy_layout(source.storage, passes.resources(source))
     height = unit * max(1, layout.step // unit)
     _copy(source, array.__setitem__, passes, replace(layout, tile=(height, source.shape[1]), step=height))

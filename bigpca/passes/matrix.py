@@ -54,19 +54,19 @@ class Matrix:
         self.side, self.dtype, self.size = side, dtype, source.shape[side]
         self.epsilon = float(np.finfo(dtype).eps)
         self.scatter: Scatter | ScatterRoot | None = None  # Kept if a pass made one.
-        self._survey: Survey | None = None
-        self._on_workers = passes.resources(source).workers > 0
+        self.known_survey: Survey | None = None
+        self._workers = passes.resources(source).workers
         self._panels = layout.in_panels(source.shape)
 
     @property
     def survey(self) -> Survey:
-        if self._survey is None:
+        if self.known_survey is None:
             recipe = self._recipe
             arguments = folds.moments, folds.merge_moments, self.dtype, recipe.missing_ok
             present = _joined(self.passes.run(self.source, self.layout, *arguments, label="measuring features"))
             middle = medians(self.source, present, self.passes, self.layout) if recipe.missing == "median" else None
-            self._survey = Survey(recipe, present, recipe.fill(present, middle))
-        return self._survey
+            self.known_survey = Survey(recipe, present, recipe.fill(present, middle))
+        return self.known_survey
 
     @property
     def trace(self) -> float:
@@ -108,7 +108,9 @@ class Matrix:
         arguments = self.rule, self.dtype, False, folds.onto, *self._onto_arguments(side, thin, dtype, squares)
         merge, finish = partial(folds.merge_standardising, folds.merge_rows), partial(_assemble_first, dtype)
         shape = self.source.shape[side], thin.shape[1] + squares
-        return deferred(self.source, self.layout, folds.standardising, merge, arguments, finish, shape, dtype)
+        return deferred(
+            self.source, self.layout, folds.standardising, merge, arguments, finish, shape, dtype, self._workers
+        )
 
     def _onto_arguments(self, side: int, thin: np.ndarray, dtype: np.dtype, squares: bool) -> tuple[Any, ...]:
         complete = self._panels and self.layout.axis == side  # Pieces that will not be summed can be rounded at once.
@@ -130,7 +132,7 @@ class Matrix:
     def _scales_in_block(self, recipe: Recipe, rough: bool) -> bool:
         """Whether blocks find their own scaling. Those of whole features find the true one, which saves a survey pass
         and sending it to workers; for a `rough` product any will do."""
-        if self._survey is not None and not self._on_workers:
+        if self.known_survey is not None and not self._workers:
             return False
         whole_features = self._panels and self.layout.axis == FEATURES
         return recipe.missing != "median" and (whole_features or (rough and recipe.scale is None))
@@ -141,7 +143,7 @@ class Matrix:
             self.source, self.layout, folds.scatter, form.merge, form, self.dtype, label=label
         )
         self.passes.release()
-        self._survey = Survey(self._recipe, scatter.moments, self._recipe.fill(scatter.moments))
+        self.known_survey = Survey(self._recipe, scatter.moments, self._recipe.fill(scatter.moments))
         return scatter
 
     def _run(
@@ -155,12 +157,12 @@ class Matrix:
         rule = self.rule
         if isinstance(rule, Recipe) and not self._scales_in_block(rule, tiles is not None):
             rule = self.survey.scaling
-        survey = isinstance(rule, Recipe) and self._survey is None and tiles is None
+        survey = isinstance(rule, Recipe) and self.known_survey is None and tiles is None
         arguments = folds.standardising, partial(folds.merge_standardising, merge), rule, self.dtype, survey, fold
         result, seen = self.passes.run(self.source, self.layout, *arguments, *args, label=label, tiles=tiles)
         if survey:
             present = _joined(seen)
-            self._survey = Survey(self._recipe, present, self._recipe.fill(present))
+            self.known_survey = Survey(self._recipe, present, self._recipe.fill(present))
         return result
 
 

@@ -53,13 +53,11 @@ class Progress:
         times = f"{tqdm.format_interval(elapsed)} gone, about {left} left"
         if _interactive():
             if self._bar is None:
-                self._bar = tqdm(total=1.0, leave=False, bar_format="{desc} {percentage:3.0f}%|{bar}|{postfix}")
-            self._bar.set_description_str(self.label, refresh=False)
-            self._bar.set_postfix_str(times, refresh=False)
-            self._bar.n = share
-            if now - self._last_line >= 0.1:
-                self._last_line = now
-                self._bar.refresh()
+                self._bar = tqdm(total=1.0, leave=False, bar_format="{desc} {percentage:3.0f}%|{bar}| {unit}", unit="")
+            elif now - self._last_line < 0.1:
+                return
+            self._bar.desc, self._bar.n, self._bar.unit, self._last_line = self.label, share, times, now
+            self._bar.refresh()
         elif now - self._last_line >= min(_LINE_EVERY, max(_DELAY, elapsed / 2)):
             self._last_line = now
             print(f"bigpca: {self.label}, {share:.0%} ({times})", file=sys.stderr, flush=True)

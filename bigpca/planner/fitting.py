@@ -24,6 +24,7 @@ from bigpca.sources.base import Storage
 
 LARGEST_SQUARE = 23_000  # LAPACK counts in 32 bits, and an SVD's workspace has four squares.
 _BRIEF = 0.05  # Seconds. Work this short is done the most exact way that is no slower to speak of.
+BRIEF_FLOPS = 5e7
 _FEATURE_BYTES = 136  # Moments, scaling and their temporaries.
 
 
@@ -87,7 +88,7 @@ def natural_dtype(storage: Storage) -> np.dtype:
     """float32 for all but float64 input, and for work so short that float64 costs nothing."""
     if storage.dtype.kind == "f" and storage.dtype.itemsize > 4:
         return FLOAT64
-    brief = storage.kind == "dense" and costs.entries(storage) * (min(storage.shape) + 30) < 5e7
+    brief = storage.kind == "dense" and costs.entries(storage) * (min(storage.shape) + 30) < BRIEF_FLOPS
     return FLOAT64 if brief else FLOAT32
 
 
@@ -137,6 +138,12 @@ def _likely_count(request: Request) -> int:
 
 
 def _need(request: Request, method: _Method) -> Need:
+    features = request.storage.shape[FEATURES]
+    loadings = method.count * method.dtype.itemsize * (method.side == SAMPLES)
+    return replace(_solver_need(request, method), gathered=features * max(32, loadings))
+
+
+def _solver_need(request: Request, method: _Method) -> Need:
     shape, item = request.storage.shape, method.dtype.itemsize
     size, other, count = shape[method.side], shape[1 - method.side], method.count
     survey = shape[FEATURES] * _FEATURE_BYTES

@@ -23,7 +23,7 @@ class Need:
     """Bytes that work needs beside its blocks, and the blocks that it would like.
 
     `lane` is one partial result, and `thread` what else a running lane holds. `held` stays with the caller during
-    the passes, and `after` is its peak once their buffers are gone. Work that writes blocks out densely makes
+    the passes, and `after` is its peak once their buffers are gone. `gathered` is pieces of a result that end up on one worker. Work that writes blocks out densely makes
     `dense_copies` of each in `dtype`; `per_row` is its bytes for each row or column of a step.
     """
 
@@ -32,6 +32,7 @@ class Need:
     thread: float = 0
     held: float = 0
     after: float = 0
+    gathered: float = 0
     dense_copies: float = 0
     per_row: float = 0
     step: int = 256
@@ -51,7 +52,9 @@ def peaks(storage: Storage, layout: Layout, need: Need, resources: Resources) ->
         thread += MB
     lanes = layout.threads * (thread + need.lane * (1.5 if layout.lanes == 1 else 4))
     if resources.workers:
-        return int(max(need.held + 3 * need.lane, need.after) / USABLE), int((lanes + 3 * need.lane) / USABLE)
+        return int(max(need.held + 3 * need.lane, need.after) / USABLE), int(
+            (lanes + 3 * need.lane + 2 * need.gathered) / USABLE
+        )
     return int(max(need.held + lanes, need.after) / USABLE), 0
 
 

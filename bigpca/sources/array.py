@@ -51,7 +51,9 @@ class ArraySource(Source):
         grain = min(array.grain[0], shape[0]), min(array.grain[1] * self.inner, shape[1])
         self.storage = Storage(shape, array.dtype, grain, rate=array.rate, scratch=array.scratch)
         grid = array.shape[1:] if len(array.shape) > 2 else None
-        self.traits = Traits(files=(file,) if file else (), local=file is None, feature_shape=grid, notes=array.notes)
+        self.traits = Traits(
+            files=(file, *array.linked) if file else (), local=file is None, feature_shape=grid, notes=array.notes
+        )
 
     def read(self, tile: Tile, space: Workspace) -> DenseBlock:
         first, last = tile.columns.start // self.inner, -(-tile.columns.stop // self.inner)

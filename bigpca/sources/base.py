@@ -187,10 +187,12 @@ class Source(ABC):
         return da.Array(graph, name, tuple(tuple(np.diff(e).tolist()) for e in edges), meta=meta)
 
     def located(self, error: BadValue) -> BadValue:
-        """`error` with the names of its sample and feature, where there are any."""
+        """`error` with the names of its sample and feature, unless a source that this one wraps has placed it."""
+        if error.where is not None:
+            return error
         found = zip(("sample", "feature"), (self.samples.names, self.features.names), error.args, strict=False)
         names = [f"{noun} {str(names[at])!r}" for noun, names, at in found if names is not None]
-        return BadValue(error.row, error.column, error.value, f", that is {' and '.join(names)}") if names else error
+        return BadValue(error.row, error.column, error.value, f", that is {' and '.join(names)}" if names else "")
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
         from bigpca.sources.subset import Subset

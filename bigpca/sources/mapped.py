@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from bigpca.blocks.base import EVERY, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue
-from bigpca.sources.base import Source, Storage, Tile, split
+from bigpca.sources.base import Source, Storage, Tile, spans, split
 
 _STEP_BYTES = 4_000_000  # Of input handed to the function at once: about what stays in cache.
 _FEWEST_ROWS = 256  # Below this, products with a matrix of weights run at the speed of memory.
@@ -70,7 +72,12 @@ class Mapped(Source):
             out[part.rows.start - top : part.rows.stop - top] = result[:, tile.columns]
         return DenseBlock(out, space, owned=True)
 
+    @cached_property
+    def _edges(self) -> list[int]:
+        return self.parent.cuts(SAMPLES, self.height)
+
     def _parts(self, rows: slice, space: Workspace) -> Iterator[tuple[Tile, Block]]:
-        for edge in range(rows.start - rows.start % self.height, rows.stop, self.height):
-            tile = Tile(slice(max(edge, rows.start), min(edge + self.height, rows.stop)), self.parent.whole.columns)
+        inner = self._edges[bisect_right(self._edges, rows.start) : bisect_left(self._edges, rows.stop)]
+        for span in spans([rows.start, *inner, rows.stop]):
+            tile = Tile(span, self.parent.whole.columns)
             yield from split(tile, self.parent.read(tile, space), SAMPLES, self.step)

@@ -13,7 +13,7 @@ from bigpca.arrays.location import Location
 from bigpca.atomic import try_lock
 from bigpca.errors import InputError
 
-_PREFIX = "bigpca-scratch-"
+PREFIX = "bigpca-scratch-"
 _YOUNG = 60  # Seconds in which a new file may not have been locked yet.
 
 
@@ -27,7 +27,7 @@ class ScratchFile:
         folder = Path(os.environ.get("BIGPCA_SCRATCH") or tempfile.gettempdir())
         _clear_abandoned(folder)
         try:
-            descriptor, name = tempfile.mkstemp(prefix=_PREFIX, dir=folder)
+            descriptor, name = tempfile.mkstemp(prefix=PREFIX, dir=folder)
         except OSError as error:
             raise InputError(f"Cannot write to {folder}: {error.strerror}. Set BIGPCA_SCRATCH to a folder.") from error
         self.file, self.location = os.fdopen(descriptor, "r+b"), Location.of(name)
@@ -49,7 +49,7 @@ def _delete(file: IO[bytes], path: Path, owner: int) -> None:
 
 def _clear_abandoned(folder: Path) -> None:
     """Delete what killed processes of this user left: their locks died with them."""
-    for path in folder.glob(f"{_PREFIX}*"):
+    for path in folder.glob(f"{PREFIX}*"):
         try:
             status = path.lstat()
             if status.st_uid == os.getuid() and time.time() - status.st_mtime > _YOUNG:

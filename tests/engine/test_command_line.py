@@ -1,0 +1,212 @@
+"""The commands, as whole processes."""
+
+import json
+import os
+import pty
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import termios
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+import bigpca
+from bigpca import machine
+from bigpca.simulate import simulate
+from tests.engine.stores import npy
+from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
+from tests.samples import genotypes, matrix, run, shared, write_bed
+
+HM3_EIGENVALUES = [26.1606, 23.3938, 6.91573, 6.04983, 4.4025, 2.65196, 2.46605, 2.30986, 2.26424, 2.21311]
+
+
+def table(path):
+    header, *rows = (line.split("\t") for line in path.read_text().splitlines())
+    return header, [row[:2] for row in rows], np.array([row[2:] for row in rows], float)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_fit_plan_and_transform(tmp_path):
+    x, out = matrix(500, 30), tmp_path / "out"
+    path = npy(x, tmp_path)
+    assert "covariance" in run("plan", path, "-k", 3).stdout
+    assert "PC3" in run("fit", path, "-k", 3, "--scale", "std", "-o", out).stdout
+    pca = bigpca.load(out / "model.npz")
+    assert_matches_svd(pca, x, scale="std")
+    np.testing.assert_allclose(np.loadtxt(out / "variance.tsv", skiprows=1, usecols=1), pca.explained_variance_)
+    np.testing.assert_allclose(zarr.open_array(out / "scores.zarr")[:], pca.transform(x), atol=1e-12)
+    run("transform", out / "model.npz", path, "-o", tmp_path / "s.npy")
+    np.testing.assert_allclose(np.load(tmp_path / "s.npy"), pca.transform(x), atol=1e-12)
+    run("fit", path, "-k", 2, "--no-scores", "-o", out)
+    assert sorted(os.listdir(out)) == ["model.npz", "summary.json", "variance.tsv"]  # No scores of the earlier model.
+
+
+@pytest.mark.parametrize("solver", ["auto", "randomized", "covariance"])
+def test_hapmap3_gives_the_eigenvalues_and_eigenvectors_of_plink2(solver, tmp_path):
+    bed = shared("hapmap3_1kg_pair/hm3.bed")
+    run("fit", bed, "-k", 10, "-o", tmp_path, "--solver", solver)
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "pca.eigenval"), HM3_EIGENVALUES, rtol=5e-6)
+    if not shutil.which("plink2"):
+        pytest.skip("plink2 is not installed")
+    plink = ["plink2", "--bfile", bed.with_suffix(""), "--pca", "10", "meanimpute", "--out", tmp_path / "plink"]
+    subprocess.run(plink, check=True, capture_output=True)
+    ours, theirs = table(tmp_path / "pca.eigenvec"), table(tmp_path / "plink.eigenvec")
+    assert ours[:2] == theirs[:2]
+    assert_equal_up_to_sign(ours[2], theirs[2], atol=5e-5)
+
+
+def test_genotypes_are_fitted_on_the_autosomes(tmp_path):
+    x = genotypes(60, 200)
+    bed = write_bed(tmp_path / "g.bed", x, chromosome=["1"] * 100 + ["X"] * 20 + ["chr2"] * 70 + ["26"] * 10)
+    assert "30 variants" in run("fit", bed, "-k", 2, "-o", tmp_path).stdout
+    assert_matches_svd(bigpca.load(tmp_path), x[:, np.r_[:100, 120:190]], scale="binomial", missing="mean")
+    np.testing.assert_allclose(np.linalg.norm(table(tmp_path / "pca.eigenvec")[2], axis=0), 1, atol=1e-5)
+
+
+def test_errors_are_one_message_and_status_2(tmp_path):
+    path = npy(matrix(50, 5), tmp_path)
+    assert "does not exist" in run("fit", tmp_path / "none.npy", "-o", tmp_path / "out", status=2).stderr
+    assert "the minimum is" in run("fit", path, "--memory", "20MB", "-o", tmp_path / "out", status=2).stderr
+    assert "overwrite the input" in run("fit", path, "--scores", "x.npy", "-o", tmp_path, status=2).stderr
+    assert os.listdir(tmp_path) == ["x.npy"]
+
+
+def test_a_read_only_folder_is_refused_before_the_fit(tmp_path):
+    assert "Cannot write to" in run("fit", npy(matrix(50, 5), tmp_path), "-o", "/proc/out", status=2).stderr
+
+
+def test_a_full_disk_leaves_the_earlier_results(tmp_path):
+    path, out = npy(matrix(30_000, 8), tmp_path), tmp_path / "out"
+    run("fit", path, "-k", 2, "-o", out)
+    earlier = contents(out)
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    assert "too large" in run("fit", path, "-k", 3, "-o", out, status=2, preexec_fn=limit_file_size).stderr
+    assert contents(out) == earlier
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    simulate(path := tmp_path_factory.mktemp("large") / "x.npy", 400_000, 200)
+    yield path
+    path.unlink()
+
+
+def start_slow_fit(path, out, **streams):
+    arguments = ["fit", path, "-k", "3", "--solver", "tsqr", "--threads", "1", "--scores", "s.npy", "-o", out]
+    return subprocess.Popen([sys.executable, "-m", "bigpca", *arguments], **streams)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+def test_a_stopped_run_leaves_the_earlier_results_and_nothing_piles_up(how, large, tmp_path):
+    small, out = npy(matrix(50, 5), tmp_path), tmp_path / "out"
+    run("fit", small, "--no-scores", "-o", out)
+    earlier, process = contents(out), start_slow_fit(large, out, stderr=subprocess.PIPE)
+    while not (out / ".bigpca.partial" / "new").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    process.send_signal(signal.SIGSTOP)
+    assert "Another bigpca run" in run("fit", small, "-o", out, status=2).stderr
+    process.send_signal(how)
+    process.send_signal(signal.SIGCONT)
+    assert b"Traceback" not in process.communicate()[1]
+    assert process.returncode != 0
+    assert earlier.items() <= contents(out).items()
+    if how == signal.SIGKILL:
+        run("fit", small, "--no-scores", "-o", out)
+    assert contents(out).keys() == earlier.keys()
+
+
+def test_peak_memory_is_under_the_budget_for_a_larger_file(large, tmp_path):
+    report = "import atexit, runpy; atexit.register(lambda: print(open('/proc/self/status').read())); "
+    report += "runpy.run_module('bigpca', run_name='__main__')"
+    for arguments in (["fit", large, "-o", tmp_path], ["transform", tmp_path, large, "-o", tmp_path / "s.npy"]):
+        command = [sys.executable, "-c", report, *arguments, "--memory", "150MB"]
+        status = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 150e6 < large.stat().st_size / 2
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(terminal, tmp_path):
+    script = (
+        "import bigpca, sys, bigpca.passes.progress as p; p._DELAY = 0; bigpca.PCA(2, progress=%s).fit(sys.argv[1])"
+    )
+    reader, writer = pty.openpty() if terminal else os.pipe()
+    command = [sys.executable, "-c", script % (None if terminal else True), npy(matrix(5000, 30), tmp_path)]
+    if terminal:
+        termios.tcsetwinsize(writer, (24, 100))
+    subprocess.run(command, stderr=writer, check=True)
+    os.set_blocking(reader, False)
+    shown = os.read(reader, 65_536).decode()
+    assert re.search(r"covariance.*about .* left", shown)
+    assert ("\r" in shown) == terminal
+
+
+def test_help_and_a_fit_import_no_more_than_they_need(tmp_path):
+    def imported(*arguments):
+        lines = run(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
+        return {line.rpartition("|")[2].strip() for line in lines}
+
+    assert "numpy" not in imported("--help")
+    heavy = {"sklearn", "pandas", "dask.array", "distributed", "numba", "scipy.linalg", "pyarrow", "matplotlib"}
+    assert not heavy & imported("fit", npy(matrix(50, 5), tmp_path), "--no-scores", "-o", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/slurm/job/step\n", {"slurm/job/memory.max": "3000000", "slurm/job/step/memory.max": "max"}),
+        ("4:memory:/job\n0::/\n", {"memory/job/memory.limit_in_bytes": "3000000"}),
+    ],
+    ids=["v2", "v1"],
+)
+def test_the_default_budget_is_half_of_a_cgroup_limit(membership, files, tmp_path, monkeypatch):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    machine.permitted_memory.cache_clear()
+    try:
+        assert 500_000 < bigpca.plan(matrix(50_000, 30), 3).peak_memory <= 1_500_000
+    finally:
+        machine.permitted_memory.cache_clear()
+
+
+def fit_genotypes(bed, out, **environment):
+    command = [sys.executable, "-m", "bigpca", "fit", bed, "-k", "2", "--solver", "randomized", "-o", out]
+    return subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL, cwd=out.parent)
+
+
+def test_kernels_work_without_avx512_with_many_starts_at_once_and_with_a_damaged_cache(tmp_path):
+    x = genotypes(70, 300)
+    bed = write_bed(tmp_path / "g.bed", x)
+    old = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    processes = [fit_genotypes(bed, tmp_path / f"out{number}", **old) for number in range(4)]
+    assert [process.wait() for process in processes] == [0] * 4
+    victim = next((tmp_path / "cache").rglob("*count_codes*.nbc"))
+    victim.write_bytes(victim.read_bytes()[:200])
+    assert fit_genotypes(bed, tmp_path / "out4", **old).wait() == 0
+    for number in range(5):
+        assert_matches_svd(bigpca.load(tmp_path / f"out{number}"), x, scale="binomial", missing="mean")
+
+
+def test_kernels_work_where_no_cache_folder_is_writable(tmp_path):
+    package = shutil.copytree(Path(bigpca.__file__).parent, tmp_path / "bigpca", ignore=lambda *_: ["__pycache__"])
+    (package / "blocks" / "__pycache__").write_text("A file in the way stops even root.")
+    nowhere = dict.fromkeys(["NUMBA_CACHE_DIR", "HOME", "XDG_CACHE_HOME"], "/dev/null/none")
+    assert fit_genotypes(write_bed(tmp_path / "g.bed", genotypes(70, 300)), tmp_path / "out", **nowhere).wait() == 0
+    assert json.loads((tmp_path / "out" / "summary.json").read_text())["solver"] == "randomized"
+    assert not list(package.rglob("*.nbi"))

@@ -1,0 +1,121 @@
+"""Plans keep to the budget and to LAPACK's limits, from shapes alone; and fits keep to their plans."""
+
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_info
+
+import bigpca
+from bigpca.blocks.dense import DenseBlock
+from bigpca.fit.fitting import request_for
+from bigpca.fit.settings import Settings
+from bigpca.passes.runtime import Resources
+from bigpca.planner.fitting import plan_fit
+from bigpca.sizes import parse_size
+from bigpca.sources.base import Source, Storage, Traits
+from bigpca.sources.bed import packed_storage
+from tests.engine.stores import SOLVERS, npy
+from tests.samples import matrix
+
+
+def dense(n, d, grain=None):
+    return Storage((n, d), np.dtype("f4"), grain or (1, min(d, 4096)))
+
+
+def planned(storage, k, memory, threads=2, **settings):
+    request = request_for(storage, Traits(genotypes=storage.kind == "packed"), Settings(k, **settings))
+    return plan_fit(request, Resources(parse_size(memory), threads))
+
+
+@pytest.mark.parametrize(
+    ("storage", "k", "solver", "side"),
+    [
+        (dense(4_000_000, 256), 20, "covariance", 1),
+        (dense(500, 2_000_000), 20, "covariance", 0),
+        (dense(40_000, 20_000), 50, "randomized", 1),
+        (packed_storage(2504, 400_000), 10, "randomized", 0),
+    ],
+)
+def test_the_automatic_choice(storage, k, solver, side):
+    plan = planned(storage, k, "1GB")
+    assert (plan.solver, plan.side) == (solver, side)
+
+
+def test_lapack_never_sees_more_entries_than_it_can_count():
+    assert planned(packed_storage(49_156, 100_000), 10, "4TB").solver == "randomized"
+    with pytest.raises(bigpca.InputError, match="at most 23,000"):
+        planned(packed_storage(49_156, 100_000), 10, "4TB", svd_solver="covariance")
+
+
+def test_all_components_of_a_large_matrix_asks_for_a_number():
+    with pytest.raises(bigpca.InputError, match="ask for a number of components"):
+        planned(dense(40_000, 20_000), None, "1GB")
+
+
+def test_chunks_in_both_directions_too_large_for_a_panel_are_read_as_tiles():
+    plan = planned(dense(200_000, 200_000, (4096, 4096)), 10, "1GB")
+    assert plan.layout.tile == (4096, 4096)
+
+
+@given(st.integers(2, 10**8), st.integers(1, 10**6), st.integers(1, 300), st.integers(10**6, 10**11), st.booleans())
+def test_a_plan_is_within_the_budget_or_the_refusal_gives_one_that_works(n, d, k, memory, packed):
+    storage, k = packed_storage(n, d) if packed else dense(n, d), min(k, n, d)
+    try:
+        plan = planned(storage, k, memory)
+    except bigpca.InputError as error:
+        memory = parse_size(str(error).split("the minimum is ")[1].split(". ")[0])
+        plan = planned(storage, k, memory)
+    assert plan.peak_memory <= memory
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("shape", [(40_000, 100), (100, 12_000)], ids=["tall", "wide"])
+def test_a_fit_and_a_transform_allocate_no_more_than_the_budget(solver, shape, tmp_path):
+    path, pca = npy(matrix(*shape), tmp_path), bigpca.PCA(4, svd_solver=solver, memory="5MB")
+    pca.fit(matrix(50, 20)).transform(matrix(50, 20), out=tmp_path / "s.npy")  # Imports are not counted.
+    tracemalloc.start()
+    try:
+        pca.fit(path).transform(path, out=tmp_path / "s.npy")
+        assert tracemalloc.get_traced_memory()[1] <= 5e6 < path.stat().st_size
+    finally:
+        tracemalloc.stop()
+
+
+class Watched(Source):
+    """Counts the entries read, and notes how many threads BLAS had while they were."""
+
+    def __init__(self, x):
+        self.x, self.storage, self.entries, self.blas, self.lock = x, dense(*x.shape), [0], set(), threading.Lock()
+
+    def read(self, tile, space):
+        with self.lock:
+            self.entries[0] += self.x[tile].size
+            self.blas.update(blas_threads())
+        return DenseBlock(self.x[tile], space)
+
+
+def blas_threads():
+    return [library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"]]
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_passes_are_counted_and_run_with_one_blas_thread(solver):
+    source, before = Watched(matrix(2000, 90)), blas_threads()
+    plan = bigpca.plan(source, 3, svd_solver=solver)
+    assert source.entries == [0]
+    pca = bigpca.PCA(3, svd_solver=solver).fit(source)
+    assert source.entries[0] == pca.n_passes_ * source.x.size
+    assert plan.passes[0] <= pca.n_passes_ <= plan.passes[1]
+    assert source.blas == {1}
+    assert blas_threads() == before
+
+
+def test_lazy_scores_read_nothing_until_they_are_computed():
+    source = Watched(matrix(2000, 90))
+    scores = bigpca.PCA(3).fit(source.x).transform(source)
+    assert source.entries == [0]
+    assert scores.compute().shape == (2000, 3)
