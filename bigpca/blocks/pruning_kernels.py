@@ -69,7 +69,7 @@ def prune(
 ) -> None:
     """Go on through a chromosome with the variants from `first`, whose codes these are.
 
-    Variant v is compared with those still `kept` from starts[v] on, the nearest first. Of a linked pair, the one with
+    Variant v is compared with those still `kept` from starts[v] on, in order. Of a linked pair, the one with
     the lower minor allele frequency goes. `window` is a ring of the latest variants' planes.
     """
     words = np.empty(2 * LANES * window.shape[1], np.uint64)
@@ -77,7 +77,7 @@ def prune(
         ours = window[v % len(window)]
         frequencies[v] = _split(codes[v - first], samples, words, ours)
         kept[v] = True
-        for earlier in range(v - 1, starts[v] - 1, -1):
+        for earlier in range(starts[v], v):
             if kept[earlier] and _linked(ours, window[earlier % len(window)], threshold):
                 if frequencies[earlier] >= frequencies[v]:
                     kept[v] = False

@@ -24,7 +24,7 @@ from bigpca.model.model import Model
 from bigpca.outputs.arrays import to_numpy
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
-from bigpca.sources.decoded import Decoded
+from bigpca.sources.kept_codes import KeptCodes
 
 DEFAULT_FILTERS = {"maf": 0.01, "geno": 0.1, "mind": 0.1}
 _FEW_VARIANTS = 50_000  # Up to this many, kinship uses them all: pruning would save little time and lose precision.
@@ -95,7 +95,7 @@ class _Run:
         if (r2 := self.steps.ld_r2) is not None:
             window = Window.of(self.steps.ld_window)
             self.used = self.independent = prune(self.source, window, r2, self.passes)
-            self.notes.append(f"Pruned {np.sum(~self.used):,} variants with r² above {r2:g} within {window}.")
+            self.notes.append(f"Pruned {_counted(np.sum(~self.used), 'variant')} with r² above {r2:g} within {window}.")
 
     def set_relatives_aside(self) -> None:
         if (cutoff := self.steps.king_cutoff) is None:
@@ -103,32 +103,25 @@ class _Run:
         view = self.source if self.source.shape[1] <= _FEW_VARIANTS else self._view(None)
         self.kinship = related_pairs(view, cutoff, self.passes)
         self.fitted = unrelated(self.kinship, view.shape[0])
-        self.notes.append(
-            f"Found {len(self.kinship):,} pairs with a kinship above {cutoff:g}, from {view.shape[1]:,} variants. "
-            f"Left {np.sum(~self.fitted):,} relatives out of the fit, and projected them."
-        )
+        pairs, aside = _counted(len(self.kinship), "pair"), _counted(np.sum(~self.fitted), "relative")
+        projected = f" Projected {aside}, whom the fit leaves out." * bool(len(self.kinship))
+        self.notes.append(f"Found {pairs} with a kinship above {cutoff:g}, on {view.shape[1]:,} variants.{projected}")
         if len(self.kinship) and view.shape[1] < _NOISY_KINSHIP:
             self.notes.append("With so few variants some pairs may be chance. --no-kinship fits on all samples.")
 
     def fit(self, settings: Settings) -> Model:
         """Fit again while there are regions to remove, and rounds left."""
         rounds = self.steps.long_range_rounds
-        for done in range(rounds + 1):
+        while True:
             self._check_room(settings)
             model = fit(self._view(self.fitted), settings, self.passes)
-            regions, inside = long_range_regions(model) if rounds else ([], self.used)
-            if not regions or done == rounds:
-                break
-            del model
-            self.regions += regions
-            self.used = self.used.copy()
+            regions, inside = long_range_regions(model) if self.steps.long_range_rounds else ([], self.used)
+            if not (regions and rounds):
+                self._note_regions(regions)
+                return model
+            del model  # The next fit may need its memory.
+            rounds, self.regions, self.used = rounds - 1, self.regions + regions, self.used.copy()
             self.used[np.flatnonzero(self.used)[inside]] = False
-        if self.regions:
-            count = np.sum(self.independent & ~self.used)
-            self.notes.append(f"Removed {count:,} variants in long-range LD and fitted again: {_few(self.regions)}.")
-        if regions:
-            self.notes.append(f"Long-range LD remains at {_few(regions)}. Raise --long-range-rounds to remove it.")
-        return model
 
     def scores(self, model: Model) -> np.ndarray:
         """The fitted samples' own scores, and the relatives' on the same scale.
@@ -152,14 +145,22 @@ class _Run:
             return np.zeros(len(scores), bool)
         leading = np.flatnonzero(model.variances[:_OUTLIER_COMPONENTS] > 0)
         far = np.any(np.abs(scores[:, leading]) > limit * np.sqrt(model.variances[leading]), axis=1)
-        self.notes.append(f"Flagged {far.sum():,} samples over {limit:g} SD out on PC1–{len(leading)}, and kept them.")
+        flagged = _counted(far.sum(), "outlier")
+        self.notes.append(f"Flagged {flagged}, over {limit:g} SD out on one of PC1–{len(leading)}, and removed none.")
         return far
 
     def _view(self, samples: np.ndarray | None) -> Source:
         view = self.source.select(features=self.used).select(samples=samples)
         if view.storage.kind == "packed" and 4 * view.shape[1] < self.source.shape[1]:  # Else passes read much to skip.
-            return Decoded(view).described(view.samples, view.features)
+            return KeptCodes(view)
         return view
+
+    def _note_regions(self, remaining: list[Region]) -> None:
+        if self.regions:
+            count = np.sum(self.independent & ~self.used)
+            self.notes.append(f"Removed {count:,} variants in long-range LD and fitted again: {_few(self.regions)}.")
+        if remaining:
+            self.notes.append(f"Long-range LD remains at {_few(remaining)}. Raise --long-range-rounds to remove it.")
 
     def _check_room(self, settings: Settings) -> None:
         samples, variants, count = int(self.fitted.sum()), int(self.used.sum()), settings.n_components
@@ -173,3 +174,7 @@ class _Run:
 
 def _few(regions: list[Region]) -> str:
     return ", ".join(map(str, regions[:6])) + f" and {len(regions) - 6} more" * (len(regions) > 6)
+
+
+def _counted(count: int | np.integer, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
