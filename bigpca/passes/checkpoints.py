@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 import bigpca
+from bigpca.archive import read_archive, write_archive
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError
-from bigpca.model.archive import read_archive, write_archive
 from bigpca.passes.digests import digest
 from bigpca.passes.inputs import Inputs
 from bigpca.passes.parcels import SCRATCH_PREFIX

@@ -1,0 +1,82 @@
+"""The command line's options for clusters, and plans without data."""
+
+import json
+import re
+
+import click
+import numpy as np
+import psutil
+import pytest
+
+import bigpca
+from bigpca.cli import commands
+from bigpca.cli.running import running, start_passes
+from bigpca.sizes import parse_size
+from tests.oracle import assert_matches_svd
+from tests.samples import matrix
+
+
+def parsed(*args):
+    return click.command()(running(lambda running: running)).main(list(args), standalone_mode=False)
+
+
+def test_local_workers_listen_on_loopback_only_and_with_tls(tmp_path, monkeypatch):
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # A nanny sets these here too.
+        monkeypatch.setenv(name, "1")
+    np.save(tmp_path / "x.npy", x := matrix(500, 20))
+    with start_passes(parsed("--workers=1")) as passes:
+        client = passes.runtime.client
+        addresses = [client.scheduler.address, *client.nthreads()]
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        hosts = {c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"}
+        assert_matches_svd(bigpca.PCA(2, client=client).fit(tmp_path / "x.npy"), x)
+    assert hosts == {"127.0.0.1"} and all(address.startswith("tls://127.0.0.1:") for address in addresses)
+
+
+def test_a_scheduler_file_leads_to_its_workers(client, tmp_path):
+    (tmp_path / "scheduler.json").write_text(json.dumps({"address": client.scheduler.address}))
+    with start_passes(parsed(f"--scheduler-file={tmp_path / 'scheduler.json'}")) as passes:
+        assert passes.runtime.client.nthreads() == client.nthreads()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--workers=2", "--scheduler-file", __file__], "Give one of them"),
+        (["--scheduler-file", __file__], "not a scheduler file"),
+        (["--tls-cert", __file__], "for --scheduler"),
+        (["--scheduler-file", __file__, "--tls-cert", __file__], "together"),
+        (["--scheduler-file", __file__, "--tls-cert", __file__, "--tls-ca-file", __file__], "PEM files"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_connecting(args, message):
+    with pytest.raises(bigpca.InputError, match=message), start_passes(parsed(*args)):
+        pass
+
+
+def test_storage_options_are_json_or_text():
+    pairs = ["anon=true", "secret=1e5", "endpoint_url=a=b", 'client_kwargs={"n": 1}']
+    expected = {"anon": True, "secret": "1e5", "endpoint_url": "a=b", "client_kwargs": {"n": 1}}
+    assert parsed(*(f"--storage-option={pair}" for pair in pairs))["storage_options"] == expected
+    assert parsed()["storage_options"] is None
+
+
+def planned(capsys, *args):
+    commands.main(["plan", *map(str, args)], standalone_mode=False)
+    return dict(re.findall(r"([^:\n]+): +(.*)", capsys.readouterr().out))
+
+
+def test_a_biobank_is_planned_without_data_or_workers(capsys):
+    plan = planned(capsys, "--shape=500000x6000000", "--genotypes", "-k40", "--workers=64", "--memory=16GB")
+    assert "64 workers" in plan["Blocks"] and plan["Solver"].startswith("randomized")
+    sizes = re.findall(r"[\d.]+ [MG]B", plan["Peak memory"])
+    assert len(sizes) >= 2 and all(parse_size(size) < 16e9 for size in sizes)
+
+
+def test_a_shape_is_planned_as_a_file_of_that_shape_is(capsys, tmp_path):
+    np.save(tmp_path / "x.npy", np.zeros((3000, 400)))
+    real = planned(capsys, tmp_path / "x.npy", "--memory=50GB")
+    imagined = planned(capsys, "--shape=3,000X400", "--dtype=float64", "--memory=50GB")
+    assert all(real[fact] == imagined[fact] for fact in ("Matrix", "Solver", "Blocks", "Passes", "Bytes read"))
+    with pytest.raises(bigpca.InputError, match="--maf needs an INPUT"):
+        planned(capsys, "--shape=30x40", "--genotypes", "--maf=0.1")
