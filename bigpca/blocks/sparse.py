@@ -119,7 +119,7 @@ class SparseBlock(Block):
         if self.axis == FEATURES:
             block, slots, used = self._take_lines(features), np.arange(self.shape[0], dtype=np.uint32), self.shape[0]
         else:  # The other features all go to a spare column, which costs less than a test for each entry.
-            block, slots, used = self, np.full(self.shape[1], len(features), np.uint32), len(features)
+            block, slots, used = self, np.full(self.shape[1], len(features), _slot_dtype(features)), len(features)
             slots[features] = np.arange(used)
         out = space.array("written", (block.shape[self.axis], used + (used < len(slots))), self.data.dtype)
         out[:] = 0
@@ -131,6 +131,14 @@ class SparseBlock(Block):
         out = np.zeros((self.shape[axis], 4))
         kernels.power_sums(*self.lines, axis == self.axis, out)
         return out.T.copy()
+
+    def totals(self, axis: int) -> np.ndarray:
+        """The sum of the present values of each sample or feature."""
+        if axis == self.axis:
+            kernels.line_totals(self.data, self.starts, out := np.empty(self.shape[axis]))
+            if not np.isnan(out).any():
+                return out
+        return self.sums(axis)[2]
 
     def moments(self, dtype: np.dtype, missing_ok: bool) -> Moments:
         rows, limits = self.shape[0], np.finfo(dtype)
@@ -211,6 +219,11 @@ class SparseBlock(Block):
         data = matrix.data.astype(value_dtype(matrix.dtype), copy=False)
         lines = data, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.uint64)
         return type(self)(lines, matrix.shape, self.axis, self.space, owned=True)
+
+
+def _slot_dtype(features: np.ndarray) -> type:
+    """A table of bytes stays in the first cache."""
+    return np.uint8 if len(features) < 256 else np.uint32
 
 
 def converted(array: np.ndarray, dtype: np.dtype, space: Workspace, name: str) -> np.ndarray:

@@ -91,3 +91,16 @@ def add_outer_squares(data: np.ndarray, indices: np.ndarray, starts: np.ndarray,
             row, value = out[indices[p]], data[p]
             for q in range(starts[i], starts[i + 1]):
                 row[indices[q]] += value * data[q]
+
+
+@Kernel
+def line_totals(data: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    """The sum of each line, in four parts so that the additions overlap."""
+    for i in range(len(out)):
+        line = data[starts[i] : starts[i + 1]]
+        a = b = c = d = 0.0
+        for p in range(len(line) // 4):
+            a, b, c, d = a + line[4 * p], b + line[4 * p + 1], c + line[4 * p + 2], d + line[4 * p + 3]
+        for p in range(len(line) - len(line) % 4, len(line)):
+            a += line[p]
+        out[i] = (a + b) + (c + d)

@@ -8,17 +8,19 @@ that way: it gets the weight 0 in S, and is centred explicitly in a dense block 
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bigpca.blocks import sparse_product_kernels as kernels
-from bigpca.blocks.base import FEATURES, FLOAT64, SAMPLES, Standardised
+from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES, Standardised
+from bigpca.blocks.jit import Kernel
 from bigpca.blocks.scaling import Scaling
 from bigpca.blocks.simd import LANES
 from bigpca.blocks.sparse import SparseBlock, converted
 from bigpca.blocks.sparse_kernels import add_outer_squares
 
-_RUN = 1024  # Lines whose products are summed in float32 before the sums move to float64.
+_RUN = 1024  # Lines whose products are summed in float32 before the sums move up a level.
 
 
 class SparseStandardised(Standardised):
@@ -44,6 +46,29 @@ class SparseStandardised(Standardised):
             self._explicit.transpose_times(thin, part)
             out[self.heavy] += part
 
+    def gram_times(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
+        if side == self.block.axis:
+            super().gram_times(side, thin, out)
+            return
+        other, coupled = 1 - side, side == FEATURES and len(self.heavy) > 0
+        factors = self.factors[other].astype(self.dtype)
+        for first in range(0, thin.shape[1], 2 * LANES):
+            columns = slice(first, min(first + 2 * LANES, thin.shape[1]))
+            count = columns.stop - first
+            width = LANES if count <= LANES else 2 * LANES
+            source = self.space.array("panel in", (len(thin), width), self.dtype)
+            between = self.space.array("panel between", (self.shape[other], width), self.dtype)
+            sums = kernels.lay_out(thin, first, self.factors[side], self.shifts[side], source)
+            np.multiply(self.shifts[other][:, None], -sums, out=between, casting="same_kind")
+            if coupled:
+                between[:, :count] += self._explicit.dense() @ thin[self.heavy, columns].astype(self.dtype)
+            target = self._in_runs(kernels.there_and_back, width, (source,), (factors, between))
+            kernels.collect(target, self.factors[side], self.shifts[side], self.shifts[other] @ between, first, out)
+            if coupled:
+                out[self.heavy, columns] += self._explicit.dense().T @ between[:, :count]
+        if side == SAMPLES and len(self.heavy):
+            self._explicit.gram_times(SAMPLES, thin, out)
+
     def dense(self) -> np.ndarray:
         return self._written_out(np.arange(self.shape[1]), "whole").dense()
 
@@ -56,7 +81,7 @@ class SparseStandardised(Standardised):
         shifts = self.shifts[SAMPLES], self.shifts[FEATURES] * self.factors[FEATURES]
         if shifts[FEATURES].any():
             across, along = shifts[side], shifts[1 - side]
-            sums = weighted.with_data(weighted.data * weighted.per_entry(1 - side, along)).sums(side)[2]
+            sums = weighted.with_data(weighted.data * weighted.per_entry(1 - side, along)).totals(side)
             half = sums - across * (along @ along) / 2
             left, right = np.column_stack([half, across]), np.vstack([across, half])
             for start in range(0, len(out), 256):  # In bands, so that no second matrix is held.
@@ -75,7 +100,7 @@ class SparseStandardised(Standardised):
         block, weight = self.block, self.factors[FEATURES]
         values, centre = block.data * block.per_entry(FEATURES, weight), self.shifts[FEATURES] * weight
         values *= values - 2 * block.per_entry(FEATURES, centre)
-        squares = np.maximum(block.with_data(values).sums(SAMPLES)[2] + centre @ centre, 0)
+        squares = np.maximum(block.with_data(values).totals(SAMPLES) + centre @ centre, 0)
         return squares + self._explicit.row_squares() if len(self.heavy) else squares
 
     @cached_property
@@ -93,15 +118,26 @@ class SparseStandardised(Standardised):
     def _light_onto(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
         block, other = self.block, 1 - side
         source = self.space.array("panel in", (len(thin), LANES), self.dtype)
-        target = self.space.array("panel out", (len(out), LANES), self.dtype)
         for first in range(0, thin.shape[1], LANES):
             sums = kernels.lay_out(thin, first, self.factors[other], self.shifts[other], source)
             if side == block.axis:
+                target = self.space.array("panel out", (len(out), LANES), self.dtype)
                 kernels.gather(self._data, block.indices, block.starts, source, target)
-                kernels.collect(target, self.factors[side], self.shifts[side], sums, first, out)
-                continue
-            for start in range(0, len(thin), _RUN):
-                target[:] = 0
-                starts = block.starts[start : start + _RUN + 1]
-                kernels.scatter(self._data, block.indices, starts, source[start:], target)
-                kernels.collect(target, self.factors[side], self.shifts[side], sums * (start == 0), first, out)
+            else:
+                target = self._in_runs(kernels.scatter, LANES, (), (source,))
+            kernels.collect(target, self.factors[side], self.shifts[side], sums, first, out)
+
+    def _in_runs(self, kernel: Kernel, width: int, whole: tuple[Any, ...], by_line: tuple[Any, ...]) -> np.ndarray:
+        """The panel that `kernel` adds up over the lines. Long float32 sums drift, so it is summed in two levels."""
+        block, shape = self.block, (self.shape[1 - self.block.axis], width)
+        count, run = self.shape[block.axis], _RUN if self.dtype == FLOAT32 else len(block.starts)
+        total, part = (self.space.array(name, shape, self.dtype) for name in ("panel out", "panel part"))
+        total[:] = 0
+        if count > run:
+            part[:] = 0
+        for start in range(0, count, run):
+            lines = self._data, block.indices, block.starts[start : start + run + 1]
+            kernel(*lines, *whole, *(array[start:] for array in by_line), part if start else total)
+            if start:
+                kernels.drain(part, total)
+        return total

@@ -21,16 +21,26 @@ _LARGEST_PANEL = 256_000_000  # Bytes of chunks that may be gathered to stream a
 
 
 class DaskSource(Source):
-    def __init__(self, array: Any) -> None:
+    """If the chunks are sparse, the first is computed to tell their `density`, unless that is given."""
+
+    def __init__(self, array: Any, density: float | None = None) -> None:
         if any(math.isnan(size) for size in array.shape):
             array = array.copy().compute_chunk_sizes()
         shape = matrix_shape(array.shape, array.dtype, "The Dask array")
         self.traits = Traits(feature_shape=array.shape[1:] if array.ndim > 2 else None)
         self.array = array.reshape(shape)
-        height, width = self.array.chunksize
-        panels = height * shape[1] * array.dtype.itemsize, width * shape[0] * array.dtype.itemsize
+        storage = Storage(shape, array.dtype, self.array.chunksize, rate=COMPRESSED_RATE)
+        if _is_sparse(array._meta):
+            if density is None:
+                self.array = self.array.map_blocks(_compressed, meta=_compressed(self.array._meta))
+                first = self.array.blocks[tuple(int(np.argmax(sizes)) for sizes in self.array.chunks)].compute()
+                density = max(first.nnz, 1) / math.prod(first.shape)
+            storage = replace(storage, kind="sparse", density=density, copies=2)
+        panels = [storage.grain[a] * shape[1 - a] * storage.entry_bytes for a in (SAMPLES, FEATURES)]
         axes = tuple(a for a in (SAMPLES, FEATURES) if self.array.numblocks[1 - a] == 1 or panels[a] <= _LARGEST_PANEL)
-        self.storage = Storage(shape, array.dtype, (height, width), axes=axes, rate=COMPRESSED_RATE)
+        if storage.kind == "sparse":  # There is no tiled product, and a second axis would be costly to gather.
+            axes = (int(np.argmin(panels)),)
+        self.storage = replace(storage, axes=axes)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
         return Chunk(tile, self.array[tile].compute()).read(tile, space)
@@ -68,7 +78,7 @@ class DaskSource(Source):
         return self._like(self.array.T)
 
     def _like(self, array: Any) -> DaskSource:
-        source = DaskSource(array)
+        source = DaskSource(array, self.storage.density)
         source.traits = replace(self.traits)
         return source
 
@@ -77,12 +87,32 @@ class Chunk(Source):
     """One computed chunk, which holds `tile` of the array."""
 
     def __init__(self, tile: Tile, values: Any) -> None:
-        self.tile, self.inner = tile, MemorySource(np.asanyarray(values))
+        self.tile, self.inner = tile, _in_memory(values)
         self.storage = self.inner.storage
 
     def read(self, tile: Tile, space: Workspace) -> Block:
         within = (slice(a.start - b.start, a.stop - b.start) for a, b in zip(tile, self.tile, strict=True))
         return self.inner.read(Tile(*within), space)
+
+
+def _is_sparse(values: Any) -> bool:
+    return hasattr(values, "tocsr") or hasattr(values, "to_scipy_sparse")
+
+
+def _compressed(values: Any) -> Any:
+    """A chunk from SciPy or the package sparse in a form that Dask can slice and join."""
+    import scipy.sparse
+
+    values = values.to_scipy_sparse() if hasattr(values, "to_scipy_sparse") else values
+    return (scipy.sparse.csc_array if getattr(values, "format", "") == "csc" else scipy.sparse.csr_array)(values)
+
+
+def _in_memory(values: Any) -> Source:
+    if not _is_sparse(values):
+        return MemorySource(np.asanyarray(values))
+    from bigpca.sources.sparse import from_scipy
+
+    return from_scipy(_compressed(values))
 
 
 def _map_chunk(values: Any, function: Callable[[Block], Block], dtype: np.dtype, block_info: Any = None) -> Any:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import h5py
 
-from bigpca.arrays.hdf5 import LibraryArray, hdf5_array, open_hdf5
+from bigpca.arrays.hdf5 import open_hdf5
 from bigpca.arrays.location import Location
-from bigpca.sources.array import ArraySource, choose_key
+from bigpca.sources import anndata, groups, loom, tenx
+from bigpca.sources.array import choose_key
 from bigpca.sources.base import Source
 
 
@@ -24,15 +25,21 @@ def from_object(item: h5py.Dataset | h5py.Group, key: str | None = None) -> Sour
 
 
 def _from_group(item: h5py.Dataset | h5py.Group, key: str | None, location: Location | None) -> Source:
-    if key is not None and isinstance(item, h5py.Group) and isinstance(item.get(key), h5py.Dataset):
-        item = item[key]
-    elif isinstance(item, h5py.Group):
+    if isinstance(item, h5py.Dataset) or groups.sparse_axis(item) is not None:
+        return groups.matrix(item, location)
+    if anndata.recognises(item):
+        return anndata.from_group(item, key, location)
+    if loom.recognises(item):
+        return loom.from_group(item, key, location)
+    if tenx.matrices(item):
+        return tenx.from_group(item, key, location)
+    if key is None or not isinstance(item.get(key), h5py.Dataset):
         shapes = {}
 
         def record(name: str, member: h5py.Dataset | h5py.Group) -> None:
-            if isinstance(member, h5py.Dataset) and member.dtype.kind in "biuf" and member.shape:
-                shapes[name] = member.shape
+            if shape := groups.matrix_shape_of(member):
+                shapes[name] = shape
 
         item.visititems(record)
-        item = item[choose_key(shapes, key, location or "The HDF5 group")]
-    return ArraySource(hdf5_array(item, location) if location else LibraryArray(item, None), location)
+        key = choose_key(shapes, key, location or "The HDF5 group")
+    return groups.matrix(item[key], location)

@@ -65,7 +65,8 @@ class SparseSource(Source):
             scratch=sum(array.scratch for array in stored) + held * int(np.diff(self.indptr).max()),
             copies=_SLACK * held / (dtype.itemsize + 4),
         )
-        self.traits = Traits(files=(file,) if file else (), local=file is None)
+        notes = tuple(note for array in stored for note in array.notes)
+        self.traits = Traits(files=(file,) if file else (), local=file is None, notes=notes)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         """Stretches of `size` lines, or fewer where the lines are fuller than on average."""
@@ -93,7 +94,7 @@ def _read(array: StoredArray | np.ndarray, entries: slice, space: Workspace, nam
         return array[entries]
     out = space.array(name, (entries.stop - entries.start,), array.dtype)
     if len(out):
-        array.read((entries,), out, space)
+        array.read((entries,), out, space.child(name))
     return out
 
 

@@ -1,0 +1,55 @@
+"""bigpca annotate"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bigpca.cli import cells
+from bigpca.cli.options import fitting, settings_from
+from bigpca.cli.running import running, start_passes
+from bigpca.cli.summary import describe
+from bigpca.errors import InputError
+
+
+@click.command("annotate")
+@click.argument("target", metavar="ANNDATA")
+@click.option("--model", "model_path", type=Path, metavar="FILE", help="Use this model instead of fitting one.")
+@click.option("--key", metavar="NAME", help="The matrix to use: a layer's name, or raw.  [default: X]")
+@click.option("--overwrite", is_flag=True, help="Replace a PCA that another program put there.")
+@fitting
+@cells.preparing
+@running
+def command(
+    target: str,
+    model_path: Path | None,
+    key: str | None,
+    overwrite: bool,
+    fitting: dict[str, Any],
+    preparing: dict[str, Any],
+    running: dict[str, Any],
+) -> None:
+    """Add a PCA to an .h5ad file or AnnData .zarr folder, as scanpy expects it.
+
+    Writes obsm/X_pca, varm/PCs and uns/pca in place, and leaves X as it is. Here -k defaults to 50.
+    """
+    from bigpca.analysis.annotating import annotate, open_target
+    from bigpca.analysis.cells import COMPONENTS
+    from bigpca.fit.fitting import fit
+    from bigpca.model.file import load_model
+
+    origin = click.get_current_context().get_parameter_source
+    if model_path and any(origin(name) is click.core.ParameterSource.COMMANDLINE for name in (*fitting, *preparing)):
+        raise InputError(
+            "--model brings its own components and steps. Leave out the options for fitting and preparing."
+        )
+    with start_passes(running) as passes:
+        source = cells.prepare(open_target(target, key, overwrite), preparing, passes)
+        if fitting["n_components"] is None:
+            fitting["n_components"] = min(COMPONENTS, *source.shape)
+        model = load_model(model_path) if model_path else fit(source, settings_from(fitting, source.shape), passes)
+        annotate(target, source, model, passes)
+    click.echo("" if model_path else f"{describe(model)}\n", nl=False)
+    click.echo(f"Wrote obsm/X_pca, varm/PCs and uns/pca to {target}")

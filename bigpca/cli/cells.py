@@ -1,0 +1,50 @@
+"""The options that turn single-cell counts into the matrix to fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bigpca.cli.options import group
+
+if TYPE_CHECKING:
+    from bigpca.passes.runner import Passes
+    from bigpca.sources.base import Source
+
+
+def _total(text: str) -> bool | float:
+    try:
+        return text.lower() == "median" or float(text)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is not a number. Put the option after INPUT, or give it 'median'."
+        ) from None
+
+
+preparing = group(
+    "preparing",
+    click.option(
+        "--normalize-total",
+        type=_total,
+        is_flag=False,
+        flag_value="median",
+        metavar="[N]",
+        help="Scale each cell's counts to sum to N, or without N to the median total.",
+    ),
+    click.option("--log1p", is_flag=True, help="Take log(1 + x) of the counts."),
+    click.option("--gene-column", metavar="NAME", help="Use the genes that this column of var marks."),
+    click.option("--top-genes", type=click.IntRange(1), metavar="N", help="Use the N most variable genes."),
+)
+
+
+def given(preparing: dict[str, Any]) -> bool:
+    return any(value is not None and value is not False for value in preparing.values())
+
+
+def prepare(source: Source, preparing: dict[str, Any], passes: Passes) -> Source:
+    if not given(preparing):
+        return source
+    from bigpca.analysis import cells
+
+    return cells.prepare(source, passes, **preparing)

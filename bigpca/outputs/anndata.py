@@ -1,0 +1,126 @@
+"""Adding a PCA to an AnnData, where scanpy looks for it: obsm/X_pca, varm/PCs and uns/pca."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bigpca.atomic import staged_files
+from bigpca.errors import InputError
+from bigpca.outputs.patching import patched
+from bigpca.sources import anndata, groups
+
+PLACES = {"obsm": "X_pca", "varm": "PCs", "uns": "pca"}
+MARK = "bigpca"  # The entry of uns/pca that says who wrote it.
+_DICT = {"encoding-type": "dict", "encoding-version": "0.1.0"}
+
+
+class Rows:
+    """An array that arrives as runs of rows."""
+
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype, batches: Iterable[tuple[slice, np.ndarray]]) -> None:
+        self.shape, self.dtype, self.batches = shape, dtype, batches
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Raise unless a PCA can be added to the file or store without losing anything but an earlier one of bigpca's."""
+    import h5py
+
+    if not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write to {path}. Make it writable, or work on a copy.")
+    if path.is_dir():
+        _check_root(_open_store(path, "r"), path, overwrite)
+    elif h5py.is_hdf5(path):
+        with patched(path) as file, h5py.File(file, "r") as root:
+            _check_root(root, path, overwrite)
+    else:
+        raise _not_anndata(path)
+
+
+def add_to_file(path: Path, elements: dict[str, Any]) -> None:
+    """Put each of `elements`, by its group, in its place. Nothing else in the file or store is rewritten."""
+    if path.is_dir():
+        _add_to_store(path, elements)
+        return
+    import h5py
+
+    with patched(path) as file, h5py.File(file, "r+") as root:
+        for parent, name in PLACES.items():  # All are written before any space is freed, so that they are appended.
+            if parent not in root:
+                root.create_group(parent).attrs.update(_DICT)
+            _write(root[parent], f".{name}.partial", elements[parent])
+        for parent, name in PLACES.items():
+            if name in root[parent]:
+                del root[parent][name]
+            root[parent].move(f".{name}.partial", name)
+
+
+def _add_to_store(path: Path, elements: dict[str, Any]) -> None:
+    import zarr
+
+    version = _open_store(path, "r").metadata.zarr_format
+    consolidated = (path / ".zmetadata").exists() or (
+        version == 3 and '"consolidated_metadata": {' in (path / "zarr.json").read_text()
+    )
+    with staged_files(path.parent, path.name) as folder:
+        new = zarr.open_group(folder / "new", mode="w", zarr_format=version)
+        for parent, name in PLACES.items():
+            _write(new, parent, {name: elements[parent]})
+        for parent, name in PLACES.items():
+            if not (path / parent).exists():
+                os.replace(folder / "new" / parent, path / parent)
+                continue
+            if (path / parent / name).exists():
+                os.replace(path / parent / name, folder / "new" / f"old {name}")
+            os.replace(folder / "new" / parent / name, path / parent / name)
+        shutil.rmtree(folder / "new")
+    if consolidated:
+        zarr.consolidate_metadata(path)
+
+
+def _open_store(path: Path, mode: Any) -> Any:
+    import zarr
+
+    try:
+        return zarr.open_group(path, mode=mode, use_consolidated=False)
+    except (OSError, ValueError) as error:
+        raise _not_anndata(path) from error
+
+
+def _not_anndata(path: Path) -> InputError:
+    return InputError(f"{path} is not an .h5ad file or an AnnData .zarr folder. For other input, use `bigpca fit`.")
+
+
+def _check_root(root: Any, path: Path, overwrite: bool) -> None:
+    if not anndata.recognises(root):
+        raise _not_anndata(path)
+    if any(name in root and not groups.is_group(root[name]) for name in ("obs", *PLACES)):
+        raise InputError(f"{path} has the layout of anndata before 0.7. Read and write it once with anndata.")
+    taken = [f"{parent}/{name}" for parent, name in PLACES.items() if f"{parent}/{name}" in root]
+    if taken and not overwrite and f"uns/pca/{MARK}" not in root:
+        raise InputError(
+            f"{path} has {taken[0]} from another program. To replace it, give overwrite=True (--overwrite)."
+        )
+
+
+def _write(group: Any, name: str, value: Any) -> None:
+    """Write a dictionary, a scalar or a numeric array in AnnData's encoding."""
+    if isinstance(value, dict):
+        group.create_group(name).attrs.update(_DICT)
+        for key, item in value.items():
+            _write(group[name], key, item)
+        return
+    value = value if isinstance(value, Rows) else np.asarray(value)
+    if hasattr(group, "store"):
+        chunks = (max(1, 250_000 // value.shape[1]), value.shape[1]) if len(value.shape) == 2 else "auto"
+        array = group.create_array(name, shape=value.shape, dtype=value.dtype, chunks=chunks)
+    else:
+        array = group.create_dataset(name, value.shape, value.dtype)
+    for rows, values in value.batches if isinstance(value, Rows) else [(..., value)]:
+        array[rows] = values
+    array.attrs.update({"encoding-type": "array" if value.shape else "numeric-scalar", "encoding-version": "0.2.0"})

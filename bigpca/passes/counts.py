@@ -1,0 +1,71 @@
+"""What has to be known of counts before they are normalised."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.blocks.counts import check_counts, row_totals, stored_values
+from bigpca.blocks.moments import Moments
+from bigpca.blocks.scaling import Recipe
+from bigpca.blocks.workspace import Workspace
+from bigpca.passes import folds
+from bigpca.passes.lanes import Blocks
+from bigpca.passes.layout import Layout
+from bigpca.passes.matrix import Matrix
+from bigpca.passes.runner import Passes
+from bigpca.sizes import MB
+from bigpca.sources.base import Source
+
+
+def cell_totals(source: Source, passes: Passes) -> np.ndarray:
+    """Each sample's total, by one pass."""
+    pieces = passes.run(source, _layout(source, passes), _totals, folds.merge_rows, label="totals of cells")
+    passes.release()
+    return folds.assemble(pieces, FLOAT64)[:, 0]
+
+
+def gene_moments(source: Source, passes: Passes) -> Moments:
+    """Each feature's moments, by one pass."""
+    present = Matrix(source, Recipe(missing="mean"), passes, _layout(source, passes), SAMPLES, FLOAT64).survey.present
+    passes.release()
+    return present
+
+
+def first_values(source: Source) -> np.ndarray:
+    """The present values of the first few rows or columns."""
+    axis, line_bytes = _lines(source)
+    tile = source.whole.with_span(axis, slice(0, source.cuts(axis, max(1, int(MB / line_bytes)))[1]))
+    values = stored_values(source.read(tile, Workspace()))
+    return values[np.isfinite(values)]
+
+
+def whole_numbers(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool(np.all(values == np.rint(values)))
+
+
+def _totals(blocks: Blocks) -> folds.RowPieces:
+    pieces: folds.RowPieces = {}
+    for tile, block in blocks:
+        check_counts(block)
+        pieces[tile.rows.start] = pieces.get(tile.rows.start, 0) + row_totals(block)[:, None]
+    return pieces
+
+
+def _lines(source: Source) -> tuple[int, float]:
+    """The axis that is cheapest to stream along, and the bytes of one of its lines."""
+    storage = source.storage
+    axis = min(storage.axes or (0, 1), key=lambda a: storage.grain[a] * source.shape[1 - a])
+    return axis, max(1.0, storage.entry_bytes * source.shape[1 - axis])
+
+
+def _layout(source: Source, passes: Passes) -> Layout:
+    """Panels that are small beside any budget in which a fit could follow."""
+    storage, resources, (axis, line_bytes) = source.storage, passes.resources(source), _lines(source)
+    room = max(MB, (resources.worker_memory if resources.workers else resources.memory - resources.reserved) / 2)
+    cost = line_bytes * storage.copies + 12 * line_bytes / storage.dtype.itemsize  # With a float64 copy and masks.
+    size = max(1, int(min(room / cost, max(storage.grain[axis], 8 * MB / line_bytes))))
+    threads = int(np.clip(room // (size * cost + storage.scratch + 200 * source.shape[1]), 1, resources.threads))
+    if threads < resources.threads and size > 2 * storage.grain[axis]:
+        size, threads = size // 2, min(2 * threads, resources.threads)
+    return Layout(axis, (size, source.shape[1]) if axis == SAMPLES else (source.shape[0], size), size, threads)

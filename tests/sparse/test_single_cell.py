@@ -1,0 +1,161 @@
+"""The single-cell job, against scanpy."""
+
+import errno
+import os
+
+import anndata
+import dask.array as da
+import h5py
+import numpy as np
+import pytest
+import scanpy
+import scipy.sparse as sp
+
+import bigpca
+from bigpca import single_cell
+from bigpca.cli import commands
+from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
+from tests.samples import shared
+from tests.sparse.matrices import FORMS, counts, dense, make_anndata, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+JOB = {"normalize_total": True, "log1p": True, "top_genes": 40}
+
+
+def by_scanpy(x):
+    adata = make_anndata(x.astype(float), "dense")
+    scanpy.pp.normalize_total(adata)
+    scanpy.pp.log1p(adata)
+    scanpy.pp.highly_variable_genes(adata, n_top_genes=40)
+    return adata
+
+
+def run(*args):
+    commands.main([*map(str, args), "--memory", "8GB", "-q"], standalone_mode=False)
+
+
+def test_the_10x_file_gives_the_known_variances(tmp_path):
+    run("fit", shared("tenx/filtered_feature_bc_matrix.h5"), "--normalize-total", "--log1p", "-k", 3, "-o", tmp_path)
+    np.testing.assert_allclose(bigpca.load(tmp_path).explained_variance_, [0.7534, 0.3639, 0.3273], atol=6e-5)
+
+
+@pytest.mark.parametrize("form", [*FORMS, "dask"])
+def test_the_steps_are_scanpys_and_a_saved_model_repeats_them_on_shuffled_genes(form, tmp_path):
+    x = counts()
+    x[5] = 0
+    adata, expected = make_anndata(x, form if form in FORMS else "csr"), by_scanpy(x)
+    kept = expected[:, expected.var["highly_variable"]]
+    shuffled = adata[:40, np.random.default_rng(0).permutation(x.shape[1])].copy()
+    if form == "dask":
+        adata.X = da.from_array(x, (70, -1)).map_blocks(sp.csr_matrix)
+    prepared = single_cell.prepare(adata, **JOB)
+    assert prepared.features.names.tolist() == list(kept.var_names)
+    values = dense(prepared.to_dask().compute())
+    np.testing.assert_allclose(values, kept.X, rtol=1e-6)
+    assert_matches_svd(pca := bigpca.PCA(4).fit(prepared), values)
+    pca.save(tmp_path / "model.npz")
+    scores, pca = (kept.X - pca.mean_) @ pca.components_.T, bigpca.load(tmp_path / "model.npz")
+    np.testing.assert_allclose(pca.transform(shuffled), scores[:40], atol=1e-4)
+    np.testing.assert_allclose(pca.transform(x), scores, atol=1e-4)
+    np.testing.assert_allclose(pca.transform(prepared), scores, atol=1e-4)
+    np.testing.assert_array_equal(dense(shuffled.X).sum(axis=1), x[:40].sum(axis=1))
+
+
+def test_logged_data_give_the_same_variable_genes():
+    logged = by_scanpy(counts())
+    found = single_cell.prepare(logged, top_genes=40).features.names
+    assert found.tolist() == list(logged.var_names[logged.var["highly_variable"]])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_genes_of_one_name_stay_apart(form):
+    x = counts()
+    adata = make_anndata(x, form)
+    adata.var_names = [f"g{j // 6}" for j in range(x.shape[1])]
+    pca = single_cell.pca(adata, 3, normalize_total=1e4, gene_column="marked")
+    expected = (x / x.sum(axis=1, keepdims=True) * 1e4)[:, ::3]
+    np.testing.assert_allclose(pca.transform(adata), (expected - pca.mean_) @ pca.components_.T, atol=0.02)
+    np.testing.assert_array_equal(adata.varm["PCs"][::3], pca.components_.T)
+
+
+def test_what_is_not_counts_is_refused():
+    x = counts()
+    pca = bigpca.PCA(2).fit(single_cell.prepare(x, log1p=True))
+    with pytest.raises(bigpca.InputError, match="fitted on raw counts"):
+        pca.transform(np.log1p(x))
+    with pytest.raises(bigpca.InputError, match="prepared by"):
+        pca.transform(single_cell.prepare(x, normalize_total=10))
+    with pytest.raises(bigpca.InputError, match="negative"):
+        bigpca.PCA(2).fit(single_cell.prepare(x - 1, log1p=True))
+    with pytest.raises(bigpca.InputError, match="'marked'"):
+        single_cell.prepare(make_anndata(x, "csr"), gene_column="highly_variable")
+    for total in (0, -1, np.nan):
+        with pytest.raises(bigpca.InputError, match="positive"):
+            single_cell.prepare(x, normalize_total=total)
+
+
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_a_file_gets_what_scanpy_would_compute_and_keeps_the_rest(form, name, tmp_path):
+    x = counts()
+    adata, expected = make_anndata(x, form), by_scanpy(x)
+    adata.obsm["other"], adata.uns["note"] = x[:, :2], "kept"
+    path = write(adata, tmp_path / name)
+    run("annotate", path, "-k", 2)
+    run("annotate", path, "-k", 5, "--normalize-total", "--log1p", "--top-genes", 40)
+    scanpy.pp.pca(expected, 5, svd_solver="full")
+    found = anndata.read_zarr(path) if name == "a.zarr" else anndata.read_h5ad(path)
+    assert_equal_up_to_sign(found.obsm["X_pca"], expected.obsm["X_pca"], 1e-3)
+    assert_equal_up_to_sign(found.varm["PCs"], expected.varm["PCs"], 1e-4)
+    for key in ("variance", "variance_ratio"):
+        np.testing.assert_allclose(found.uns["pca"][key], expected.uns["pca"][key], rtol=1e-5)
+    np.testing.assert_array_equal(dense(found.X), x)
+    assert set(found.obsm) == {"other", "X_pca"} and found.uns["note"] == "kept" and os.listdir(tmp_path) == [name]
+
+
+def test_scanpy_finds_neighbours_in_the_written_scores(tmp_path):
+    path = write(make_anndata(counts(), "csr"), tmp_path / "a.h5ad")
+    run("fit", path, "-k", 5, "--log1p", "-o", tmp_path / "out")
+    run("annotate", path, "--model", tmp_path / "out")
+    adata = anndata.read_h5ad(path)
+    scanpy.pp.neighbors(adata, n_neighbors=5, method="gauss")
+    distances = np.linalg.norm(adata.obsm["X_pca"] - adata.obsm["X_pca"][0], axis=1)
+    np.testing.assert_allclose(adata.obsp["distances"][0].max(), np.sort(distances)[4], rtol=1e-4)
+
+
+def test_another_programs_pca_is_replaced_only_on_request(tmp_path):
+    adata = make_anndata(counts(), "csr")
+    adata.obsm["X_pca"] = np.ones((adata.n_obs, 2))
+    path = write(adata, tmp_path / "a.h5ad")
+    with pytest.raises(bigpca.InputError, match="overwrite"):
+        single_cell.pca(path, 3)
+    with h5py.File(path), pytest.raises(bigpca.InputError, match="is open"):
+        single_cell.pca(path, 3, overwrite=True)
+    single_cell.pca(path, 3, overwrite=True)
+    assert anndata.read_h5ad(path).obsm["X_pca"].shape[1] == 3
+
+
+def test_a_full_disk_leaves_the_file_as_it_was(tmp_path, monkeypatch):
+    path = write(make_anndata(counts(), "csr"), tmp_path / "a.h5ad")
+    pca = single_cell.pca(path, 20)
+    before, pwrite = path.read_bytes(), os.pwrite
+
+    def limited(descriptor, data, at):
+        if at + len(data) > len(before) + 30_000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return pwrite(descriptor, data, at)
+
+    monkeypatch.setattr(os, "pwrite", limited)
+    with pytest.raises(bigpca.InputError, match="No space"):
+        single_cell.annotate(path, pca)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_a_cluster_gives_the_same(form, client, tmp_path):
+    path = write(make_anndata(counts(), form), tmp_path / "a.h5ad")
+    local = single_cell.pca(path, 3, **JOB)
+    scores = anndata.read_h5ad(path).obsm["X_pca"]
+    remote = single_cell.pca(path, 3, client=client, **JOB)
+    np.testing.assert_allclose(remote.explained_variance_, local.explained_variance_, rtol=1e-5)
+    np.testing.assert_allclose(anndata.read_h5ad(path).obsm["X_pca"], scores, atol=1e-4)
