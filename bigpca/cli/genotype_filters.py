@@ -42,8 +42,8 @@ def filters_from(filtering: dict[str, Any]) -> Filters:
     from bigpca.genetics.lists import is_region
 
     regions = [str(path) if is_region(str(path)) else path for path in filtering.get("exclude_regions") or ()]
-    values = filtering | {"exclude_regions": tuple(regions)}
-    return Filters(**{name: None if value == () else value for name, value in values.items()})
+    given = filtering | {"exclude_regions": tuple(regions)}
+    return Filters(**{name: value for name, value in given.items() if value != ()})
 
 
 def apply(source: Source, filtering: dict[str, Any], passes: Passes) -> Source:

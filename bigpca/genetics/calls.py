@@ -30,7 +30,8 @@ class Calls:
 
 def count_calls(source: Source, passes: Passes, by_sample: bool) -> Calls:
     (n, m), storage = source.shape, source.storage
-    need = Need(FLOAT64, lane=8 * n, held=32 * m, after=64 * m, dense_copies=storage.kind != "packed")
+    # Afterwards the filters hold a few numbers a variant, and a copy of the labels.
+    need = Need(FLOAT64, lane=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
     options, resources = any_direction(storage, need), passes.resources(source)
     layout = best_layout(storage, options, resources, lambda x: costs.reading(storage, x), "the filters")
     pieces, gaps = passes.run(source, layout, _count, _merge, n * by_sample, label="counting calls")

@@ -11,7 +11,7 @@ import numpy as np
 from bigpca.arrays.base import PLAIN_RATE
 from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.packing import NO_CALL, pack_counts
+from bigpca.blocks.packing import CALLS_AT_ONCE, NO_CALL, pack_counts
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.labels import Labels
@@ -20,7 +20,6 @@ from bigpca.sources.bed import PackedSource, packed_storage
 from bigpca.sources.dask_array import DaskSource
 from bigpca.sources.kept_codes import KeptCodes
 
-_AT_ONCE = 500_000  # Calls converted together: what stays in cache.
 _READ_AT_ONCE = 4_000_000
 _LARGEST_PANEL = 256_000_000  # Packed bytes of the fewest whole variants that can be read.
 _PLAIN_GRAIN = 2048  # Variants of a row that are worth a system call, when the result will be kept.
@@ -71,7 +70,7 @@ class Packing(PackedSource):
             packed_storage(*parent.shape),
             grain=(parent.shape[0], grain),
             rate=PLAIN_RATE / 5,  # Passes after the second read the codes that were kept.
-            scratch=int(stored.scratch + held + _AT_ONCE * (8 + 2 * stored.dtype.itemsize)),
+            scratch=int(stored.scratch + held + CALLS_AT_ONCE * (8 + 2 * stored.dtype.itemsize)),
         )
 
     def fill(self, variants: slice, codes: np.ndarray, space: Workspace) -> None:
@@ -86,7 +85,7 @@ class Packing(PackedSource):
                 block = self.parent.read(whole, inner)
                 strides = getattr(block, "values", codes).strides
                 axis = SAMPLES if abs(strides[0]) > abs(strides[1]) else FEATURES
-                for tile, part in split(whole, block, axis, max(1, _AT_ONCE // whole.shape[1 - axis])):
+                for tile, part in split(whole, block, axis, max(1, CALLS_AT_ONCE // whole.shape[1 - axis])):
                     counts = self.counter(_values(part), tile.rows.start, tile.columns.start)
                     out = codes[tile.columns.start - variants.start : tile.columns.stop - variants.start]
                     pack_counts(counts.T, out, space, tile.rows.start)

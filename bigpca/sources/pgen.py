@@ -16,7 +16,7 @@ from bigpca.arrays.base import COMPRESSED_RATE
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FEATURES, FLOAT32, Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.packing import pack_counts
+from bigpca.blocks.packing import CALLS_AT_ONCE, pack_counts
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 from bigpca.sources.base import Source, Storage, Tile, Traits
@@ -24,7 +24,6 @@ from bigpca.sources.bed import PackedSource, packed_storage, sibling, usable_var
 from bigpca.sources.kept_codes import KeptCodes
 from bigpca.sources.plink_tables import read_samples, read_variants
 
-_AT_ONCE = 500_000  # Calls unpacked before they are packed again: what stays in cache.
 _HEADER_BLOCK = 2**16  # Variants whose record types and lengths stand together.
 _DOSAGE_BITS = 0x60  # Of a record type.
 
@@ -113,7 +112,7 @@ class _Records(Source):
 
     def __init__(self, readers: _Readers, storage: Storage) -> None:
         self.readers, self.index = readers, np.arange(readers.variants, dtype=np.uint32)
-        self.storage = replace(storage, rate=COMPRESSED_RATE, scratch=readers.nbytes + 4 * _AT_ONCE)
+        self.storage = replace(storage, rate=COMPRESSED_RATE, scratch=readers.nbytes + 4 * CALLS_AT_ONCE)
         self.traits = Traits(files=(readers.location,), genotypes=True)
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
@@ -129,7 +128,7 @@ class _Calls(_Records, PackedSource):
         super().__init__(readers, packed_storage(readers.samples, readers.variants))
 
     def fill(self, variants: slice, codes: np.ndarray, space: Workspace) -> None:
-        index, step = self.index[variants], max(1, _AT_ONCE // self.shape[0])
+        index, step = self.index[variants], max(1, CALLS_AT_ONCE // self.shape[0])
         codes[:] = 0
         with self.readers.one() as reader:
             for start in range(0, len(index), step):

@@ -37,7 +37,7 @@ def read_samples(location: Location) -> Labels:
         headed, names = upper[4] == "SEX", (_FAM + _FAM[-1:] * len(first))[: len(first)]
     else:
         raise _wrong_width(location, first, _FAM)
-    wanted = [name for name in ("FID", "IID") if name in names[:2]]
+    wanted = ["FID", "IID"] if names[0] == "FID" else ["IID"]
     samples = Labels(_columns(location, pieces, names, wanted, headed), "IID")
     check_unique(samples, location)
     return samples

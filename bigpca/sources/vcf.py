@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.arrays.location import Location
-from bigpca.blocks.packing import count_alt, pack_counts
+from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt, pack_counts
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 from bigpca.labels import Labels
@@ -21,7 +21,7 @@ from bigpca.sources.decoded import write_at
 from bigpca.sources.plink_tables import check_unique, extend
 from bigpca.sources.scratch import ScratchFile
 
-_CALLS_AT_ONCE, _VARIANTS_AT_ONCE = 500_000, 4096
+_VARIANTS_AT_ONCE = 4096
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
 _FIELDS = ("ID", "CHROM", "POS", "REF", "ALT")
 
@@ -67,7 +67,7 @@ def _decode(reader: Any, location: Location) -> Source:
     scratch, space, records = ScratchFile(), Workspace(), _Records(reader, location)
     columns: dict[str, np.ndarray] = {}
     biallelic = iter(records)
-    while batch := list(islice(biallelic, min(_VARIANTS_AT_ONCE, max(1, _CALLS_AT_ONCE // n)))):
+    while batch := list(islice(biallelic, min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n)))):
         labels, calls = zip(*batch, strict=True)
         alleles = np.full((max(2, *(call.shape[1] for call in calls)), len(calls), n), -2, np.int16).transpose(1, 2, 0)
         for row, call in zip(alleles, calls, strict=True):

@@ -11,7 +11,7 @@ from bigpca.arrays.location import Location
 from bigpca.arrays.zarr import zarr_array
 from bigpca.blocks.base import Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.packing import count_alt
+from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.labels import TEXT, Labels, as_text
@@ -75,21 +75,23 @@ class _Counts(Source):
     def __init__(self, array: StoredArray, multiallelic: np.ndarray, where: str) -> None:
         self.array, self.multiallelic, self.where = array, multiallelic, where
         (m, n, ploidy), (width, height, _) = array.shape, array.grain
-        grain, copies = (min(n, height), min(m, width)), (ploidy + 4) * array.dtype.itemsize + 4
+        grain, copies = (min(n, height), min(m, width)), ploidy * array.dtype.itemsize + 1
         self.storage = Storage((n, m), np.dtype(np.uint8), grain, rate=array.rate, scratch=array.scratch, copies=copies)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
         alleles = space.array("read", (*tile.shape[::-1], self.array.shape[2]), self.array.dtype)
         self.array.read((tile.columns, tile.rows, slice(0, self.array.shape[2])), alleles, space)
-        counts, unfit = count_alt(alleles)
-        unfit[self.multiallelic[tile.columns]] = False
-        if unfit.any():
-            variant, sample = np.argwhere(unfit)[0]
-            raise InputError(
-                f"{self.where} has the call {alleles[variant, sample].tolist()} for sample {tile.rows.start + sample} "
-                f"at variant {tile.columns.start + variant} (counting from 0). Calls must be haploid or diploid, and "
-                "of the variant's own alleles."
-            )
+        counts, step = space.array("counts", alleles.shape[:2], np.uint8), max(1, CALLS_AT_ONCE // tile.shape[0])
+        for start in range(0, len(counts), step):
+            counts[start : start + step], unfit = count_alt(alleles[start : start + step])
+            unfit[self.multiallelic[tile.columns][start : start + step]] = False
+            if unfit.any():
+                variant, sample = np.argwhere(unfit)[0] + (start, 0)
+                raise InputError(
+                    f"{self.where} has the call {alleles[variant, sample].tolist()} for sample "
+                    f"{tile.rows.start + sample} at variant {tile.columns.start + variant} (counting from 0). "
+                    "Calls must be haploid or diploid, and of the variant's own alleles."
+                )
         return DenseBlock(counts.T, space, owned=True)
 
 

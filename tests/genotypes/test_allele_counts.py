@@ -35,7 +35,7 @@ def stored(kind, array, folder, **options):
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(allele_counts, "_AT_ONCE", 1500)
+    monkeypatch.setattr(allele_counts, "CALLS_AT_ONCE", 1500)
     monkeypatch.setattr(allele_counts, "_READ_AT_ONCE", 6000)
 
 
