@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -29,16 +31,26 @@ def main() -> None:
     # Idle BLAS threads otherwise spin for a tenth of a second after each step, on the cores that the next pass needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that partial outputs are removed.
+    status = _run()
+    # Not sys.exit: tearing the libraries down takes longer than a small fit, and a Ctrl-C that lands while a pool
+    # starts a thread leaves one that Python would wait for without end.
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)
+
+
+def _run() -> int:
     try:
         commands(prog_name="bigpca")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 1
     except (InputError, ConvergenceError) as error:
-        _fail(str(error))
+        message = str(error)
     except OSError as error:
-        _fail(f"{error.strerror or error}: {error.filename}" if error.filename else str(error.strerror or error))
+        message = f"{error.strerror or error}: {error.filename}" if error.filename else str(error.strerror or error)
     except MemoryError:
-        _fail("The machine ran out of memory. Set --memory to less than is free.")
-
-
-def _fail(message: str) -> None:
+        message = "The machine ran out of memory. Set --memory to less than is free."
     click.echo(f"bigpca: error: {message}", err=True)
-    sys.exit(2)
+    return 2

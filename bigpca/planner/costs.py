@@ -7,7 +7,7 @@ import numpy as np
 from bigpca.passes.layout import Layout
 from bigpca.sources.base import Storage
 
-FLOAT32_FLOPS = 1.1e11
+FLOAT32_FLOPS = 1.6e11
 LAPACK_FLOPS = 1.5e10
 PASS_SECONDS = 0.002
 
@@ -29,22 +29,26 @@ def bytes_read(storage: Storage, layout: Layout) -> float:
 def reading(storage: Storage, layout: Layout) -> float:
     """Reading and standardising the matrix once."""
     blocks = entries(storage) / (layout.step * layout.tile[1 - layout.axis])
-    return bytes_read(storage, layout) / storage.rate + storage.nbytes / 1.5e10 + blocks * 1e-4
+    checking = 1.2e-9 * entries(storage) * storage.density * (storage.kind == "sparse")
+    return bytes_read(storage, layout) / storage.rate + storage.nbytes / 1.5e10 + checking + blocks * 1e-4
 
 
 def product(storage: Storage, layout: Layout, columns: int, dtype: np.dtype) -> float:
-    """Multiplying the matrix by a thin one."""
+    """Multiplying the matrix by a thin one. Each step also goes through the thin matrix once."""
+    panels = -(-columns // 16)
     per_entry = {
-        "dense": 2 * (columns + 8) / flops(dtype),
-        "sparse": storage.density * -(-columns // 16) * 2.5e-10 * dtype.itemsize,
-        "packed": -(-columns // 16) * 1.6e-11 * dtype.itemsize,
+        "dense": 2 * (columns + 8) / flops(dtype) * (1 + 32 / layout.step),
+        "sparse": max(panels, 1.25) * 1.7e-10 * dtype.itemsize * (storage.density + 10 / layout.step),
+        "packed": panels * 2.6e-11 * dtype.itemsize * (1 + 32 / layout.step),
     }[storage.kind]
-    return entries(storage) * per_entry * (1 + 32 / layout.step)
+    return entries(storage) * per_entry
 
 
 def gram(storage: Storage, layout: Layout, dtype: np.dtype) -> float:
     """Multiplying the matrix by itself. Each step also adds a whole square to the total."""
     size = storage.shape[1 - layout.axis]
+    if storage.kind == "sparse" and storage.density < 0.05:
+        return entries(storage) * size * (1.5e-9 * storage.density**2 + 300 / layout.step / flops(dtype))
     return entries(storage) * (size * (1 + 300 / layout.step) / flops(dtype) + 5e-10)
 
 

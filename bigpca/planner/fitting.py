@@ -161,9 +161,12 @@ def _solver_need(request: Request, method: _Method) -> Need:
     block = 8 * size * method.width
     between = 8 * other * method.width * (method.reads == 2)
     held = survey + 8 * size * method.capacity + 56 * method.capacity**2 + 5 * block + 2 * between + 8 * size * count
-    thread = size * method.width * 2 * item * (request.storage.kind != "packed")
+    kind = request.storage.kind
+    thread = (
+        shape[1 - method.axis] * item * {"dense": 2 * method.width, "sparse": 96, "packed": 0}[kind] * method.panels
+    )
     lane = max(block, between * (not method.panels))
-    step = 512 if request.storage.kind != "sparse" else 4096
+    step = int(200 / max(request.storage.density, 1e-4)) if kind == "sparse" else 512
     return Need(method.dtype, lane, thread, max(held, result), result, per_row=24 * max(method.width, count), step=step)
 
 

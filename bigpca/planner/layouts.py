@@ -23,8 +23,9 @@ class Need:
     """Bytes that work needs beside its blocks, and the blocks that it would like.
 
     `lane` is one partial result, and `thread` what else a running lane holds. `held` stays with the caller during
-    the passes, and `after` is its peak once their buffers are gone. `gathered` is pieces of a result that end up on one worker. Work that writes blocks out densely makes
-    `dense_copies` of each in `dtype`; `per_row` is its bytes for each row or column of a step.
+    the passes, and `after` is its peak once their buffers are gone. `gathered` is pieces of a result that meet on one
+    worker. Work that writes blocks out densely makes `dense_copies` of each in `dtype`; `per_row` is its bytes for
+    each row or column of a step.
     """
 
     dtype: np.dtype

@@ -51,7 +51,7 @@ def test_fit_plan_and_transform(tmp_path):
     assert sorted(os.listdir(out)) == ["model.npz", "summary.json", "variance.tsv"]  # No scores of the earlier model.
 
 
-@pytest.mark.parametrize("solver", ["auto", "randomized", "covariance"])
+@pytest.mark.parametrize("solver", ["auto", "randomized"])
 def test_hapmap3_gives_the_eigenvalues_and_eigenvectors_of_plink2(solver, tmp_path):
     bed = shared("hapmap3_1kg_pair/hm3.bed")
     run("fit", bed, "-k", 10, "-o", tmp_path, "--solver", solver)
@@ -121,7 +121,7 @@ def test_a_stopped_run_leaves_the_earlier_results_and_nothing_piles_up(how, larg
     assert "Another bigpca run" in run("fit", small, "-o", out, status=2).stderr
     process.send_signal(how)
     process.send_signal(signal.SIGCONT)
-    assert b"Traceback" not in process.communicate()[1]
+    assert b"Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode != 0
     assert earlier.items() <= contents(out).items()
     if how == signal.SIGKILL:

@@ -57,7 +57,7 @@ def test_all_components_of_a_large_matrix_asks_for_a_number():
 
 
 def test_chunks_in_both_directions_too_large_for_a_panel_are_read_as_tiles():
-    plan = planned(dense(200_000, 200_000, (4096, 4096)), 10, "1GB")
+    plan = planned(dense(200_000, 200_000, (4096, 4096)), 10, "2GB")
     assert plan.layout.tile == (4096, 4096)
 
 
