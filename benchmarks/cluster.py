@@ -14,7 +14,7 @@ import time
 
 from timing import measure, workload
 
-INPUTS = {"geno-biobank": (".bed", 10), "tall": (".npy", 20)}
+INPUTS = {"geno-biobank": (".bed", 20), "tall": (".npy", 20)}
 PLACES = {"2 threads": ["--threads=2"], "2 workers": ["--workers=2"], "1 worker": ["--workers=1", "--threads=1"]}
 
 

@@ -62,7 +62,7 @@ class Bookmark:
                 stop -= len(slab := saved.rows.pop())
                 stage.basis[stop : stop + len(slab)] = slab
         if saved.survey:
-            self.matrix._survey = saved.survey
+            self.matrix.known_survey = saved.survey
         self.random.bit_generator.state = saved.random
         self._store.resuming()
         return stage
@@ -75,7 +75,7 @@ class Bookmark:
         if isinstance(stage, Lanczos):
             rows = np.array_split(stage.basis[: stage.held], min(stage.held, 16))
             stage = replace(stage, basis=np.empty(0))
-        saved = _Saved(stage, rows, self.limits.capacity, self.matrix._survey, self.random.bit_generator.state)
+        saved = _Saved(stage, rows, self.limits.capacity, self.matrix.known_survey, self.random.bit_generator.state)
         seconds = time.monotonic() - (self._since if rows else self._start)
         if self._store.worth_saving(saved, seconds) and self._store.save(self._name, saved, self.matrix.source):
             self._store.discard(self._store.scope)  # The passes that led here.

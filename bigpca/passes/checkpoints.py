@@ -19,9 +19,9 @@ from bigpca.arrays.location import Location
 from bigpca.errors import InputError
 from bigpca.passes.digests import digest
 from bigpca.passes.inputs import Inputs
-from bigpca.passes.parcels import SCRATCH_PREFIX
 from bigpca.passes.trees import flatten, rebuild
 from bigpca.sources.base import Source
+from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 
 FORMAT = 1
 PATIENCE = 40  # Seconds of work for each second of saving.

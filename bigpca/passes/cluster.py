@@ -16,6 +16,7 @@ from typing import Any
 
 import dask
 import distributed
+import numpy as np
 from dask.task_spec import Task, TaskRef
 
 import bigpca
@@ -116,7 +117,7 @@ class Cluster:
             if batch and size + len(wanted[key]) > PIECE_BYTES:
                 self._pieces |= self._get(batch, list(batch))
                 batch, size = {}, 0
-            batch[key] = Task(key, bytes, bytes(wanted[key]))
+            batch[key] = Task(key, np.asarray, np.array(wanted[key]))  # Dask is slow to tokenise bytes.
             size, self.sent = size + len(wanted[key]), self.sent + len(wanted[key])
         # Left to itself, Dask would send lanes to the worker that has the pieces, not to the one that has their blocks.
         homes = {key: [places[i * len(places) // len(graph.lanes)]] for i, key in enumerate(graph.lanes)}

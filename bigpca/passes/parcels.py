@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from bigpca.arrays.location import Location
 from bigpca.labels import Labels
@@ -22,7 +23,7 @@ from bigpca.sources.base import Traits
 PIECE_BYTES = 8_000_000  # Dask warns of a graph of 10 MB.
 _OWN_PIECE = 100_000  # An array of this many bytes travels apart from the rest, and only if it has changed.
 _SAMPLED = 4096
-SCRATCH_PREFIX = "bigpca-scratch-"
+
 
 Needs = dict[str, int | None]  # Paths that workers must see, and for inputs the `glimpse` that they must get.
 
@@ -56,9 +57,9 @@ class Parcel:
         return cls(pieces, parts, packer.inputs, packer.outputs)
 
 
-def unpack(parts: list[list[str]], pieces: dict[str, bytes]) -> Job:
+def unpack(parts: list[list[str]], pieces: dict[str, np.ndarray]) -> Job:
     """Arrays come out writable, as compiled kernels want them."""
-    data, *arrays = (bytearray().join(pieces[name] for name in names) for names in parts)
+    data, *arrays = (bytearray().join(pieces[name].data for name in names) for names in parts)
     return pickle.loads(data, buffers=arrays)
 
 

@@ -15,8 +15,9 @@ import distributed
 import bigpca
 from bigpca.errors import InputError
 from bigpca.passes.lanes import Job, Lanes, entries
-from bigpca.passes.parcels import SCRATCH_PREFIX, Needs, glimpse, unpack
+from bigpca.passes.parcels import Needs, glimpse, unpack
 from bigpca.sources.base import Tile
+from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 
 _REPORT_EVERY = 0.25  # Seconds.
 _stays: weakref.WeakValueDictionary[tuple[str, str], Stay] = weakref.WeakValueDictionary()
@@ -49,7 +50,7 @@ class Stay:
     def __reduce__(self) -> Any:
         return Stay, ()
 
-    def job(self, order: Order, pieces: tuple[bytes, ...]) -> Job:
+    def job(self, order: Order, pieces: tuple[Any, ...]) -> Job:
         """One copy for all threads."""
         with self._lock:
             if self._name != order.name or self._job is None:
@@ -76,7 +77,7 @@ def stay(token: str) -> Stay:
         return _stays.setdefault((token, distributed.get_worker().address), Stay())
 
 
-def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: bytes) -> Any:
+def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: Any) -> Any:
     worker, here = distributed.get_worker(), stay(order.stay)
     task = worker.state.tasks[worker.get_current_task()]
 
