@@ -9,7 +9,6 @@ from __future__ import annotations
 import io
 import itertools
 import os
-import uuid
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -50,7 +49,7 @@ class ChunkedArray(StoredArray):
         self, location: Location, shape: tuple[int, ...], dtype: np.dtype, coding: Coding, fill: object
     ) -> None:
         self.location, self.shape, self.dtype, self.coding, self.fill = location, shape, dtype, coding, fill
-        self.chunks, self.rate, self.token = coding.shape, coding.rate, uuid.uuid4().hex
+        self.chunks, self.rate = coding.shape, coding.rate
         if coding.plain:
             whole_rows = self.chunks[1:] == shape[1:] and self.chunks[1:] == plain_grain(shape, dtype)[1:]
             self.grain = plain_grain(self.chunks, dtype) if location.local else self.chunks
@@ -79,14 +78,14 @@ class ChunkedArray(StoredArray):
 
     def _wanted(self, box: Box, out: np.ndarray, space: Workspace) -> Iterator[_Piece]:
         """The pieces that need a read. The chunk decoded last needs none, so thin boxes do not decode it again."""
-        token, held, chunk = kept(space).get("decoded", (None, None, None))
-        if token == self.token:
+        owner, held, chunk = kept(space).get("decoded", (None, None, None))
+        if owner is self:
             for index, within, place in pieces(box, self.chunks):
                 if index == held:
                     out[place] = chunk[within]
         del chunk
         for index, within, place in pieces(box, self.chunks):
-            if index == held and token == self.token:
+            if index == held and owner is self:
                 continue
             if (address := self.address(index, space)) is None:
                 out[place] = self.fill
@@ -149,7 +148,7 @@ class ChunkedArray(StoredArray):
         chunk = coding.entries(flat)
         out[...] = chunk[piece.within]
         if out.shape != self.chunks:
-            kept(space)["decoded"] = self.token, piece.index, chunk
+            kept(space)["decoded"] = self, piece.index, chunk
 
     def _read_plain(self, file: io.FileIO, piece: _Piece, space: Workspace) -> None:
         _, address, within, out = piece

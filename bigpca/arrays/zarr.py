@@ -84,12 +84,12 @@ class _DirectChunks(ChunkedArray):
             return Address(self.files.key(index), 0, self.coding.largest, whole=True)
         outer, inner = zip(*map(divmod, index, self.shards.counts), strict=True)
         tables = kept(space).setdefault("shards", {})
-        if (self.token, outer) not in tables:
+        if (self, outer) not in tables:
             if len(tables) * (self.shards.size + 500) > _INDEX_CACHE_BYTES:
                 tables.clear()
             key = self.files.key(outer)
-            tables[self.token, outer] = key, self._table(key, self.shards)
-        key, table = tables[self.token, outer]
+            tables[self, outer] = key, self._table(key, self.shards)
+        key, table = tables[self, outer]
         offset, size = (ABSENT, ABSENT) if table is None else table[inner].tolist()
         return None if offset == size == ABSENT else Address(key, offset, size)
 
