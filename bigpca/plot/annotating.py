@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections import Counter
+from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, listing
-from bigpca.labels import Labels, as_text
+from bigpca.labels import TEXT, Labels, as_text
 from bigpca.plot.colours import Colouring, colouring_of, plain
 from bigpca.sources.base import Source
 
 PARQUET = (".parquet", ".pq")
+_BATCH = 65_536
+_ENOUGH_MATCHES = 5000  # To tell which column holds the names.
 
 
 def colouring_for(scores: Source, color: Any, labels: str | os.PathLike[str] | None) -> tuple[Colouring, str | None]:
@@ -33,20 +38,15 @@ def colouring_for(scores: Source, color: Any, labels: str | os.PathLike[str] | N
     return colouring_of(color, name if isinstance(name, str) and not hasattr(color, "dask") else "", count), None
 
 
-def read_table(location: Location, columns: list[str] | None = None) -> Labels:
-    """Columns of a Parquet or text file, as text."""
+def table_reader(location: Location) -> ModuleType:
+    """The module that reads this table's columns as text."""
     if not location.exists():
         raise InputError(f"{location} does not exist. Check the path.")
-    module = "parquet" if location.name.lower().endswith(PARQUET) else "text"
-    return importlib.import_module(f"bigpca.sources.{module}").read_labels(location, columns)
+    return importlib.import_module(f"bigpca.sources.{'parquet' if location.name.lower().endswith(PARQUET) else 'text'}")
 
 
-def as_arrow(column: np.ndarray) -> Any:
-    """Trimmed text, for Arrow's hash tables: Python's own would take ten times the memory."""
-    import pyarrow as pa
-
-    parts = (np.strings.strip(as_text(column[start : start + 65_536])) for start in range(0, len(column), 65_536))
-    return pa.chunked_array([pa.array(part.tolist(), pa.string()) for part in parts], pa.string())
+def _batches(location: Location) -> Iterator[Labels]:
+    yield table_reader(location).read_labels(location)
 
 
 def _column(table: Labels, name: str, what: str, remedy: str = "") -> str:
@@ -63,63 +63,80 @@ def _same(one: str, other: str) -> bool:
 
 
 def _from_table(samples: Labels, count: int, color: str | None, location: Location) -> tuple[Colouring, str]:
-    table = read_table(location)
-    column = None if color is None else _column(table, color, str(location))
-    length = len(next(iter(table.columns.values())))
-    if samples.names is None:
-        if length != count:
-            raise InputError(
-                f"The samples have no names, so {location} needs one row for each, in their order: it has {length:,} "
-                f"rows under its header, and there are {count:,} samples."
-            )
-        key, rows, own = None, np.arange(count), None
-        note = f"The samples have no names, so the {count:,} rows of {location.name} were taken in order."
-    else:
-        key, theirs, rows = _match(samples, table, column, location)
-        own, found = _places(theirs, theirs), int(np.count_nonzero(rows >= 0))
-        note = f"{found:,} of the {count:,} samples were found in the column {key} of {location.name}."
-        if found < count:
-            absent = samples.names[np.flatnonzero(rows < 0)[:3]]
-            note += f" The other {count - found:,}, such as {listing(absent)}, have no label."
-    others = [name for name in table.columns if name != key]
+    """The table is read a block at a time, and only the one column is kept."""
+    first = next(_batches(location), Labels())
+    column = None if color is None else _column(first, color, str(location))
+    key = None if samples.names is None else _name_column(samples, column, location)
+    others = [name for name in first.columns if name != key]
     if column is None and len(others) != 1:
         raise InputError(f"Say which column of {location} to colour by (--color): {listing(others, 30)}.")
     column = column or others[0]
-    values = np.strings.strip(table[column])
-    if key is not None and own is not None:
-        used = np.zeros(length + 1, bool)
-        used[rows] = True
-        if np.any(clash := (values != values[own]) & used[own]):
+    if key is None or samples.names is None:
+        values = np.concatenate([batch[column] for batch in _batches(location)])
+        if len(values) != count:
             raise InputError(
-                f"{location} gives more than one {column} for {listing(dict.fromkeys(table[key][clash].tolist()))}. "
-                "Keep one row for each sample."
+                f"The samples have no names, so {location} needs one row for each, in their order: it has "
+                f"{len(values):,} rows under its header, and there are {count:,} samples."
             )
-    return colouring_of(np.append(values, as_text([""]))[rows], column, count), note
+        note = f"The samples have no names, so the {count:,} rows of {location.name} were taken in order."
+        return colouring_of(values, column, count), note
+    family = next((name for name in first.columns if _same(name, "FID") and "FID" in samples.columns), None)
+    values, found, clashes = _look_up([samples.names], [key], column, location)
+    if family and (clashes or len(np.unique(_hashes([samples.names]))) < count):
+        values, found, clashes = _look_up([samples["FID"], samples.names], [family, key], column, location)
+    if clashes:
+        raise InputError(f"{location} gives more than one {column} for {listing(clashes)}. Keep one row a sample.")
+    note = f"{found.sum():,} of the {count:,} samples were found in the column {key} of {location.name}."
+    if len(absent := np.flatnonzero(~found)):
+        note += f" The other {len(absent):,}, such as {listing(samples.names[absent[:3]])}, have no label."
+    return colouring_of(values, column, count), note
 
 
-def _match(samples: Labels, table: Labels, colour: str | None, location: Location) -> tuple[str, Any, np.ndarray]:
-    """The column that holds the samples' names, its keys, and each sample's first row in it or −1.
-
-    That is a column called what the names are called, or else the one in which most are found.
-    """
+def _name_column(samples: Labels, colour: str | None, location: Location) -> str:
+    """The column that is called what the samples' names are called, or else the one in which most are found."""
     assert samples.key is not None and samples.names is not None
-    ours = as_arrow(samples.names)
-    candidates = [name for name in table.columns if name != colour or _same(name, samples.key)]
-    found = {name: np.count_nonzero(_places(ours, as_arrow(table[name])) >= 0) for name in candidates}
+    ours, found = np.sort(_hashes([samples.names])), Counter[str]()
+    for batch in _batches(location):
+        for name, cells in batch.columns.items():
+            if name != colour or _same(name, samples.key):
+                found[name] += int(np.count_nonzero(_places(np.unique(_hashes([cells])), ours) >= 0))
+        if max(found.values(), default=0) >= _ENOUGH_MATCHES:
+            break
     if not any(found.values()):
         raise InputError(
             f"No column of {location} holds the samples' names, such as {listing(samples.names[:3])}. "
             "Add a column with those names, under a header row."
         )
-    key = max(found, key=lambda name: (found[name] > 0 and _same(name, str(samples.key)), found[name]))
-    theirs = as_arrow(table[key])
-    family = next((name for name in table.columns if _same(name, "FID")), None)
-    if family and "FID" in samples.columns and (len(ours.unique()) < len(ours) or len(theirs.unique()) < len(theirs)):
-        ours, theirs = as_arrow(samples["FID"] + "\t" + samples.names), as_arrow(table[family] + "\t" + table[key])
-    return key, theirs, _places(ours, theirs)
+    return max(found, key=lambda name: (found[name] > 0 and _same(name, str(samples.key)), found[name]))
 
 
-def _places(names: Any, within: Any) -> np.ndarray:
-    import pyarrow.compute
+def _look_up(
+    names: list[np.ndarray], keys: list[str], column: str, location: Location
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Each sample's `column` in the row whose `keys` are its `names`, and whether it has one; or names with two."""
+    ours, which = np.unique(_hashes(names), return_inverse=True)
+    values, found = np.zeros(len(ours), TEXT), np.zeros(len(ours), bool)
+    for batch in _batches(location):
+        places = _places(_hashes([batch[key] for key in keys]), ours)
+        rows = np.flatnonzero(places >= 0)
+        places, cells = places[rows], batch[column][rows]
+        values[places[~found[places]]] = cells[~found[places]]
+        found[places] = True
+        if np.any(clash := values[places] != cells):
+            return values, found, list(dict.fromkeys(batch[keys[-1]][rows[clash]].tolist()))
+    return values[which], found[which], []
 
-    return pyarrow.compute.index_in(names, within.combine_chunks()).fill_null(-1).to_numpy()
+
+def _hashes(columns: list[np.ndarray]) -> np.ndarray:
+    """64 bits that stand for each row's names, in a tenth of the memory that a dictionary of them would take."""
+    parts = (
+        zip(*(as_text(c[at : at + _BATCH]).tolist() for c in columns), strict=True)
+        for at in range(0, len(columns[0]), _BATCH)
+    )
+    return np.fromiter((hash("\t".join(row)) for part in parts for row in part), np.int64, len(columns[0]))
+
+
+def _places(wanted: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Where each of `wanted` is in `ordered`, or −1."""
+    places = np.searchsorted(ordered, wanted).clip(max=len(ordered) - 1)
+    return np.where(ordered[places] == wanted, places, -1)

@@ -38,7 +38,9 @@ def percent(share: float) -> str:
     """To a tenth of a percent, or to two digits below 1%. Only the whole is 100%."""
     if 0.9995 <= share < 1 - 1e-9:
         return ">99.9%"
-    return f"{share:.1%}" if share >= 0.00995 else f"{100 * share:.2g}%"
+    if share < 1e-6:
+        return "<0.0001%" if share > 0 else "0%"
+    return f"{share:.1%}" if share >= 0.00995 else f"{100 * share:#.2g}%"
 
 
 def component_title(model: Model, component: int) -> str:

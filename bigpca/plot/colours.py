@@ -14,8 +14,8 @@ from bigpca.errors import InputError
 
 BLUE, VERMILION, GREY = "#0072b2", "#d55e00", "#b8b8b8"
 # Okabe and Ito's colours, then Paul Tol's, which both stay apart for colour-blind readers. Shapes double them up.
-_GROUP_COLOURS = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", VERMILION, "#222222")
-_GROUP_COLOURS += ("#999933", "#882255", "#332288", "#aa4499")
+_GROUP_COLOURS = [BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", VERMILION, "#222222"]
+_GROUP_COLOURS += ["#999933", "#882255", "#332288", "#aa4499"]
 SHAPES = {"circle": "o", "triangle-up": "^", "square": "s", "diamond": "D"}  # Plotly's names, and Matplotlib's.
 RAMP = ("#440154", "#46327e", "#365c8d", "#277f8e", "#1fa187", "#4ac16d", "#a0da39", "#fde725")  # Viridis.
 _MOST_GROUPS = 26

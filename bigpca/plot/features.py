@@ -31,7 +31,7 @@ def largest(sizes: np.ndarray, count: int) -> np.ndarray:
 
 
 def feature_names(model: Model, index: np.ndarray) -> list[str]:
-    """Features without a name go by their place, counted from 0, and variants without an ID by their position."""
+    """Features without a name go by their coordinates or position, or else by their place, counted from 0."""
     features = model.features.take(index)
     if features.names is not None:
         names = [str(name) for name in features.names.tolist()]
@@ -39,9 +39,16 @@ def feature_names(model: Model, index: np.ndarray) -> list[str]:
             places = zip(names, features["CHROM"], features["POS"], strict=True)
             return [f"{chromosome}:{at}" if name in ("", ".") else name for name, chromosome, at in places]
         return names
+    if features and len(features.columns) >= sum(length > 1 for length in model.feature_shape or ()):
+        texts = ([_coordinate(name, value) for value in column.tolist()] for name, column in features.columns.items())
+        return [", ".join(parts) for parts in zip(*texts, strict=True)]
     if model.feature_shape and len(model.feature_shape) > 1:
         return [str(place) for place in np.transpose(np.unravel_index(index, model.feature_shape)).tolist()]
     return [f"feature {number}" for number in index.tolist()]
+
+
+def _coordinate(name: str, value: object) -> str:
+    return f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
 
 
 def arrows(model: Model, x: int, y: int, count: int) -> tuple[list[str], np.ndarray]:

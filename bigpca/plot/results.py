@@ -16,7 +16,7 @@ from bigpca.labels import Labels, as_text
 from bigpca.model.model import Model
 from bigpca.outputs.folder import SUMMARY
 from bigpca.outputs.tables import as_cell
-from bigpca.plot.annotating import PARQUET, as_arrow, read_table
+from bigpca.plot.annotating import PARQUET, table_reader
 from bigpca.sources.base import Source
 from bigpca.sources.opening import open_source
 
@@ -47,6 +47,11 @@ def stored_scores(folder: Path, model: Model) -> Source:
     return source.described(_named(source.samples or _hdf5_names(path)))
 
 
+def glimpse(column: np.ndarray) -> list[str]:
+    """Enough entries, evenly spread, to tell names from groups."""
+    return column[:: -(-len(column) // 50_000)].tolist()
+
+
 def _from_table(path: Path, model: Model) -> Source:
     """The last columns are the scores. Those before them are labels, even where they look like numbers."""
     from bigpca.sources import text
@@ -63,7 +68,7 @@ def _from_table(path: Path, model: Model) -> Source:
         with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
             labels = next(csv.reader(file, delimiter=delimiter), [])[: -len(wanted)]
         source = text.open_file(location, columns=wanted, drop_columns=labels, delimiter=delimiter, header=True)
-    return source.described(read_table(location, labels) if labels else Labels())
+    return source.described(table_reader(location).read_labels(location, labels) if labels else Labels())
 
 
 def _hdf5_names(path: Path) -> Labels:
@@ -80,7 +85,7 @@ def _named(samples: Labels) -> Labels:
     columns = {name.removeprefix("#"): _unguarded(column) for name, column in samples.columns.items()}
     if "IID" in columns or not columns:
         return Labels(columns, "IID" if columns else None)
-    distinct = {name: len(as_arrow(column).unique()) / len(column) for name, column in columns.items()}
+    distinct = {name: len(set(some := glimpse(column))) / len(some) for name, column in columns.items()}
     key = max(distinct, key=distinct.__getitem__)
     return Labels(columns, key if distinct[key] > 0.5 else None)
 

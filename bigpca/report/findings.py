@@ -10,7 +10,7 @@ from bigpca.analysis.choosing import elbow, for_variance, noise_edge
 from bigpca.errors import listing
 from bigpca.model.model import Model
 from bigpca.plot.axes import percent, shortened
-from bigpca.plot.features import feature_names, is_kernel
+from bigpca.plot.features import feature_names, is_image, is_kernel
 
 _LEADING = 10  # Components that are checked for a dominant feature.
 _DOMINANT_SHARE = 0.6  # Of a component's squared loadings...
@@ -57,9 +57,10 @@ def cautions(model: Model) -> list[str]:
         if share > _DOMINANT_SHARE and varying.sum() > 1 and model.variances[component] > 0:
             ratio = model.spread[top] / np.median(np.delete(model.spread, top)[np.delete(varying, top)])
             if ratio > _DOMINANT_SPREAD:
+                name = shortened(feature_names(model, np.array([top]))[0])
                 found.append(
-                    f"PC{component + 1} is {percent(share)} {shortened(feature_names(model, np.array([top]))[0])}, "
-                    f"whose standard deviation is {ratio:,.{0 if ratio >= 10 else 1}f} times that of a typical feature."
+                    f"{percent(share)} of PC{component + 1} comes from {name}, whose standard deviation is "
+                    f"{ratio:,.{0 if ratio >= 10 else 1}f} times that of a typical feature."
                 )
     return found
 
@@ -80,8 +81,8 @@ def omissions(model: Model) -> list[str]:
     for which, reason in ((absent, "no sample has a value"), (constant, "all samples have the same value")):
         if count := int(which.sum()):
             names = listing(map(shortened, feature_names(model, np.flatnonzero(which)[:5])))
-            more = f" and {count - 5:,} more" if count > 5 else ""
-            found.append(f"No weight was given to {counted(count, noun)} in which {reason}: {names}{more}.")
+            names = "" if is_image(model) else f": {names} and {count - 5:,} more" if count > 5 else f": {names}"
+            found.append(f"No weight was given to {counted(count, noun)} in which {reason}{names}.")
     entries = model.n_samples * int(np.count_nonzero(~absent))
     if (gaps := entries - int(model.present.sum())) > 0:
         found.append(

@@ -12,9 +12,9 @@ from bigpca.errors import InputError
 from bigpca.model.file import load_model
 from bigpca.model.model import Model
 from bigpca.passes.runner import Passes
-from bigpca.plot.annotating import as_arrow, colouring_for
+from bigpca.plot.annotating import colouring_for
 from bigpca.plot.features import refuse_kernel
-from bigpca.plot.results import read_summary, stored_scores
+from bigpca.plot.results import glimpse, read_summary, stored_scores
 from bigpca.report import charts, findings
 from bigpca.report.templating import template
 from bigpca.sources.base import Source
@@ -71,6 +71,6 @@ def _own_grouping(scores: Source) -> str | None:
     """The first of the samples' own columns that sorts them into a few groups, like the species of a table."""
     for name, column in scores.samples.columns.items():
         most = min(_MOST_OWN_GROUPS, len(column) // 3)
-        if name not in (scores.samples.key, "FID") and 1 < len(as_arrow(column).unique()) <= most:
+        if name not in (scores.samples.key, "FID") and 1 < len(set(glimpse(column))) <= most:
             return name
     return None

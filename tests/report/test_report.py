@@ -80,11 +80,11 @@ def test_a_tables_own_groups_colour_it(tmp_path):
     assert groups_of(tmp_path) == ["setosa"] * 50 + ["versicolor"] * 50 + ["virginica"] * 50
 
 
-@pytest.mark.parametrize(("scale", "warned"), [("none", ["PC1 is 99.0% Assault"]), ("std", [])])
+@pytest.mark.parametrize(("scale", "warned"), [("none", ["99.0% of PC1 comes from Assault"]), ("std", [])])
 def test_the_report_says_when_one_features_units_dominate(tmp_path, scale, warned):
     bigpca("fit", shared("tables/USArrests.csv"), "-o", tmp_path, "--scale", scale)
     bigpca("report", tmp_path)
-    assert re.findall(r"PC\d is [\d.]+% \w+", text_of(tmp_path)) == warned
+    assert re.findall(r"[\d.]+% of PC\d comes from \w+", text_of(tmp_path)) == warned
 
 
 def test_the_report_tells_what_was_dropped_and_needs_no_scores(tmp_path):

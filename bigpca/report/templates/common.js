@@ -23,6 +23,7 @@ function draw(id, traces, layout) {
     hovermode: "closest",
     hoverlabel: { bgcolor: "white", font: { color: INK } },
     showlegend: false,
+    dragmode: narrow() ? false : "zoom", // On a phone, a drag scrolls the page.
   };
   const buttons = layout.scene ? ["toImage", "resetCameraDefault3d"] : ["toImage", "zoom2d", "pan2d", "resetScale2d"];
   const config = {

@@ -52,7 +52,7 @@ function scoresChart(scores) {
       hovertemplate: `%{text}${pcs.map((pc, at) => `<br>PC${pc + 1}: %{${"xyz"[at]}:.4~g}`).join("")}<extra></extra>`,
       marker: {
         ...marker,
-        size: pcs.length === 3 ? size * 0.55 : size,
+        size: pcs.length === 3 ? size * 0.45 : size,
         opacity: crowd > 4000 ? 0.65 : 0.85,
         ...(pcs.length === 3 && marker.symbol === "triangle-up" && { symbol: "cross" }),
         showscale: first && Boolean(marker.colorbar),
@@ -120,7 +120,7 @@ function scoresChart(scores) {
     const scene = Object.fromEntries(pcs.map((pc, at) => [`${"xyz"[at]}axis`, { title: { text: titles[pc] }, nticks: 5 }]));
     const eye = narrow() ? 1.8 : 1.45;
     const camera = { eye: { x: eye, y: eye, z: 0.7 }, center: { x: 0, y: 0, z: -0.15 } };
-    return [points(pcs, scores.drawn), { scene: { ...scene, aspectmode: "cube", camera } }];
+    return [points(pcs, scores.drawn), { scene: { ...scene, aspectmode: "cube", dragmode: "turntable", camera } }];
   }
 
   function pairs() {
@@ -144,6 +144,8 @@ function scoresChart(scores) {
     const [x, y, z] = ["pc-x", "pc-y", "pc-z"].map((id) => Number(byId(id).value));
     byId("pc-x-label").hidden = byId("pc-y-label").hidden = view === "pairs";
     byId("pc-z-label").hidden = view !== "space";
+    byId("space-caption").hidden = view !== "space";
+    byId("plane-caption").hidden = view === "space" || narrow();
     byId("arrows-label").hidden = view !== "plane";
     byId("arrows-caption").hidden = view !== "plane" || !byId("arrows").checked;
     const height = narrow() ? 400 : view === "pairs" ? 680 : 560;
