@@ -53,34 +53,46 @@ def gaussian_limits(model: Model, confidence: float) -> Limits:
     kept, rest, unseen = known[:k], known[k:], max(0, min(n, d) - len(known))
     hidden = max(0.0, model.total_variance / unit - known.sum()) if unseen else 0.0
 
-    # The variance of new samples along each component (Ledoit and Péché), with unseen eigenvalues taken as equal.
-    near = kept * (1 + 1j * min(n, max(d, 1)) ** -0.5 / 2)
-    pull = np.array([np.sum(rest / (z - rest)) + hidden / (z - hidden / max(unseen, 1)) for z in near]) / n
-    fresh = kept / np.abs(1 + pull) ** 2
+    fresh = _fresh_variances(known, k, hidden, unseen, n, d)
     weighted = _quantile(_power_sums(fresh / kept), confidence)
     t2 = hotelling_limit(k, n, confidence) * weighted / chdtri(k, 1 - confidence)
 
     # For the spread of the SPE, the worst case is that each unseen eigenvalue is as large as the last one seen.
     largest = min(known[-1], hidden)
-    sums = _unbiased(_power_sums(rest) + hidden * largest ** np.arange(3), n - k)
+    sums = _unbiased(_power_sums(rest) + hidden * largest ** np.arange(3), n - k, d - k)
     overfit = (kept - fresh).clip(0)
     missed = np.minimum(overfit / 2, fresh)  # Of each true component, which the fitted one does not quite follow.
     sums += np.array([overfit.sum(), *_power_sums(missed)[1:]])
     spe = unit * _quantile(sums, confidence) * (n + 2) / (n + 1)
+    if sums[1] > 0:  # Its mean is itself an estimate, which turns χ² into F.
+        terms = sums[0] ** 2 / sums[1]
+        spe *= terms * fdtri(terms, terms * max(n - k, 1), confidence) / chdtri(terms, 1 - confidence)
     cautious = bool(hidden * largest > 0.5 * np.sum(rest**2) + 1.5 * hidden**2 / max(unseen, 1))
     return Limits(confidence, float(t2), float(max(spe, rounding_floor(model))), cautious)
+
+
+def _fresh_variances(known: np.ndarray, k: int, hidden: float, unseen: int, n: int, d: int) -> np.ndarray:
+    """The variance of new samples along the first `k` components (Ledoit and Péché).
+
+    Only the small eigenvalues count: what the large ones exchange among themselves changes neither statistic. The
+    `unseen` ones, which sum to `hidden`, are taken as equal.
+    """
+    small = known[known <= 2 * known[k:].max(initial=0)]
+    near = known[:k] * (1 + 1j / (8 * np.sqrt(min(n, d))))
+    pull = np.array([np.sum(small / (z - small)) + hidden / (z - hidden / max(unseen, 1)) for z in near]) / n
+    return known[:k] / np.abs(1 + pull) ** 2
 
 
 def _power_sums(weights: np.ndarray) -> np.ndarray:
     return np.array([np.sum(weights**power) for power in (1, 2, 3)])
 
 
-def _unbiased(sums: np.ndarray, n: int) -> np.ndarray:
-    """The power sums of a covariance's eigenvalues, from those of its estimate with `n` degrees of freedom."""
+def _unbiased(sums: np.ndarray, n: int, d: int) -> np.ndarray:
+    """The power sums of a covariance's `d` eigenvalues, from those of its estimate with `n` degrees of freedom."""
     first, second, third = sums
     if n < 3 or first == 0:
         return sums
-    square = max((second - first**2 / n) * n**2 / ((n - 1) * (n + 2)), first**2 * 1e-12)
+    square = max((second - first**2 / n) * n**2 / ((n - 1) * (n + 2)), first**2 / max(d, 1))
     cube = (third - 3 * first * second / n + 2 * first**3 / n**2) * n**4 / ((n**2 - 4) * (n - 1) * (n + 4))
     square = min(square, first**2)
     return np.array([first, square, np.clip(cube, square**2 / first, square**1.5)])

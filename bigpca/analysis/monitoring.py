@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, rounding_floor
-from bigpca.analysis.spectrum import cut
+from bigpca.analysis.spectrum import dimensions
 from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
@@ -35,7 +35,13 @@ class Chart:
             raise InputError("Monitoring needs a linear model of centred data. Fit a PCA with centring left on.")
         if not model.variances.any():
             raise InputError("The model's data did not vary, so it has no control limits. Fit it on more samples.")
-        model = cut(model, int(np.count_nonzero(model.variances)))  # Movement along a null direction is error.
+        model = model.leading(int(np.count_nonzero(model.variances)))  # Movement along a null direction is error.
+        rows, columns = dimensions(model)
+        if reference is None and rows <= model.n_components < columns:
+            raise InputError(
+                f"The {model.n_components} components fit the model's {model.n_samples} samples exactly, which leaves "
+                "no error to set a limit by. Use fewer (leading, -k), or give normal samples as the reference."
+            )
         chart = cls(model, gaussian_limits(model, confidence))
         return chart if reference is None else chart._calibrated(reference, passes)
 

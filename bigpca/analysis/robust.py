@@ -16,7 +16,7 @@ from scipy.special import chdtri, ndtri
 
 from bigpca.analysis.limits import check_confidence, hotelling_limit, rounding_floor
 from bigpca.analysis.monitoring import distances
-from bigpca.analysis.rows import drawn, gather, room_for
+from bigpca.analysis.rows import drawn, held
 from bigpca.errors import BadValue, ConvergenceError, InputError
 from bigpca.fit.coordinates import coordinates, rowwise
 from bigpca.fit.fitting import fit, request_for
@@ -26,7 +26,6 @@ from bigpca.outputs.arrays import to_numpy
 from bigpca.passes.runner import Passes
 from bigpca.sizes import format_size
 from bigpca.sources.base import Source
-from bigpca.sources.memory import MemorySource
 
 _SAMPLE = 2000
 _SPARE = 20  # Components beyond k in which the sample is searched: outliers may have taken the leading ones.
@@ -51,7 +50,8 @@ def fit_robustly(source: Source, settings: Settings, most: float, confidence: fl
     judge = partial(_inliers, most=most, least=least, confidence=confidence, passes=passes)
 
     rows = drawn(source, max(_SAMPLE, 10 * least), random)
-    sample = _held(source.select(samples=rows), passes)
+    view = source.select(samples=rows)
+    sample, read = held(view, passes), passes.count
     rough = replace(settings, tol=max(settings.tol, 1e-2), svd_solver="auto")
     try:
         searched = replace(rough, n_components=min(least + _SPARE, *sample.shape))
@@ -67,6 +67,8 @@ def fit_robustly(source: Source, settings: Settings, most: float, confidence: fl
         if np.array_equal(kept, fitted):
             break
 
+    if sample is not view:  # Work on a sample in memory does not read the data.
+        first_pass += passes.count - read
     if len(rows) < source.shape[0]:
         kept = np.zeros(source.shape[0], bool)
         kept[rows[fitted]] = True
@@ -74,19 +76,11 @@ def fit_robustly(source: Source, settings: Settings, most: float, confidence: fl
     del sample
     for _ in range(_ROUNDS):
         fitted, model = kept, fit(source.select(samples=kept), settings, passes)
-        kept, excess = judge(source, model, fitted)
+        kept, far = judge(source, model, fitted)
         # Rows near a limit come and go for ever, and do not matter.
-        if np.count_nonzero(kept != fitted) <= 0.002 * len(kept) and not np.any(fitted & ~kept & (excess > 2)):
+        if np.count_nonzero(kept != fitted) <= 0.002 * len(kept) and not np.any(fitted & ~kept & far):
             break
     return replace(_with_outliers(model, source, fitted, most), n_passes=math.ceil(passes.count - first_pass - 1e-9))
-
-
-def _held(sample: Source, passes: Passes) -> Source:
-    """`sample` in memory if there is room, as it is read many times. Such reads are not passes over the data."""
-    if sample.storage.kind != "dense" or sample.shape[0] > room_for(sample, passes):
-        return sample
-    traits = sample.traits
-    return MemorySource(gather(sample, passes)).described(genotypes=traits.genotypes, masked=traits.masked)
 
 
 def _rough_fit(sample: Source, settings: Settings, passes: Passes) -> Model:
@@ -113,21 +107,21 @@ def _outlyingness(values: np.ndarray, random: np.random.Generator) -> np.ndarray
 def _inliers(
     source: Source, model: Model, fitted: np.ndarray, most: float, least: int, confidence: float, passes: Passes
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows to keep, and each one's distance over its limit. `model` is that of the rows `fitted`."""
+    """Which rows to keep, and which are far beyond a limit. `model` is that of the rows `fitted`."""
     n, k = model.n_samples, min(int(np.count_nonzero(model.variances)), max(1, model.n_samples // 4))
     variances = model.variances[:k] if k else np.full(1, np.inf)
     view = rowwise(coordinates(source, model.leading(max(k, 1)), passes), partial(distances, variances), 2)
     t2, spe = to_numpy(view, passes).T
     # A model lies nearer to the rows that it was fitted on than to others, as a regression does.
-    leverage = 1 / n + t2 / (n - 1)
-    spe = np.cbrt(spe / np.where(fitted, np.maximum(1 - leverage, 1 / n), 1 + leverage))  # Now nearly normal.
-    middle = np.median(spe)
-    limit = (middle + ndtri(confidence) * _MAD_TO_SD * np.median(np.abs(spe - middle))) ** 3
-    excess = spe**3 / max(limit, rounding_floor(model), np.finfo(float).tiny)
+    spe /= np.maximum(1 + np.where(fitted, np.int8(-1), np.int8(1)) * (1 / n + t2 / (n - 1)), 1 / n)
+    middle = np.median(np.cbrt(spe))  # The cube root is nearly normal.
+    deviation = _MAD_TO_SD * np.median(np.abs(np.cbrt(spe) - middle), overwrite_input=True)
+    excess = spe / max((middle + ndtri(confidence) * deviation) ** 3, rounding_floor(model), np.finfo(float).tiny)
     if k:  # A trimmed fit has variances that are too small, by as much as the median T² is too large.
-        inflation = max(1.0, np.median(t2) / chdtri(k, 0.5))
-        excess = np.maximum(excess, t2 / (inflation * hotelling_limit(k, n - 1, confidence)))
-    return (excess <= 1) | _smallest(excess, _fewest(len(excess), most, least)), excess
+        t2 /= max(1.0, np.median(t2) / chdtri(k, 0.5)) * hotelling_limit(k, n - 1, confidence)
+        np.maximum(excess, t2, out=excess)
+    kept, fewest = excess <= 1, _fewest(len(excess), most, least)
+    return kept if np.count_nonzero(kept) >= fewest else _smallest(excess, fewest), excess > 2
 
 
 def _fewest(rows: int, most: float, least: int) -> int:

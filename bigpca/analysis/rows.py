@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64
+from bigpca.arrays.base import PLAIN_RATE
+from bigpca.blocks.base import FLOAT64, SAMPLES, Block
+from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.passes.lanes import Blocks
+from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
 from bigpca.planner import costs
 from bigpca.planner.layouts import Need, any_direction, best_layout
 from bigpca.sizes import format_size
-from bigpca.sources.base import Source, Tile
+from bigpca.sources.base import Source, Storage, Tile, Traits
+from bigpca.sources.memory import MemorySource
 
 
 def room_for(source: Source, passes: Passes) -> int:
@@ -35,13 +41,50 @@ def gather(source: Source, passes: Passes) -> np.ndarray:
             f"Holding {source.shape[0]:,} samples of {source.shape[1]:,} features takes {format_size(size)}, more "
             "than an eighth of the memory budget. Raise memory (--memory), or use fewer."
         )
-    options = any_direction(source.storage, Need(FLOAT64, held=2 * size, dense_copies=1))
-    resources = passes.resources(source)
-    layout = best_layout(source.storage, options, resources, lambda x: costs.reading(source.storage, x), "the samples")
+    layout = _layout(source, any_direction(source.storage, Need(FLOAT64, held=2 * size, dense_copies=1)), passes)
     values = np.empty(source.shape)
     for tile, part in passes.run(source, layout, _pieces, operator.add, label="reading samples"):
         values[tile] = part
     return values
+
+
+def held(source: Source, passes: Passes) -> Source:
+    """The values of `source` in memory, still sparse or packed, if there is room. Otherwise `source` itself."""
+    storage, kept = source.storage, {"genotypes": source.traits.genotypes, "masked": source.traits.masked}
+    if storage.kind == "dense":
+        roomy = source.shape[0] <= room_for(source, passes)
+        return MemorySource(gather(source, passes)).described(**kept) if roomy else source
+    if source.shape[0] * storage.entry_bytes > room_for(source, passes) * FLOAT64.itemsize:
+        return source
+    axis = min(storage.axes, key=lambda axis: storage.grain[axis] * storage.shape[1 - axis])
+    layout = _layout(source, [(axis, True, Need(FLOAT64, held=2 * storage.nbytes))], passes)
+    blocks = passes.run(source, layout, _copies, operator.add, label="reading samples")
+    return _Held(blocks[0].join(blocks, axis), replace(storage, axes=(axis,))).described(**kept)
+
+
+class _Held(Source):
+    def __init__(self, block: Block, storage: Storage) -> None:
+        self.block, self.traits = block, Traits(local=True)
+        grain = (1, storage.shape[1]) if storage.axes == (SAMPLES,) else (storage.shape[0], 1)
+        self.storage = replace(storage, grain=grain, rate=PLAIN_RATE, scratch=0, copies=2)
+
+    def read(self, tile: Tile, space: Workspace) -> Block:
+        return _moved(self.block.take(*tile), space)
+
+
+def _layout(source: Source, options: list[tuple[int, bool, Need]], passes: Passes) -> Layout:
+    seconds = partial(costs.reading, source.storage)
+    return best_layout(source.storage, options, passes.resources(source), seconds, "holding some samples")
+
+
+def _moved(block: Block, space: Workspace) -> Block:
+    twin = block.copy()
+    twin.space = space
+    return twin
+
+
+def _copies(blocks: Blocks) -> list[Block]:
+    return [_moved(block, Workspace()) for _, block in blocks]
 
 
 def _pieces(blocks: Blocks) -> list[tuple[Tile, np.ndarray]]:

@@ -30,4 +30,5 @@ def cut(model: Model, count: int) -> Model:
     if not 1 <= count <= model.n_components:
         raise InputError(f"The model has {model.n_components} components. Ask for 1 to that many, not {count}.")
     extras = model.extras | {"spectrum": known_variances(model)}
-    return replace(model.leading(count), parameters=model.parameters | {"n_components": int(count)}, extras=extras)
+    parameters, components = model.parameters | {"n_components": int(count)}, model.components[:count].copy()
+    return replace(model.leading(count), components=components, parameters=parameters, extras=extras)

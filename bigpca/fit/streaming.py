@@ -40,7 +40,8 @@ class Stream:
     @classmethod
     def of(cls, source: Source, settings: Settings, passes: Passes) -> Stream:
         """One pass over `source`."""
-        if settings.recipe(source.traits).missing_ok or SAMPLES not in source.storage.axes:
+        by_rows = SAMPLES in source.storage.axes or source.traits.local
+        if settings.recipe(source.traits).missing_ok or not by_rows:
             raise InputError(
                 "partial_fit needs complete rows that can be read in turn: imputing takes statistics of all the "
                 "data, and some formats are stored feature by feature. Give all the data to fit instead."

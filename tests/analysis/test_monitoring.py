@@ -32,7 +32,7 @@ def false_alarms(monitor, x):
         (0.7 ** np.arange(30), 5000, 5),
         (np.append([90, 80, 30], np.ones(40)), 5000, 2),  # One large eigenvalue is left among many small ones.
         (spikes(200), 150, 3),
-        (spikes(200), 150, 10),  # Most components are noise.
+        (spikes(30), 5000, 10),  # Most components are noise.
     ],
 )
 def test_one_in_a_hundred_fresh_samples_is_over_each_limit(variances, n, k, tmp_path):
@@ -41,6 +41,14 @@ def test_one_in_a_hundred_fresh_samples_is_over_each_limit(variances, n, k, tmp_
         bigpca.PCA(k).fit(draw(n)).save(tmp_path / "model.npz")
         rates.append(false_alarms(bigpca.load(tmp_path / "model.npz").monitor(), draw(3000)))
     np.testing.assert_allclose(np.mean(rates, axis=0), 0.01, atol=0.004)
+
+
+def test_limits_stay_usable_where_few_samples_let_components_fit_noise():
+    draw = process(spikes(200))
+    pca, fresh = bigpca.PCA(10).fit(train := draw(150)), draw(5000)
+    monitor = pca.monitor()
+    in_sample = np.quantile(monitor.statistics(train)[:, 1], 0.99)
+    assert false_alarms(monitor, fresh).max() < 0.03 < 0.15 < np.mean(monitor.statistics(fresh)[:, 1] > in_sample)
 
 
 def test_with_many_samples_the_t2_limit_is_the_textbooks():
@@ -106,7 +114,9 @@ def test_only_a_broken_exact_relation_is_flagged_when_the_data_have_no_noise():
 def test_models_that_cannot_be_monitored_are_refused():
     with pytest.raises(bigpca.InputError, match="centred"):
         bigpca.PCA(2, center=False).fit(np.eye(5)).monitor()
-    with pytest.raises(bigpca.InputError, match="such as 0.99"):
+    with pytest.raises(bigpca.InputError, match="no error to set a limit by"):
+        bigpca.PCA().fit(np.eye(5)).monitor()
+    with pytest.raises(bigpca.InputError, match="less than 1"):
         bigpca.PCA(2).fit(np.eye(5)).monitor(99)
 
 

@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from scipy.linalg import subspace_angles
 
 import bigpca
 from tests.oracle import assert_matches_svd
+from tests.samples import genotypes, write_bed
 
 
 def contaminated(n, d, kind, share=0.05, seed=0):
@@ -74,3 +76,19 @@ def test_a_missing_value_is_placed_in_the_input_whether_or_not_it_was_sampled(ro
     x[row, 3] = np.nan
     with pytest.raises(bigpca.InputError, match=f"row {row}, column 3"):
         bigpca.RobustPCA(3).fit(x)
+
+
+def test_sparse_input_gives_the_result_of_dense():
+    x = scipy.sparse.random_array((400, 30), density=0.5, rng=0).toarray() * np.append([9, 6], np.ones(28))
+    x[::40] *= 100
+    dense = bigpca.RobustPCA(2).fit(x)
+    for data in (scipy.sparse.csr_array(x), scipy.sparse.csc_array(x)):
+        np.testing.assert_array_equal(bigpca.RobustPCA(2).fit(data).outliers_, dense.outliers_)
+    assert set(range(0, 400, 40)) <= set(dense.outliers_)
+
+
+def test_failed_samples_among_genotypes_are_named(tmp_path):
+    counts = genotypes(120, 1000)
+    counts[[5, 50]] = 2 * np.random.default_rng(0).integers(2, size=(2, 1000))
+    robust = bigpca.RobustPCA(3).fit(write_bed(tmp_path / "cohort.bed", counts))
+    assert list(robust.outlier_names_) == ["s5", "s50"]

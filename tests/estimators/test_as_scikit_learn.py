@@ -137,4 +137,4 @@ def test_a_notebook_shows_the_variances_once_fitted(kind):
     estimator = getattr(bigpca, kind)(2)
     assert "PC2" not in estimator._repr_html_()
     share = estimator.fit(matrix(50, 5)).explained_variance_ratio_[1]
-    assert f"{share:.2%}" in estimator._repr_mimebundle_()["text/html"]
+    assert f"{share:.1%}" in estimator._repr_mimebundle_()["text/html"]

@@ -1,0 +1,36 @@
+"""Latent semantic analysis: the truncated SVD of a sparse term matrix, used to find documents by topic.
+
+    python examples/lsa.py [DOCUMENTS.txt QUERY]
+
+The file has one document a line. Without it, documents are made up from three vocabularies.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
+
+import bigpca
+
+TOPICS = (
+    "orbit planet comet telescope galaxy star moon eclipse",
+    "gene protein cell enzyme genome tissue virus membrane",
+    "market price bank trade bond profit currency loan",
+)
+if sys.argv[1:]:
+    documents, query, k = Path(sys.argv[1]).read_text().splitlines(), " ".join(sys.argv[2:]), 100
+else:
+    random = np.random.default_rng(0)
+    documents, query, k = [" ".join(random.choice(TOPICS[i % 3].split(), 4)) for i in range(300)], "telescope", 3
+
+# center=False makes it the truncated SVD. The matrix stays sparse either way.
+lsa = make_pipeline(terms := TfidfVectorizer(stop_words="english"), svd := bigpca.PCA(k, center=False), Normalizer())
+vectors = lsa.fit_transform(documents)
+for number, component in enumerate(svd.components_[:5], 1):
+    print(f"Topic {number}:", *terms.get_feature_names_out()[np.argsort(-component)[:5]])
+
+nearest = np.argsort(-vectors @ lsa.transform([query])[0])[:5]  # They need not hold the query's words.
+print(f"Nearest to {query!r}:", *(documents[i][:100] for i in nearest), sep="\n  ")
