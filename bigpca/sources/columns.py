@@ -20,11 +20,11 @@ SAMPLE_ROWS = 200  # That a column's role is judged by.
 MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", ".", "?")
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
 # Also what is meant as a number but cannot be read as one, such as 1,234 or $5: an error, rather than a label.
-_NUMBER_LIKE = re.compile(rf"{NUMBER}|[-+−($€£ ]*[.,]?\d[\d.,;'’\s]*(e[-+]?\d+)?[ %)€$£]*", re.I)  # noqa: RUF001
+_NUMBER_LIKE = re.compile(rf"{NUMBER}|[-+−($€£ ]*[.,]?\d[\d.,;'’\s]*(e[-+]?\d+)?[ %)€$£-]*", re.I)  # noqa: RUF001
 _CODE = re.compile(r"0\d+|\d\d?\.\d\d?\.\d{4}")  # Digits with a leading zero, or a date.
 _UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__")
 _ID_NAME = re.compile(
-    r".*[a-z\d]I[Dd]|(?i:(.*[\W_])?id|id[\W_].*|#?[fi]?id|#|index|name|row(\.?names?)?"
+    r".*[a-z\d]I[Dd]|(?i:(.*[\W_])?id|id[\W_].*|#?[fi]?id|#|date|index|name|row(\.?names?)?"
     r"|(entrez|gene|sample|subject|patient|user|item|cell|probe|row)[\W_]?id|entrez(gene)?|gene|sample|subject|patient)"
 )
 _SPREAD_CELLS = 2000  # From all over a column of labels, that confirm its role.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,8 +15,7 @@ from bigpca.sources.subset import positions
 
 def part_names(sources: Sequence[Source]) -> list[str]:
     """What to call each source in a message: its file's name, with the folder if those differ."""
-    paths = [source.traits.files[0].path if source.traits.files else "" for source in sources]
-    paths = [re.sub(r"(?<=://)[^/]*@|\?.*", "", path) for path in paths]  # Notes are saved: no credentials.
+    paths = [str(source.traits.files[0]) if source.traits.files else "" for source in sources]
     folders = {path.rpartition("/")[0] for path in paths if path}
     depth = 1 if len(folders) == 1 else 2
     return ["/".join(path.split("/")[-depth:]) or f"input {i}" for i, path in enumerate(paths, 1)]
@@ -70,15 +68,21 @@ def _like(model: Source, source: Source, axis: int, model_name: str, name: str) 
         raise InputError(f"{refusal}: their samples have the shapes {grids[0]} and {grids[1]}. {remedy}")
     # Without names, coordinates say what an entry is. With them, alleles still have to agree.
     identifying = wanted.columns if wanted.key is None else ("REF", "ALT") if model.traits.genotypes else ()
-    for column in (c for c in identifying if c in wanted.columns and c in given.columns):
-        ours, theirs = wanted[column], source.labels(axis)[column]
-        same = (
-            np.isclose(ours, theirs, equal_nan=True) if ours.dtype.kind == theirs.dtype.kind == "f" else ours == theirs
-        )
+    if fault := disagreement(wanted, source.labels(axis), identifying):
+        raise InputError(f"{refusal}: {noun} {fault}. {remedy}")
+    return source
+
+
+def disagreement(one: Labels, other: Labels, columns: Iterable[str]) -> str | None:
+    """The first entry, in words, at which labels of one length differ in any of `columns` that both have."""
+    for name in (name for name in columns if name in one.columns and name in other.columns):
+        ours, theirs = one[name], other[name]
+        real = ours.dtype.kind == theirs.dtype.kind == "f"
+        same = np.isclose(ours, theirs, rtol=1e-6, equal_nan=True) if real else ours == theirs
         if not same.all():
             at = int(same.argmin())
-            raise InputError(f"{refusal}: {noun} {at:,} has {column} {ours[at]} and {theirs[at]}. {remedy}")
-    return source
+            return f"{at:,} has {name} {ours[at]} and {theirs[at]}"
+    return None
 
 
 def _equal(one: Labels, other: Labels) -> bool:

@@ -96,7 +96,8 @@ def _on_grid(
         if axis
     }
     worded = len(shape) == 2 and any(column.dtype.kind == "T" for column in columns.values())
-    note = f"The samples of {name or 'the array'} run along {dimensions[0]}, and its features along {' × '.join(dimensions[1:])}."
+    grid = " × ".join(dimensions[1:])
+    note = f"The samples of {name or 'the array'} run along {dimensions[0]}, and its features along {grid}."
     return source.described(samples, Labels(columns, dimensions[1] if worded else None), masked=True, notes=(note,))
 
 

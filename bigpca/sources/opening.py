@@ -62,7 +62,7 @@ def open_source(
     missing_code: float | None = None,
     **options: Any,
 ) -> Source:
-    """Describe `data` as a samples × features matrix. Text is parsed now; of the rest only metadata and labels are read.
+    """Describe `data` as a samples × features matrix. This reads metadata and labels, and parses text.
 
     Parameters
     ----------

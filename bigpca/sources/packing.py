@@ -27,7 +27,7 @@ _DEFAULT_FILLS = {
 
 @dataclass(frozen=True, eq=False)
 class Packing:
-    """An entry is seen as `stored`. It is missing if in `fills` or outside `low` to `high`; if not, scaled and offset."""
+    """An entry, seen as `stored`, is missing if in `fills` or outside `low` to `high`, and else scaled and offset."""
 
     stored: np.dtype
     fills: tuple[Any, ...]
@@ -38,7 +38,7 @@ class Packing:
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any], dtype: np.dtype, raw: bool) -> Packing:
-        """Unless the entries are `raw`, xarray may have unpacked them, and left a valid range that no longer applies."""
+        """Unless the entries are `raw`, xarray may have unpacked them, and left their old valid range."""
         dtype = dtype.newbyteorder("=")
         unsigned = dtype.kind == "i" and str(attributes.get("_Unsigned", "")).lower() == "true"
         stored = np.dtype(f"u{dtype.itemsize}") if unsigned else dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
@@ -33,7 +34,7 @@ from bigpca.sources.columns import (
 )
 from bigpca.sources.decoded import Decoded, in_order, write_at
 from bigpca.sources.joined import join, touched
-from bigpca.sources.paths import matches
+from bigpca.sources.paths import natural
 from bigpca.sources.scratch import ScratchFile
 
 _LARGEST_GROUP = 140_000_000  # Decoded bytes of a row group that a pass may hold.
@@ -51,32 +52,35 @@ def open_file(
     drop_columns: Names = None,
     n_jobs: int | None = None,
 ) -> Source:
-    folder = location.is_folder()
     parts = []
-    for file in _files_in(location) if folder else [location]:
+    for key, file in (_files_in(location) if location.is_folder() else {"": location}).items():
         if (part := _open_one(file, id_column, columns, drop_columns, n_jobs)) is not None:
-            parts.append(_with_partitions(part, file.path.removeprefix(location.path)))
+            parts.append(_with_partitions(part, key))
     if not parts:
         raise InputError(f"{location} has no rows.")
     source = join(parts, SAMPLES)
     return source.described(files=tuple(dict.fromkeys((location, *source.traits.files))))
 
 
-def read_labels(location: Location, columns: Sequence[str] | None = None) -> Labels:
-    """The named columns, or all, as text. The first is the key."""
+def label_batches(location: Location, columns: Sequence[str] | None = None) -> Iterator[Labels]:
+    """The named columns, or all, as text, a block of rows at a time."""
     with _opened(location) as file:
         names = file.schema_arrow.names
         names = names if columns is None else [names[i] for i in find(columns, names, location)]
-        return Labels({name: arrow.to_labels(_chunks(file, name)) for name in names}, next(iter(names), None))
+        for batch in file.iter_batches(16_384, columns=names, use_threads=False):
+            yield Labels({name: arrow.to_labels([batch.column(name)]) for name in names})
 
 
-def _files_in(folder: Location) -> list[Location]:
+def read_labels(location: Location, columns: Sequence[str] | None = None) -> Labels:
+    return Labels.concatenate(list(label_batches(location, columns)) or [Labels()])
+
+
+def _files_in(folder: Location) -> dict[str, Location]:
     if (folder / "_delta_log").exists():
         raise InputError(f"{folder} is a Delta table, whose folder also holds deleted rows. Give its current files.")
-    hidden = ("/_", "/.")  # Spark's metadata, and files that are still being written.
-    found = [file for file in matches(folder / "", "**/*") if file.name.lower().endswith(_ENDINGS)]
-    found = [f for f in found if not any(mark in f.path.removeprefix(folder.path.rstrip("/")) for mark in hidden)]
-    if files := [file for file in found if not (file.local and file.is_folder())]:
+    # Names that start with _ or a dot are Spark's metadata, or files that are still being written.
+    keys = (key for key in folder.keys() or () if key.lower().endswith(_ENDINGS) and not re.search("(^|/)[_.]", key))
+    if files := {key: folder / key for key in sorted(keys, key=natural)}:
         return files
     raise InputError(f"{folder} is a folder with no Zarr array, matrix.mtx or Parquet files. Give a file or a pattern.")
 

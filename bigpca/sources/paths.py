@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import re
 from dataclasses import replace
 
 from bigpca.arrays.location import Location
+from bigpca.arrays.urls import split_query
 from bigpca.errors import InputError
 
 
@@ -19,25 +21,17 @@ def natural(name: object) -> list[str | int]:
 def expand(location: Location) -> list[Location]:
     """What the pattern `location` matches, in natural order. A name that exists is no pattern."""
     # In a URL, a question mark starts the query, and brackets may hold an IPv6 address.
-    magic = re.search(r"[*?[]" if location.local else r"://[^/]*/[^?]*[*[]", location.path)
+    magic = re.search(r"[*?[]" if location.local else r"://[^/]*/[^?]*\*", location.path)
     if not magic or (location.local and location.exists()):
         return [location]
-    if found := matches(location, "", escape=False):
-        return found
-    if not location.local and "*" not in location.path:
-        return [location]
-    raise InputError(f"No file matches the pattern {location}. Check the path.")
-
-
-def matches(location: Location, pattern: str, escape: bool = True) -> list[Location]:
-    """What `pattern` matches when it is put after the path of `location`, in natural order."""
     if location.local:
-        found = glob.glob((glob.escape(location.path) if escape else location.path) + pattern, recursive=True)
+        found = [replace(location, path=path) for path in glob.glob(location.path, recursive=True)]
     else:
-        from fsspec.core import url_to_fs
-
-        system, path = url_to_fs(location.path, **location.options)
-        # A file system strips the protocol, and some the host too, from what it lists.
-        prefix = location.path.rstrip("/").removesuffix(path.rstrip("/"))
-        found = [prefix + name for name in system.glob(path + pattern)]
-    return [replace(location, path=name) for name in sorted(found, key=natural)]
+        start, query = split_query(location.path)
+        folder = start[: start.rindex("/", 0, start.index("*", start.index("/", start.index("://") + 3)))]
+        found = [replace(location, path=folder + query)]
+        for pattern in start.removeprefix(folder).strip("/").split("/"):
+            found = [parent / name for parent in found for name in fnmatch.filter(parent.remote().children(), pattern)]
+    if not found:
+        raise InputError(f"No file matches the pattern {location}. Check the path.")
+    return sorted(found, key=natural)

@@ -94,7 +94,7 @@ def find_layout(lines: list[str], where: object, delimiter: str | None, header: 
         raise InputError(f"{where} is empty.") from None
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     full = [number for number, row in enumerate(rows) if len(row) == width]
-    while len(full) > 2 and _is_padded_title(rows[full[0]], rows[full[1]]):
+    while width > 1 and len(full) > 2 and _is_padded_title(rows[full[0]], rows[full[1]]):
         del full[0]
     first, body = full[0], [rows[number] for number in full[1:]]
     numeric = [

@@ -8,7 +8,7 @@ import pytest
 
 import bigpca
 from bigpca.arrays.location import Location
-from bigpca.sources import text
+from bigpca.sources import text, text_parser
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
 from tests.samples import matrix, shared
 from tests.tables.reading import command, values
@@ -28,6 +28,12 @@ def read(tmp_path):
     return read
 
 
+@pytest.fixture(params=["by columns", "by rows"])
+def either_parser(request, monkeypatch):
+    if request.param == "by rows":
+        monkeypatch.setattr(text_parser, "_WIDEST", 0)
+
+
 SAVED = {
     "clean": CLEAN,
     "tabs": FRAME.to_csv(sep="\t"),
@@ -41,6 +47,7 @@ SAVED = {
     "title": "Results, May 2020\n\n" + CLEAN,
     "padded title": "Results,,,\nExported,today,,\n,,,\n" + CLEAN,
     "comments": "# Program:featureCounts; Command: a b c\n# more\n" + CLEAN,
+    "totals": CLEAN + "Total,1,2,3\n",
     "quoted": FRAME.to_csv(quoting=1),
     "padded cells": CLEAN.replace(",", " , "),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
@@ -54,10 +61,8 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-@pytest.mark.parametrize("block", [100, 10_000])
-def test_forms_that_people_save_give_the_clean_table(form, block, read, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", block)
-    monkeypatch.setattr(text, "_BYTES_A_COLUMN", 0)
+def test_forms_that_people_save_give_the_clean_table(form, read, either_parser, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 200)
     source = read(SAVED[form])
     np.testing.assert_array_equal(values(source), X)
     assert source.features.names.tolist() == ["a", "b", "c"]
@@ -89,12 +94,13 @@ LONG = "a,b\n" + "1.5,2\n" * 3000
         (CLEAN.encode("utf-16"), "not utf-8 text.*--encoding"),
         (CLEAN.replace("s3", "é").encode("cp1252"), "not utf-8 text.*--encoding"),
         ("a,b\nx,y\nz,w\n", "no column of numbers"),
+        (LONG + "1_2,3\n", "'1_2' is not a number"),
         ("a,b\n", "header and no rows"),
         ("\n\n", "is empty"),
     ],
     ids=lambda value: value[:30],
 )
-def test_what_could_be_misread_is_refused_with_its_cause(content, cause, read):
+def test_what_could_be_misread_is_refused_with_its_cause(content, cause, read, either_parser):
     with pytest.raises(bigpca.InputError, match=cause):
         read(content)
 
@@ -118,13 +124,12 @@ def test_what_could_be_misread_is_refused_with_its_cause(content, cause, read):
         ("é,x\n1,2\n5,6\n".encode("utf-16"), {"encoding": "utf-16"}, [[1, 2], [5, 6]]),
     ],
 )
-def test_rules_and_options_pick_the_numbers(content, options, expected, read):
+def test_rules_and_options_pick_the_numbers(content, options, expected, read, either_parser):
     np.testing.assert_array_equal(values(read(content, **options)), expected)
 
 
 def test_quoted_line_breaks_survive_any_block_edge(read, monkeypatch):
     monkeypatch.setattr(text, "_BLOCK_BYTES", 70)
-    monkeypatch.setattr(text, "_BYTES_A_COLUMN", 0)
     frame = FRAME.rename(index=lambda name: f'{name}, "the"\nsecond line')
     assert read(frame.to_csv()).samples.names.tolist() == frame.index.tolist()
 
@@ -170,11 +175,16 @@ def test_labels_are_read_as_written(tmp_path):
     }
 
 
+def test_a_single_column_keeps_every_row(tmp_path):
+    (tmp_path / "l.tsv").write_text("kind\nx\ny\nz\nx\ny\n")
+    assert text.read_labels(Location.of(tmp_path / "l.tsv"))["kind"].tolist() == list("xyzxy")
+
+
 def test_transform_matches_features_by_name_and_lists_absent_ones(read):
     pca = bigpca.PCA(2).fit(read(CLEAN))
     shuffled = read(FRAME[["c", "a", "b"]].assign(extra=1.5).to_csv(), "u.csv")
     np.testing.assert_allclose(pca.transform(shuffled).compute(), pca.transform(X), atol=1e-12)
-    with pytest.raises(bigpca.InputError, match="lacks 2 .*'a', 'c'"):
+    with pytest.raises(bigpca.InputError, match=r"lacks 2 .*'a', 'c'"):
         pca.transform(read(FRAME[["b"]].to_csv(), "v.csv"))
 
 

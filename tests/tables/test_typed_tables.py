@@ -68,7 +68,7 @@ def test_a_column_of_lists_is_the_features(read):
     assert list(source.samples.columns) == ["doc", "year"] and source.features.names[6] == "embedding_6"
     assert_any_tile_is_right(read(frame[:50], columns=["year", "embedding"]), np.c_[[2020] * 50, X[:50].astype("f4")])
     frame.at[70, "embedding"] = np.ones(3, "f4")
-    with pytest.raises(bigpca.InputError, match="(row 71|index 70), column 'embedding': the list has 3 numbers"):
+    with pytest.raises(bigpca.InputError, match=r"(row 71|index 70), column 'embedding': the list has 3 numbers"):
         values(read(frame))
 
 
@@ -76,7 +76,7 @@ def test_numbers_stored_as_text_are_read_and_a_stray_word_is_named(read):
     frame = FRAME.assign(c=[str(value) for value in X[:, 2]])
     np.testing.assert_array_equal(values(read(frame)), X)
     frame.loc["s60", "c"] = "oops"
-    with pytest.raises(bigpca.InputError, match="(row 61|index s60), column 'c': 'oops' is not a number"):
+    with pytest.raises(bigpca.InputError, match=r"(row 61|index s60), column 'c': 'oops' is not a number"):
         values(read(frame))
 
 
