@@ -7,7 +7,7 @@ added to, are C-ordered float64; the products themselves are made in the block's
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -91,6 +91,14 @@ class Standardised(ABC):
         between[:] = 0
         self.onto(1 - side, thin, between)
         self.onto(side, between, out)
+
+    @classmethod
+    def sum_gram_times(cls, blocks: Iterable[Self], side: int, thin: np.ndarray) -> np.ndarray:
+        """`gram_times` summed over many blocks."""
+        total = np.zeros(thin.shape)
+        for z in blocks:
+            z.gram_times(side, thin, total)
+        return total
 
     def gram(self, side: int, out: np.ndarray) -> None:
         """out += ZᵀZ on the side of the features, or ZZᵀ on that of the samples."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue, OutOfRange
 
 _RUN = 128  # Rows summed in the working precision before the sum moves to float64.
+_PRODUCTS = 16  # The same, for products of blocks.
 _GUESS_ROWS = 64  # Rows whose mean is the first guess at the block's.
 _CENTRING_SLACK = 32 * np.finfo(FLOAT32).eps  # In standard deviations. It enters a covariance squared.
 
@@ -122,9 +123,21 @@ class DenseStandardised(Standardised):
     def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
         out += self._product(self.values.T, thin, "product")
 
-    def gram_times(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
-        z = self.values if side == FEATURES else self.values.T
-        out += self._product(z.T, self._product(z, thin, "between"), "product")
+    @classmethod
+    def sum_gram_times(cls, blocks: Iterable[Self], side: int, thin: np.ndarray) -> np.ndarray:
+        """Blocks small enough for the cache are no larger than `thin`, so it is rounded once, and a few products are
+        summed before they move to float64."""
+        total, rounded, recent = np.zeros(thin.shape), thin, thin
+        for number, block in enumerate(blocks):
+            z = block.values if side == FEATURES else block.values.T
+            if number == 0:
+                rounded, recent = thin.astype(z.dtype, copy=False), np.zeros(thin.shape, z.dtype)
+            recent += block._product(z.T, block._product(z, rounded, "between"), "product")
+            if number % _PRODUCTS == _PRODUCTS - 1:
+                total += recent
+                recent[:] = 0
+        total += recent
+        return total
 
     def dense(self) -> np.ndarray:
         return self.values

@@ -88,7 +88,9 @@ def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, p
         extras["spectrum"] = spectrum.every / (source.shape[0] - 1)
     if plan.side == SAMPLES:
         spectrum = with_loadings(spectrum, matrix, epsilon)
-    traits = source.traits
+    traits, notes = source.traits, source.traits.notes
+    if traits.masked and (empty := int(np.sum(matrix.survey.present.count == 0))):
+        notes += (f"Left out {empty:,} features that are missing everywhere.",)
     return to_model(
         spectrum,
         matrix.survey,
@@ -102,7 +104,7 @@ def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, p
         genotypes=traits.genotypes,
         feature_shape=traits.feature_shape,
         steps=traits.steps,
-        notes=traits.notes,
+        notes=notes,
         scatter=matrix.scatter if source.shape[1] <= _WIDEST_KEPT_SCATTER else None,
         scatter_epsilon=0.0 if plan.solver == "tsqr" else matrix.epsilon,
         extras=extras,

@@ -15,7 +15,7 @@ from bigpca.solvers.base import Spectrum, Wanted
 
 
 def iterate(matrix: Matrix, wanted: Wanted, plan: Plan, tol: float, random: np.random.Generator) -> Spectrum:
-    limits, passes = krylov.Limits(plan.width, plan.capacity, tol), matrix.passes
+    limits, passes = krylov.Limits(plan.width, plan.capacity, tol, plan.narrowest), matrix.passes
     history: list[tuple[float, float]] = []
 
     def watch(state: krylov.Lanczos, excess: float) -> None:

@@ -9,7 +9,7 @@ from bigpca.solvers.base import Wanted
 from bigpca.solvers.krylov import Limits
 from bigpca.solvers.orthogonal import extend
 
-_EVERY = (32, 32, 32, 16, 16, 8, 4)  # Each power step takes one tile in this many.
+_EVERY = (32, 32, 32, 16, 16, 8)  # Each power step takes one tile in this many.
 _RANDOM_ROWS = 4  # These find whatever lies only in tiles that were not sampled.
 _FEWEST_TILES = 32
 

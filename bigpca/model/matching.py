@@ -11,6 +11,7 @@ from bigpca.model.steps import repeat_steps
 from bigpca.model.variants import match_variants
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
+from bigpca.sources.lining_up import disagreement
 
 
 def match(model: Model, source: Source, passes: Passes | None = None) -> tuple[Model, Source]:
@@ -38,4 +39,6 @@ def match_features(source: Source, features: Labels, count: int, estimator: str)
             f"X has {source.shape[1]} features, but {estimator} is expecting {count} features as input. "
             f"Give the features that it was fitted on, in the same order.{turned}"
         )
+    if features.key is None and (fault := disagreement(features, source.features, features.columns)):
+        raise InputError(f"The input's coordinates are not the model's: feature {fault}. Give data on the same grid.")
     return source

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -77,10 +79,8 @@ def gram(blocks: Standardiseds, side: int, size: int) -> np.ndarray:
 
 
 def gram_times(blocks: Standardiseds, side: int, thin: np.ndarray) -> np.ndarray:
-    total = np.zeros(thin.shape)
-    for _, z in blocks:
-        z.gram_times(side, thin, total)
-    return total
+    kinds = itertools.groupby((z for _, z in blocks), type)
+    return functools.reduce(np.add, (kind.sum_gram_times(run, side, thin) for kind, run in kinds))
 
 
 def root(blocks: Standardiseds, side: int, basis: np.ndarray | None) -> np.ndarray:

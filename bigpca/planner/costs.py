@@ -37,7 +37,7 @@ def product(storage: Storage, layout: Layout, columns: int, dtype: np.dtype) -> 
     """Multiplying the matrix by a thin one. Each step also goes through the thin matrix once."""
     panels = -(-columns // 16)
     per_entry = {
-        "dense": 2 * (columns + 8) / flops(dtype) * (1 + 32 / layout.step),
+        "dense": 2 * (columns + 8) / flops(dtype) * (1 + 12 / layout.step),
         "sparse": max(panels, 1.25) * 1.7e-10 * dtype.itemsize * (storage.density + 10 / layout.step),
         "packed": panels * 2.6e-11 * dtype.itemsize * (1 + 32 / layout.step),
     }[storage.kind]

@@ -49,6 +49,7 @@ class _Method:
     count: int
     width: int = 0
     capacity: int = 0
+    narrowest: int = 0
 
     @property
     def reads(self) -> int:
@@ -123,6 +124,7 @@ def _krylov_methods(request: Request, method: _Method) -> Iterator[_Method]:
     layout = Layout(method.axis, storage.shape, 10**9, 1)
     arithmetic = 2 * costs.product(storage, layout, 64, method.dtype) / 4
     balanced = 16 * max(1, int(4 * method.reads * costs.reading(storage, layout) / arithmetic))
+    method = replace(method, narrowest=max(16, balanced // 64 * 16))
     for count in _counts(request):
         ideal = min(balanced, 16 * -(-(min(count, _likely_count(request)) + 6) // 16))
         for width in dict.fromkeys(min(w, size) for w in (ideal, max(16, ideal // 32 * 16), 16, 8, 4)):
@@ -163,10 +165,10 @@ def _solver_need(request: Request, method: _Method) -> Need:
     held = survey + 8 * size * method.capacity + 56 * method.capacity**2 + 5 * block + 2 * between + 8 * size * count
     kind = request.storage.kind
     thread = (
-        shape[1 - method.axis] * item * {"dense": 2 * method.width, "sparse": 96, "packed": 0}[kind] * method.panels
+        shape[1 - method.axis] * item * {"dense": 3 * method.width, "sparse": 96, "packed": 0}[kind] * method.panels
     )
     lane = max(block, between * (not method.panels))
-    step = int(200 / max(request.storage.density, 1e-4)) if kind == "sparse" else 512
+    step = int(200 / max(request.storage.density, 1e-4)) if kind == "sparse" else 512 if kind == "packed" else 128
     return Need(method.dtype, lane, thread, max(held, result), result, per_row=24 * max(method.width, count), step=step)
 
 
@@ -219,5 +221,6 @@ def _plan(request: Request, method: _Method, layout: Layout, need: Need, resourc
         workers=resources.workers,
         width=method.width,
         capacity=method.capacity,
+        narrowest=method.narrowest,
         seconds=((work + extra * read) / lanes + serial) * (request.wanted.count / method.count) ** 0.25,
     )

@@ -34,6 +34,7 @@ class Plan:
     workers: int = 0
     width: int = 0  # Krylov's block, and...
     capacity: int = 0  # ...the vectors that it may hold.
+    narrowest: int = 0  # The width below which reading outweighs multiplying.
     seconds: float = 0.0  # A rough figure, for comparing plans.
 
     def facts(self) -> dict[str, str]:

@@ -24,11 +24,12 @@ MOST_STEPS = 1000
 
 @dataclass(frozen=True)
 class Limits:
-    """`width` columns a product, at most `capacity` vectors held, and the residual to reach."""
+    """`width` columns a product, down to `narrowest`, at most `capacity` vectors held, and the residual to reach."""
 
     width: int
     capacity: int
     tol: float
+    narrowest: int = 16
 
 
 @dataclass(eq=False)
@@ -45,16 +46,17 @@ class Lanczos:
     steps: int = 0
     fewest_steps: int = 0
     fresh: int = 0  # How many random vectors the basis has grown from.
+    resting: int = 0  # Rows at the end of P that the next step leaves for later.
 
     @classmethod
     def starting(cls, size: int, limits: Limits, random: np.random.Generator, guess: np.ndarray | None) -> Lanczos:
-        """Begin with the rows of `guess`, if any, and random rows for the rest of the block."""
+        """Begin with random rows, the first of which are mostly those of `guess`."""
         rows = random.standard_normal((limits.width, size)) / np.sqrt(size)
         if guess is not None:
-            rows[: len(guess)] = guess
+            rows[: len(guess)] = guess + rows[: len(guess)] / 100
         state = cls(np.empty((limits.capacity, size)), np.empty((0, 0)), np.empty((0, 0)))
         state.add(rows, random)
-        state.fresh = limits.width - (0 if guess is None else len(guess))
+        state.fresh = limits.width
         return state
 
     @property
@@ -72,9 +74,9 @@ class Lanczos:
         self.projection = np.pad(self.projection, ((0, len(new)), (0, 0)))
 
     def step(self, operator: Operator, width: int, random: np.random.Generator) -> None:
-        done, held = self.done, self.held
-        known, blocks = self.basis[:held], range(done, held, width)
-        image = np.vstack([operator.times(known[at : at + width].T.copy()).T for at in blocks])
+        done, held, stop = self.done, self.held, self.held - self.resting
+        known, blocks = self.basis[:held], range(done, stop, width)
+        image = np.vstack([operator.times(known[at : min(at + width, stop)].T.copy()).T for at in blocks])
         self.unit = self.unit or float(np.abs(image).max()) or 1.0
         image /= self.unit
         squares = np.einsum("ij,ij->i", image, image)
@@ -89,9 +91,9 @@ class Lanczos:
         new = extend(known, image, random, clean_to=length)
         self.basis[held : held + len(new)] = new
         self.projection = np.block([[self.projection, columns.T], [np.zeros((len(new), done)), new @ image.T]])
-        self.noise = np.pad(self.noise, (0, held - done))
+        self.noise = np.pad(self.noise, (0, stop - done))
         self.noise[done:, done:] = np.diag(squares * (DRIFT * operator.epsilon / 4 + 4 * DRIFT * EPSILON) ** 2)
-        self.steps += 1
+        self.steps, self.resting = self.steps + 1, 0
 
     def ritz(self) -> tuple[np.ndarray, np.ndarray]:
         """Ritz values, descending, and the coordinates s of their vectors as columns."""
@@ -105,6 +107,14 @@ class Lanczos:
         skew = np.linalg.norm(image[: self.done] - coordinates * values, axis=0)
         noise = np.sqrt(np.maximum(np.einsum("ij,ij->j", coordinates, self.noise @ coordinates), 0))
         return np.linalg.norm(image[self.done :], axis=0), skew + noise
+
+    def narrow(self, resting: int, unsettled: np.ndarray) -> None:
+        """Turn P so that its last `resting` rows matter least to the vectors with coordinates `unsettled`."""
+        coupling = self.projection[self.done :]
+        directions = coupling @ unsettled
+        turn = np.linalg.svd(directions / np.maximum(np.linalg.norm(directions, axis=0), 1e-300))[0].T
+        rotate(turn, self.basis[self.done : self.held])
+        coupling[:], self.resting = turn @ coupling, resting
 
     def restart(self, coordinates: np.ndarray) -> None:
         """Keep only the Ritz vectors with these coordinates, and the next block."""
@@ -138,11 +148,13 @@ def solve(
         top, block = values[:count], state.held - state.done
         falling, fixed = state.residuals(top, coordinates[:, :count])
         final = block == 0 or state.steps >= MOST_STEPS
-        excess = _excess(top, falling, fixed + _resized(allowance, len(top)), limits.tol, operator.epsilon)
+        ratios = _excess(top, falling, fixed + _resized(allowance, len(top)), limits.tol, operator.epsilon)
+        excess = float(ratios.max())
         if final or (excess <= 1 and count <= state.done and state.steps >= state.fewest_steps):
             vectors = coordinates[:, :count].T @ state.basis[: state.done]
             allowance = rounding(top, vectors, operator.epsilon)
-            excess = _excess(top, falling, fixed + allowance, limits.tol, operator.epsilon)
+            ratios = _excess(top, falling, fixed + allowance, limits.tol, operator.epsilon)
+            excess = float(ratios.max())
             if excess <= 1 and not final and _may_hide_copies(top, state.fresh, limits.tol, fixed + allowance):
                 more = min(state.fresh, (limits.capacity - count) // 3 - block)
                 final = more < 1
@@ -156,6 +168,10 @@ def solve(
             if final or excess <= 1:
                 return Spectrum(top * state.unit, vectors, (falling + fixed + allowance) * state.unit)
             del vectors
+        # Converged vectors give their places in the block up, 16 at a time, as long as that saves time.
+        settled = int(np.argmax(ratios > 1))
+        if (resting := min(settled, block - limits.narrowest) // 16 * 16) > 0 and not state.fewest_steps:
+            state.narrow(resting, coordinates[:, settled : settled + block - resting])
         room = min(limits.capacity, max(comfortable_capacity(count, block), 2 * count))
         if state.held + block > room and room < operator.size:
             state.restart(coordinates[:, : min(count + (room - count) // 3, room - 2 * block)])
@@ -167,11 +183,11 @@ def comfortable_capacity(count: int, width: int) -> int:
     return 2 * count + 14 * width
 
 
-def _excess(values: np.ndarray, falling: np.ndarray, fixed: np.ndarray, tol: float, epsilon: float) -> float:
-    """The largest ratio of a residual to where it has to be: under `tol`, or lost in rounding."""
+def _excess(values: np.ndarray, falling: np.ndarray, fixed: np.ndarray, tol: float, epsilon: float) -> np.ndarray:
+    """The ratio of each residual to where it has to be: under `tol`, or lost in rounding."""
     floor = epsilon * values[0]
     goal = np.maximum(tol * values - fixed, np.where(values < 100 * floor, np.maximum(fixed, floor), fixed / 4))
-    return float(np.max(falling / np.maximum(goal, 1e-300)))
+    return falling / np.maximum(goal, 1e-300)
 
 
 def _resized(values: np.ndarray, size: int) -> np.ndarray:
@@ -183,7 +199,7 @@ def _cluster_start(values: np.ndarray, size: int, tol: float) -> int:
     if size >= len(values):
         return -1
     first, last = values[:-size], values[size - 1 : -1]
-    found = np.flatnonzero((first - last <= 30 * max(tol, 1e-7) * first) & (last - values[-1] > tol * last))
+    found = np.flatnonzero((first - last <= 10 * max(tol, 1e-7) * first) & (last - values[-1] > tol * last))
     return int(found[0]) if len(found) else -1
 
 
