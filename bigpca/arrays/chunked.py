@@ -9,23 +9,24 @@ from __future__ import annotations
 import io
 import itertools
 import os
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from bigpca.arrays.base import Box, StoredArray, plain_grain, read_box
 from bigpca.arrays.coding import DECODING_ERRORS, Coding
 from bigpca.arrays.grid import Index, pieces
-from bigpca.arrays.location import Location, bytes_of, read_into
+from bigpca.arrays.location import Location, bytes_of, read_bytes
 from bigpca.arrays.ranges import Address, fetch
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
-_LONG_ROW = 2048  # Bytes from which a read for each row is faster than one read and a copy.
-_KEPT: WeakKeyDictionary[Workspace, dict[str, Any]] = WeakKeyDictionary()
+_LONG_ROW = 2048  # Bytes.
+_KEPT: weakref.WeakKeyDictionary[Workspace, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def kept(space: Workspace) -> dict[str, Any]:
@@ -34,9 +35,9 @@ def kept(space: Workspace) -> dict[str, Any]:
 
 
 class _Piece(NamedTuple):
-    """The entries `within` the chunk at `index` go to `out`."""
+    """The entries `within` the chunk at the index `at` go to `out`."""
 
-    index: Index
+    at: Index
     address: Address
     within: Box
     out: np.ndarray
@@ -51,9 +52,9 @@ class ChunkedArray(StoredArray):
         self.location, self.shape, self.dtype, self.coding, self.fill = location, shape, dtype, coding, fill
         self.chunks, self.rate = coding.shape, coding.rate
         if coding.plain:
-            whole_rows = self.chunks[1:] == shape[1:] and self.chunks[1:] == plain_grain(shape, dtype)[1:]
             self.grain = plain_grain(self.chunks, dtype) if location.local else self.chunks
-            self.scratch = 0 if whole_rows and coding.dtype == dtype else coding.size
+            in_place = self.chunks[1:] == shape[1:] or self._by_rows(1)
+            self.scratch = 0 if in_place and coding.dtype == dtype and location.local else coding.size
         else:
             self.grain, self.scratch = self.chunks, coding.scratch
         if not location.local:
@@ -69,30 +70,27 @@ class ChunkedArray(StoredArray):
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         space = space.child("chunks")
-        wanted = self._wanted(box, out, space)
+        buffers = kept(space).get("buffers")
+        if buffers is None or buffers.owner is not self:
+            buffers = kept(space)["buffers"] = _Buffers(self, space)
+        wanted = self._wanted(box, out, buffers, space)
         if self.location.local:
             for key, together in itertools.groupby(wanted, lambda piece: piece.address.key):
-                self._read_file(key, together, space)
+                self._read_file(key, together, buffers, space)
         else:
-            self._read_remote(wanted, space)
+            self._read_remote(wanted, buffers, space)
 
-    def _wanted(self, box: Box, out: np.ndarray, space: Workspace) -> Iterator[_Piece]:
+    def _wanted(self, box: Box, out: np.ndarray, buffers: _Buffers, space: Workspace) -> Iterator[_Piece]:
         """The pieces that need a read. The chunk decoded last needs none, so thin boxes do not decode it again."""
-        owner, held, chunk = kept(space).get("decoded", (None, None, None))
-        if owner is self:
-            for index, within, place in pieces(box, self.chunks):
-                if index == held:
-                    out[place] = chunk[within]
-        del chunk
         for index, within, place in pieces(box, self.chunks):
-            if index == held and owner is self:
-                continue
-            if (address := self.address(index, space)) is None:
+            if index == buffers.held:
+                out[place] = buffers.entries[within]
+            elif (address := self.address(index, space)) is None:
                 out[place] = self.fill
             else:
                 yield _Piece(index, address, within, out[place])
 
-    def _read_file(self, key: str, wanted: Iterator[_Piece], space: Workspace) -> None:
+    def _read_file(self, key: str, wanted: Iterator[_Piece], buffers: _Buffers, space: Workspace) -> None:
         try:
             file = io.FileIO(f"{self.location.path}/{key}" if key else self.location.path)
         except FileNotFoundError:
@@ -104,15 +102,14 @@ class ChunkedArray(StoredArray):
             for piece in wanted:
                 _, offset, size, whole = piece.address
                 size = length if whole else size
-                self._check_size(piece, size, min(size, length - offset))
+                self._check_size(piece, size, length - offset)
                 if self.coding.plain:
-                    self._read_plain(file, piece, space)
+                    self._read_plain(file, piece, buffers)
                 else:
-                    stored = space.array("stored", (max(size, self.coding.size),), np.uint8)[:size]
-                    read_into(file, offset, stored)
-                    self._decode(stored.data, piece, space)
+                    read_bytes(file, offset, stored := buffers.stored[:size])
+                    self._decode(stored, piece, buffers, space)
 
-    def _read_remote(self, wanted: Iterator[_Piece], space: Workspace) -> None:
+    def _read_remote(self, wanted: Iterator[_Piece], buffers: _Buffers, space: Workspace) -> None:
         def request(piece: _Piece) -> tuple[Address, _Piece]:
             key, _, size, whole = piece.address
             self._check_size(piece, size, size)
@@ -123,7 +120,7 @@ class ChunkedArray(StoredArray):
                 self._fill(piece)
             else:
                 self._check_size(piece, len(stored) if piece.address.whole else piece.address.size, len(stored))
-                self._decode(stored, piece, space)
+                self._decode(stored, piece, buffers, space)
 
     def _fill(self, piece: _Piece) -> None:
         self.confirm_absent(piece.address)
@@ -135,38 +132,51 @@ class ChunkedArray(StoredArray):
         if size > self.coding.largest or (self.coding.plain and size != self.coding.size):
             raise self._damaged(piece, f"it has {size:,} bytes for entries of {self.coding.size:,}")
 
-    def _decode(self, stored: memoryview, piece: _Piece, space: Workspace) -> None:
+    def _decode(self, stored: memoryview, piece: _Piece, buffers: _Buffers, space: Workspace) -> None:
         coding, out = self.coding, piece.out
         try:
             if out.shape == self.chunks and out.flags.c_contiguous and out.dtype == coding.dtype and not coding.order:
                 coding.decode(stored, bytes_of(out), space)
                 return
-            flat = self._chunk_buffer(coding.size, space)
-            coding.decode(stored, flat.data, space)
+            buffers.held = None
+            coding.decode(stored, buffers.decoded, space)
         except DECODING_ERRORS as error:
             raise self._damaged(piece, error) from error
-        chunk = coding.entries(flat)
-        out[...] = chunk[piece.within]
-        if out.shape != self.chunks:
-            kept(space)["decoded"] = self, piece.index, chunk
+        out[...], buffers.held = buffers.entries[piece.within], piece.at
 
-    def _read_plain(self, file: io.FileIO, piece: _Piece, space: Workspace) -> None:
+    def _read_plain(self, file: io.FileIO, piece: _Piece, buffers: _Buffers) -> None:
         _, address, within, out = piece
-        long_rows = out.ndim == 2 and out.shape[1] * out.itemsize >= _LONG_ROW
         whole_rows = out.shape[1:] == self.chunks[1:] and out.flags.c_contiguous
-        if out.dtype == self.coding.dtype and (long_rows or whole_rows):
+        if out.dtype == self.coding.dtype and (whole_rows or self._by_rows(out.shape[-1])):
             read_box(file, address.offset, self.chunks, within, out)
         else:
-            flat = self._chunk_buffer(self.coding.size // self.chunks[0] * len(out), space)
-            rows = flat.view(self.coding.dtype).reshape(len(out), *self.chunks[1:])
-            read_box(file, address.offset, self.chunks, within, rows)
+            read_box(file, address.offset, self.chunks, within, rows := buffers.entries[: len(out)])
             out[...] = rows[:, *within[1:]]
 
-    @staticmethod
-    def _chunk_buffer(size: int, space: Workspace) -> np.ndarray:
-        kept(space).pop("decoded", None)
-        return space.array("chunk", (size,), np.uint8)
+    def _by_rows(self, width: int) -> bool:
+        """Whether a read for each row of `width` entries is faster than one read of the chunk's rows and a copy."""
+        return len(self.chunks) == 2 and max(width, self.chunks[1] // 8) * self.dtype.itemsize >= _LONG_ROW
 
     def _damaged(self, piece: _Piece, cause: object) -> InputError:
         where = self.location / piece.address.key
-        return InputError(f"Chunk {piece.index} in {where} is damaged ({cause}). Copy or write the file again.")
+        return InputError(f"Chunk {piece.at} in {where} is damaged ({cause}). Copy or write the file again.")
+
+
+class _Buffers:
+    """One thread's buffers for `owner`, each made when it is first needed. `held` is the index of what is decoded."""
+
+    def __init__(self, owner: ChunkedArray, space: Workspace) -> None:
+        self.owner, self.coding, self.space = owner, owner.coding, weakref.proxy(space)
+        self.held: Index | None = None
+
+    @cached_property
+    def stored(self) -> memoryview:
+        return self.space.array("stored", (self.coding.largest,), np.uint8).data
+
+    @cached_property
+    def decoded(self) -> memoryview:
+        return self.space.array("decoded", (self.coding.size,), np.uint8).data
+
+    @cached_property
+    def entries(self) -> np.ndarray:
+        return self.coding.entries(np.frombuffer(self.decoded, np.uint8))

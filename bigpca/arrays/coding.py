@@ -19,7 +19,7 @@ from bigpca.blocks.workspace import Workspace
 try:
     from isal import isal_zlib as _inflate  # Up to three times as fast, and not built for every processor.
 except ImportError:
-    _inflate = zlib  # type: ignore[assignment]
+    _inflate = zlib  # type: ignore[misc]
 
 _STREAMS: dict[str, Callable[[], Any]] = {
     "zlib": _inflate.decompressobj,
@@ -28,6 +28,7 @@ _STREAMS: dict[str, Callable[[], Any]] = {
     "lzma": lzma.LZMADecompressor,
 }
 COMPRESSORS = ("zstd", "blosc", "lz4", *_STREAMS)
+DECODING_ERRORS: tuple[type[Exception], ...]
 DECODING_ERRORS = (RuntimeError, ValueError, OSError, EOFError, zlib.error, _inflate.error, lzma.LZMAError)
 _FEED_BYTES = 131_072  # Output of about this size stays in cache and needs no fresh pages.
 
@@ -44,7 +45,7 @@ class Coding:
         shape: tuple[int, ...],
         dtype: np.dtype,
         *,
-        order: tuple[int, ...] | None = None,
+        order: tuple[int, ...] = (),
         filters: tuple[Any, ...] = (),
         shuffled: bool = False,
         compressor: str | None = None,
@@ -52,7 +53,7 @@ class Coding:
     ) -> None:
         self.shape, self.dtype, self.filters, self.shuffled = shape, dtype, filters, shuffled
         self.compressor, self.checksum = compressor, checksum
-        self.order = None if order is None or list(order) == sorted(order) else order
+        self.order = () if list(order) == sorted(order) else order
         self.size = math.prod(shape) * dtype.itemsize
         self.plain = not (self.order or filters or shuffled or compressor or checksum)
         self.filtered_size = self.size
@@ -71,11 +72,12 @@ class Coding:
     def scratch(self) -> int:
         """Bytes for the stored chunk, the decoded one, and the steps between them."""
         between = self.shuffled + self.checksum + 2 * (self.compressor in _STREAMS) + 3 * len(self.filters)
-        return (2 + between) * max(self.size, self.filtered_size) + 10_000_000 * (self.compressor in ("bz2", "lzma"))
+        decoder = 10_000_000 if self.compressor in ("bz2", "lzma") else 1_000_000
+        return (2 + between) * max(self.size, self.filtered_size) + decoder
 
     def entries(self, flat: np.ndarray) -> np.ndarray:
         """The chunk as a view of the bytes that `decode` wrote."""
-        if self.order is None:
+        if not self.order:
             return flat.view(self.dtype).reshape(self.shape)
         return (
             flat.view(self.dtype).reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))

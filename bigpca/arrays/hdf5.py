@@ -22,7 +22,7 @@ from bigpca.errors import InputError, optional
 
 _SHUFFLE = h5py.h5z.FILTER_SHUFFLE
 _COMPRESSORS = {h5py.h5z.FILTER_DEFLATE: "zlib", 32001: "blosc", 32015: "zstd"}  # By registered filter number.
-_SMALLEST_DIRECT_CHUNK = 16_384  # Bytes. Below this, a loop in Python costs more than the library's lock.
+_SMALLEST_DIRECT_CHUNK = 16_384  # Bytes.
 _MOST_DIRECT_CHUNKS = 1_000_000  # Their addresses go to every worker.
 _CHUNKS_A_CALL = 256  # HDF5 builds several kilobytes of selections for each chunk of a read.
 _CACHE_BYTES = 12_000_000  # Its chunk cache, and the index that it has walked.
@@ -70,7 +70,9 @@ def _direct(dataset: h5py.Dataset, location: Location) -> StoredArray | None:
     if len(rest) > 1 or None in rest or math.prod(grid_shape(dataset.shape, dataset.chunks)) > _MOST_DIRECT_CHUNKS:
         return None
     coding = Coding(dataset.chunks, dataset.dtype, shuffled=shuffled, compressor=next(iter(rest), None))
-    if (location.local and coding.size < _SMALLEST_DIRECT_CHUNK) or not hasattr(dataset.id, "chunk_iter"):
+    # HDF5 gathers small chunks faster than a loop in Python, but hands on stale memory if one decodes to too little.
+    small = coding.size < _SMALLEST_DIRECT_CHUNK or dataset.chunks[-1] == 1 < dataset.shape[-1]
+    if (location.local and coding.plain and small) or not hasattr(dataset.id, "chunk_iter"):
         return None
     extents = _extents(dataset, location)
     return None if extents is None else _DirectChunks(dataset, location, coding, extents)

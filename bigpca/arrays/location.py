@@ -159,7 +159,10 @@ def _walk(folder: str, prefix: str, above: frozenset[int]) -> Iterator[tuple[str
 
 def read_into(file: Any, offset: int, out: np.ndarray) -> None:
     """Fill the C-contiguous `out` from `offset`. Unlike mapped pages, the page cache does not count as memory."""
-    rest = bytes_of(out)
+    read_bytes(file, offset, bytes_of(out))
+
+
+def read_bytes(file: Any, offset: int, rest: memoryview) -> None:
     file.seek(offset)
     while rest:
         count = file.readinto(rest)

@@ -23,6 +23,7 @@ from bigpca.arrays.zarr_store import UrlStore
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
+_ZARR_ERRORS: tuple[type[Exception], ...] = (*DECODING_ERRORS, zipfile.BadZipFile)
 _INDEX_CACHE_BYTES = 2_000_000
 _BYTES_A_CALL, _CHUNKS_A_CALL = 4_000_000, 256  # Zarr decodes all the chunks of a request at once.
 
@@ -136,7 +137,7 @@ class _LibraryArray(StoredArray):
                 out[place] = self.array[part]
             except InputError:
                 raise
-            except (*DECODING_ERRORS, zipfile.BadZipFile) as error:
+            except _ZARR_ERRORS as error:
                 raise InputError(
                     f"A chunk in rows {part[0].start} to {part[0].stop} of {self.name} is damaged "
                     f"({redacted(str(error))}). Copy or write the store again."

@@ -92,7 +92,7 @@ def coding_of(array: Any) -> Coding | None:
         order = tuple(range(array.ndim))[:: -1 if metadata["order"] == "F" else 1]
         return Coding(array.chunks, array.dtype, order=order, filters=array.filters, compressor=compressor["id"])
     codecs = list(metadata["codecs"][0]["configuration"]["codecs"] if array.shards else metadata["codecs"])
-    order = codecs.pop(0)["configuration"]["order"] if codecs[0]["name"] == "transpose" else None
+    order = codecs.pop(0)["configuration"]["order"] if codecs[0]["name"] == "transpose" else ()
     checksum = codecs[-1]["name"] == "crc32c" and bool(codecs.pop())
     name = codecs[-1]["name"].removeprefix("numcodecs.") if len(codecs) > 1 else None
     if codecs[0]["name"] != "bytes" or len(codecs) > 2 or not _known(name, codecs[-1].get("configuration", {})):

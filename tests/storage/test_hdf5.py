@@ -24,7 +24,9 @@ DIRECT = {
     "chunked": CHUNKED,
     "whole rows": {"chunks": (64, 160)},
     "long rows": {"shape": (20, 1500), "chunks": (8, 700)},
+    "very long rows": {"shape": (5, 10_001), "chunks": (2, 5000)},
     "gzip": GZIP,
+    "tiny gzip": GZIP | {"chunks": (8, 7)},
     "shuffle": CHUNKED | {"shuffle": True},
     "shuffle and gzip": GZIP | {"shuffle": True, "dtype": "f8"},
     "big-endian": {"dtype": ">f4"},
@@ -154,11 +156,12 @@ def test_an_external_link_is_followed(path, layout):
     assert [file.name for file in array.linked] == ["other.h5"]
 
 
-@pytest.mark.parametrize("size", [64 * 70 * 4 - 4, 64 * 70 * 4 + 4, 10_000_000])
-def test_a_chunk_that_decodes_to_another_size_is_an_error(path, size):
-    write(path, **GZIP)
+@pytest.mark.parametrize("chunks", [(64, 70), (16, 16)])
+@pytest.mark.parametrize("excess", [-4, 4, 10_000_000])
+def test_a_chunk_that_decodes_to_another_size_is_an_error(path, chunks, excess):
+    write(path, **GZIP | {"chunks": chunks})
     with h5py.File(path, "r+") as file:
-        file["x"].id.write_direct_chunk((64, 70), zlib.compress(bytes(size)))
+        file["x"].id.write_direct_chunk(chunks, zlib.compress(bytes(4 * chunks[0] * chunks[1] + excess)))
     with pytest.raises(InputError, match=r"Chunk \(1, 1\) in .* is damaged"):
         read(from_hdf5(path))
 
