@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.arrays.base import StoredArray
 from bigpca.arrays.location import Location
 from bigpca.labels import Labels
 
@@ -51,8 +50,6 @@ class _Pickler(pickle.Pickler):
             state = item.__getstate__()
             if isinstance(state, dict):
                 state = {n: v for n, v in state.items() if not isinstance(getattr(kind, n, None), cached_property)}
-                if isinstance(item, StoredArray):  # It tells buffers which open array filled them.
-                    state.pop("token", None)
                 return tuple, ([kind, sorted(state.items())],)
         return NotImplemented
 
