@@ -22,6 +22,7 @@ def standardise(x, center=True, scale=None, missing="error"):
 
 def assert_matches_svd(pca, x, **recipe):
     """The fit has the oracle's variances and total, and residuals that are under `tol` and no less than the truth."""
+    x = np.asarray(x)
     z = standardise(x, **recipe)
     degrees, k = len(z) - 1, pca.n_components_
     singular = np.linalg.svd(z, compute_uv=False)
@@ -30,7 +31,8 @@ def assert_matches_svd(pca, x, **recipe):
     assert np.all(pca.residuals_ <= (pca.tol or 1))
     np.testing.assert_allclose(components @ components.T, np.eye(k), atol=2e-6)
     np.testing.assert_array_less(np.abs(found - truth)[real], ((pca.residuals_ + 1e-13) * truth)[real])
-    assert np.all(truth[~real] <= 1e-13 * (truth[0] + np.square(np.nan_to_num(x), dtype=float).max()))
+    rounding = np.finfo(x.dtype if x.dtype.kind == "f" else float).eps * np.abs(np.nan_to_num(x) / pca.scale_).max()
+    assert np.all(truth[~real] <= 1e-24 * truth[0] + (1 + z.shape[1] / len(z)) * rounding**2)
     np.testing.assert_allclose(pca.explained_variance_ratio_ * np.sum(z**2) / degrees, found, rtol=2e-5)
     if pca.solver_ in ("covariance", "randomized"):  # The QR solvers bound the error of singular triplets instead.
         image = components[real] @ z.T @ z / degrees
