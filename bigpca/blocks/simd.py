@@ -9,9 +9,10 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 16
+intrinsic: Any = numba.extending.intrinsic  # Typed loosely: it removes the first parameter of what it wraps.
 
 
 class Vector(numba.types.Type):

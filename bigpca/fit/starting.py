@@ -11,7 +11,7 @@ from bigpca.solvers.orthogonal import extend
 
 _EVERY = (32, 32, 32, 16, 16, 8)  # Each power step takes one tile in this many.
 _RANDOM_ROWS = 4  # These find whatever lies only in tiles that were not sampled.
-_FEWEST_TILES = 32
+_TILES_A_LANE = 16  # With fewer, a sample takes nearly as long as a pass.
 
 
 def warm_start(matrix: Matrix, wanted: Wanted, limits: Limits, random: np.random.Generator) -> np.ndarray | None:
@@ -20,11 +20,12 @@ def warm_start(matrix: Matrix, wanted: Wanted, limits: Limits, random: np.random
     The tiles of each step are spread evenly from a random offset, so that sorted data are sampled fairly.
     """
     tiles, kept = matrix.layout.tiles(matrix.source), limits.width - _RANDOM_ROWS
-    if not matrix.one_read or len(tiles) < _FEWEST_TILES or wanted.fraction or wanted.count > kept:
+    lanes = matrix.layout.threads * max(1, matrix.workers)
+    if not matrix.one_read or len(tiles) < _TILES_A_LANE * lanes or wanted.fraction or wanted.count > kept:
         return None
     rows, nothing = random.standard_normal((limits.width, matrix.size)), np.empty((0, matrix.size))
     for every in _EVERY:
-        count = max(matrix.layout.threads, len(tiles) // every)
+        count = max(lanes, len(tiles) // every)
         sample = [tiles[i] for i in np.unique(((np.arange(count) + random.random()) * len(tiles) / count).astype(int))]
         image = matrix.times(rows.T.copy(), sample).T
         rows = extend(nothing, image / (np.abs(image).max() or 1), random)

@@ -55,7 +55,7 @@ class Matrix:
         self.epsilon = float(np.finfo(dtype).eps)
         self.scatter: Scatter | ScatterRoot | None = None  # Kept if a pass made one.
         self.known_survey: Survey | None = None
-        self._workers = passes.resources(source).workers
+        self.workers = passes.resources(source).workers
         self._panels = layout.in_panels(source.shape)
 
     @property
@@ -93,6 +93,7 @@ class Matrix:
     def times(self, thin: np.ndarray, tiles: list[Tile] | None = None) -> np.ndarray:
         """The operator times `thin`. Where that takes `one_read`, `tiles` gives roughly their part of it."""
         if self.one_read:
+            thin = thin.astype(self.dtype) if self.workers else thin  # It is rounded anyway, and less is sent.
             return _finite(self._run(folds.gram_times, operator.add, self.side, thin, label="iterating", tiles=tiles))
         return _finite(self.onto(self.side, self.onto(1 - self.side, thin, label="iterating"), label="iterating"))
 
@@ -109,7 +110,7 @@ class Matrix:
         merge, finish = partial(folds.merge_standardising, folds.merge_rows), partial(_assemble_first, dtype)
         shape = self.source.shape[side], thin.shape[1] + squares
         return deferred(
-            self.source, self.layout, folds.standardising, merge, arguments, finish, shape, dtype, self._workers
+            self.source, self.layout, folds.standardising, merge, arguments, finish, shape, dtype, self.workers
         )
 
     def _onto_arguments(self, side: int, thin: np.ndarray, dtype: np.dtype, squares: bool) -> tuple[Any, ...]:
@@ -132,7 +133,7 @@ class Matrix:
     def _scales_in_block(self, recipe: Recipe, rough: bool) -> bool:
         """Whether blocks find their own scaling. Those of whole features find the true one, which saves a survey pass
         and sending it to workers; for a `rough` product any will do."""
-        if self.known_survey is not None and not self._workers:
+        if self.known_survey is not None and not self.workers:
             return False
         whole_features = self._panels and self.layout.axis == FEATURES
         return recipe.missing != "median" and (whole_features or (rough and recipe.scale is None))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bigpca.arrays.base import SLOW_RATE
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES
 from bigpca.blocks.scaling import Recipe
 from bigpca.errors import InputError
@@ -60,6 +61,9 @@ class _Method:
 def plan_fit(request: Request, resources: Resources) -> Plan:
     """The fastest plan that fits, or an error that gives the least memory that would do."""
     storage, plans, failed = request.storage, [], []
+    if resources.workers > 8 and storage.nbytes > resources.workers * resources.worker_memory:
+        # So many readers of data that they cannot keep share one file system's speed.
+        request = replace(request, storage=(storage := replace(storage, rate=min(storage.rate, SLOW_RATE))))
     for family in _families(request):
         for method in family:  # From the roomiest to the leanest.
             need = _need(request, method)
