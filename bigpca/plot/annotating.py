@@ -46,7 +46,7 @@ def table_reader(location: Location) -> ModuleType:
 
 
 def _batches(location: Location) -> Iterator[Labels]:
-    yield table_reader(location).read_labels(location)
+    return table_reader(location).label_batches(location)
 
 
 def _column(table: Labels, name: str, what: str, remedy: str = "") -> str:

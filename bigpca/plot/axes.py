@@ -25,8 +25,9 @@ def new_figure(size: Sequence[float]) -> Any:
 
 
 def shortened(name: str) -> str:
-    name = " ".join(name.split())
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+    """On one line, and without its middle if it is long: names often differ only at the end."""
+    name, tail = " ".join(name.split()), _LONGEST_NAME // 3
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - tail - 1]}…{name[-tail:]}"
 
 
 def literal(name: str) -> str:

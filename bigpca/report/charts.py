@@ -64,6 +64,10 @@ def scores_chart(scores: Source, model: Model, colouring: Colouring, passes: Pas
             f"{x},{y}": packed((grid.counts > 0) + np.rint(254 * grid.shade()), "u1")
             for (x, y), grid in cloud.grids.items()
         },
+        "apart": {
+            f"{x},{y}": np.searchsorted(cloud.rows, grid.apart(_MOST_APART)).tolist()
+            for (x, y), grid in cloud.grids.items()
+        },
         "arrows": {
             pair: {"names": list(map(shortened, names)), "tips": tips.tolist()}
             for pair, (names, tips) in arrows.items()

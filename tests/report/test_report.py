@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import bigpca as library
@@ -38,6 +39,12 @@ def test_labels_are_matched_by_name_in_whichever_column_holds_them(folder, tmp_p
     assert "10 of the 12 samples were found in the column who" in capsys.readouterr().out
     legend = plot.scores(folder, labels=labels, color="Kind").get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["x", "y", "z", "no label"]
+
+
+def test_a_parquet_file_of_labels_is_read_too(folder, tmp_path):
+    pyarrow.parquet.write_table(pyarrow.table({"age": np.arange(12) + 0.5, "id": NAMES[::-1]}), tmp_path / "l.parquet")
+    bigpca("report", folder, "--labels", tmp_path / "l.parquet")
+    np.testing.assert_array_equal(unpack(data_of(folder)["scores"]["colouring"]["values"]), np.arange(12)[::-1] + 0.5)
 
 
 def test_genotype_samples_with_numbers_for_names_are_told_apart_by_family(tmp_path):

@@ -42,6 +42,8 @@ function scoresChart(scores) {
   function points(pcs, crowd, first = true, layer = 0, layers = 1) {
     const size = Math.min(9, Math.max(3, 38 / crowd ** 0.25));
     const fast = webgl && crowd > 4000;
+    const apart = new Set(pcs.flatMap((x) => pcs.flatMap((y) => scores.apart[`${x},${y}`] ?? [])));
+    const sizeOf = (member) => (apart.has(member) ? Math.max(size, 5.5) : size) * (pcs.length === 3 ? 0.45 : 1);
     const parts = groups.map((group) => ({ ...group, members: group.members.filter((_, at) => at % layers === layer) }));
     return parts.map(({ members, marker, about, showlegend, ...group }, number) => ({
       type: pcs.length === 3 ? "scatter3d" : fast ? "scattergl" : "scatter",
@@ -52,7 +54,8 @@ function scoresChart(scores) {
       hovertemplate: `%{text}${pcs.map((pc, at) => `<br>PC${pc + 1}: %{${"xyz"[at]}:.4~g}`).join("")}<extra></extra>`,
       marker: {
         ...marker,
-        size: pcs.length === 3 ? size * 0.45 : size,
+        size: members.map(sizeOf),
+        line: { width: 0 },
         opacity: crowd > 4000 ? 0.65 : 0.85,
         ...(pcs.length === 3 && marker.symbol === "triangle-up" && { symbol: "cross" }),
         showscale: first && Boolean(marker.colorbar),
@@ -101,12 +104,16 @@ function scoresChart(scores) {
     return { annotations, trace: { ...room, mode: "markers", opacity: 0, hoverinfo: "skip", showlegend: false } };
   }
 
+  // One of `across` panels side by side. Groups take turns, so that one does not bury another in the same place.
+  function panel(x, y, across, first) {
+    const layers = colouring.groups.length ? Math.min(5, Math.ceil(130 / (groups.length * across ** 2))) : 1;
+    const layer = (at) => points([x, y], scores.drawn * across ** 2, first && at === 0, at, layers);
+    return [...density(x, y), ...range(layers).flatMap(layer)];
+  }
+
   function plane(x, y, height) {
     if (columns.length === 1) return [points([0], scores.drawn), { xaxis: axis(titles[0]), yaxis: axis("Row") }];
-    // Groups take turns, so that one does not bury another that lies in the same place.
-    const layers = colouring.groups.length ? 5 : 1;
-    const layered = range(layers).flatMap((layer) => points([x, y], scores.drawn, layer === 0, layer, layers));
-    const traces = [...density(x, y), ...layered];
+    const traces = panel(x, y, 1, true);
     const layout = { xaxis: axis(titles[x]), yaxis: axis(titles[y]) };
     if (byId("arrows").checked && x !== y) {
       const { annotations, trace } = arrows(x, y, 0.7 * byId("scores-chart").clientWidth, 0.75 * height);
@@ -132,8 +139,8 @@ function scoresChart(scores) {
       layout[`xaxis${suffix(at)}`] = axis(titles[at], { domain: domain(at), anchor: `y${suffix(side - 1)}`, nticks: 5 });
       layout[`yaxis${suffix(at)}`] = axis(titles[at + 1], { domain: domain(side - 1 - at), anchor: "x", nticks: 5 });
       for (const x of range(at + 1)) {
-        const panel = [...density(x, at + 1), ...points([x, at + 1], scores.drawn * side ** 2, at === 0)];
-        traces.push(...panel.map((trace) => ({ ...trace, xaxis: `x${suffix(x)}`, yaxis: `y${suffix(at)}` })));
+        const axes = { xaxis: `x${suffix(x)}`, yaxis: `y${suffix(at)}` };
+        traces.push(...panel(x, at + 1, side, at === 0).map((trace) => ({ ...trace, ...axes })));
       }
     }
     return [traces, layout];
@@ -148,16 +155,17 @@ function scoresChart(scores) {
     byId("plane-caption").hidden = view === "space" || narrow();
     byId("arrows-label").hidden = view !== "plane";
     byId("arrows-caption").hidden = view !== "plane" || !byId("arrows").checked;
-    const height = narrow() ? 400 : view === "pairs" ? 680 : 560;
+    const height = narrow() ? 400 : Math.max(view === "pairs" ? 680 : 560, 100 + 20 * groups.length);
     const [traces, layout] = view === "plane" ? plane(x, y, height) : view === "space" ? space([x, y, z]) : pairs();
-    const beneath = { orientation: "h", yref: "container", y: 0, yanchor: "bottom", x: 0, maxheight: 0.5 };
+    const beneath = { orientation: "h", yref: "container", y: 0, yanchor: "bottom", x: 0, maxheight: 0.7 };
     const legend = {
       title: { text: values ? "" : literal(colouring.title), side: "top" },
       itemsizing: "constant",
       tracegroupgap: 0,
       ...((narrow() || values) && beneath),
     };
-    const key = narrow() ? 10 * colouring.groups.length : 0;
+    const longest = Math.max(0, ...colouring.groups.map((group) => group.name.length));
+    const key = narrow() ? Math.ceil(colouring.groups.length / (longest > 10 ? 1 : 2)) * 19 : 0;
     draw("scores-chart", traces, { ...layout, height: height + key, legend, showlegend: Boolean(colouring.title) });
   }
 
