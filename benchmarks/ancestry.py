@@ -42,16 +42,16 @@ def eigenvectors(path: Path) -> dict[tuple[str, ...], list[float]]:
 
 
 def agreement(folder: Path) -> str:
-    """The two prune and fit slightly different sets, so this is a check on the whole workflow, not a rounding error."""
+    """A check on the whole workflow. The two may keep different sets, and `approx` runs a fixed number of passes."""
     ours, theirs = (eigenvectors(folder / name) for name in ("out/pca.eigenvec", "plink.eigenvec"))
     x, y = (np.array([vectors[sample] for sample in theirs]) for vectors in (ours, theirs))
-    least = min(abs(np.corrcoef(a, b)[0, 1]) for a, b in zip(x.T, y.T, strict=True))
+    correlations = " ".join(f"{abs(np.corrcoef(a, b)[0, 1]):.4f}" for a, b in zip(x.T, y.T, strict=True))
     values = np.loadtxt(folder / "out/pca.eigenval") / np.loadtxt(folder / "plink.eigenval")
     kept = (folder / "out/variants.tsv").read_text().count("\tused\n")
     fitted = (folder / "out/samples.tsv").read_text().count("\tfitted\t")
     return (
         f"variants kept {kept:,} and {len((folder / 'plink.prune.in').read_text().split()):,}; samples fitted "
-        f"{fitted:,} and {len(theirs):,}; eigenvalues within {np.abs(values - 1).max():.1e}; least |r| {least:.6f}"
+        f"{fitted:,} and {len(theirs):,}; eigenvalues within {np.abs(values - 1).max():.1e}\n|r| by component: {correlations}"
     )
 
 

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
+import numba.extending
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from bigpca.blocks.simd import LANES, Vector
+
+intrinsic: Any = numba.extending.intrinsic  # Its annotations count the typing context as an argument of each call.
 
 _WORD = ir.IntType(64)
 _WORDS = ir.VectorType(_WORD, LANES)

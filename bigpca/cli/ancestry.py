@@ -88,4 +88,6 @@ def _steps_from(stepping: dict[str, Any]) -> Steps:
     for flag, names in _SKIPS.items():
         if stepping[flag] and (clash := next((name for name in names if name in given), None)):
             raise InputError(f"--{flag} and --{clash} contradict each other. Give one of them.".replace("_", "-"))
-    return Steps(**given | {names[0]: None for flag, names in _SKIPS.items() if stepping[flag]})
+        if stepping[flag]:
+            given[names[0]] = None
+    return Steps(**given)

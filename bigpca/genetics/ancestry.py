@@ -9,7 +9,7 @@ import numpy as np
 
 from bigpca.blocks.base import EVERY
 from bigpca.errors import InputError
-from bigpca.fit.fitting import fit
+from bigpca.fit.fitting import fit, request_for
 from bigpca.fit.projecting import scores as plain_scores
 from bigpca.fit.settings import Settings
 from bigpca.genetics.ancestry_result import Ancestry
@@ -23,11 +23,11 @@ from bigpca.genetics.unrelated import unrelated
 from bigpca.model.model import Model
 from bigpca.outputs.arrays import to_numpy
 from bigpca.passes.runner import Passes
+from bigpca.planner.fitting import plan_fit
 from bigpca.sources.base import Source
 from bigpca.sources.kept_codes import KeptCodes
 
 DEFAULT_FILTERS = {"maf": 0.01, "geno": 0.1, "mind": 0.1}
-_FEW_VARIANTS = 50_000  # Up to this many, kinship uses them all: pruning would save little time and lose precision.
 _NOISY_KINSHIP = 2000  # With fewer variants, chance alone takes some unrelated pairs to the second degree.
 _OUTLIER_COMPONENTS = 10
 
@@ -68,6 +68,7 @@ def find_ancestry(source: Source, filters: Filters, steps: Steps, settings: Sett
     filtered = apply_filters(source, filters, passes)
     run = _Run(filtered.source, steps, passes)
     run.prune()
+    run.check_room(settings)  # Before the longest step.
     run.set_relatives_aside()
     model = run.fit(settings)
     scores = run.scores(model)
@@ -100,7 +101,7 @@ class _Run:
     def set_relatives_aside(self) -> None:
         if (cutoff := self.steps.king_cutoff) is None:
             return
-        view = self.source if self.source.shape[1] <= _FEW_VARIANTS else self._view(None)
+        view = self._view(None)  # Unpruned, two carriers of one large inversion could pass for relatives.
         self.kinship = related_pairs(view, cutoff, self.passes)
         self.fitted = unrelated(self.kinship, view.shape[0])
         pairs, aside = _counted(len(self.kinship), "pair"), _counted(np.sum(~self.fitted), "relative")
@@ -109,11 +110,23 @@ class _Run:
         if len(self.kinship) and view.shape[1] < _NOISY_KINSHIP:
             self.notes.append("With so few variants some pairs may be chance. --no-kinship fits on all samples.")
 
+    def check_room(self, settings: Settings) -> None:
+        """Refuse a fit for which too few samples or variants are left, or that the budget cannot hold."""
+        samples, variants, count = int(self.fitted.sum()), int(self.used.sum()), settings.n_components
+        if min(samples - 1, variants) < (count if isinstance(count, numbers.Integral) else 1):
+            raise InputError(
+                f"{samples:,} samples and {variants:,} variants are left, too few for {count} components. "
+                f"{' '.join((*self.source.traits.notes, *self.notes))} Ask for fewer (-k), loosen the filters, or skip "
+                "a step with --no-prune or --no-kinship."
+            )
+        view = self._view(self.fitted)
+        plan_fit(request_for(view.storage, view.traits, settings), self.passes.resources(view))
+
     def fit(self, settings: Settings) -> Model:
         """Fit again while there are regions to remove, and rounds left."""
         rounds = self.steps.long_range_rounds
         while True:
-            self._check_room(settings)
+            self.check_room(settings)
             model = fit(self._view(self.fitted), settings, self.passes)
             regions, inside = long_range_regions(model) if self.steps.long_range_rounds else ([], self.used)
             if not (regions and rounds):
@@ -161,15 +174,6 @@ class _Run:
             self.notes.append(f"Removed {count:,} variants in long-range LD and fitted again: {_few(self.regions)}.")
         if remaining:
             self.notes.append(f"Long-range LD remains at {_few(remaining)}. Raise --long-range-rounds to remove it.")
-
-    def _check_room(self, settings: Settings) -> None:
-        samples, variants, count = int(self.fitted.sum()), int(self.used.sum()), settings.n_components
-        if min(samples - 1, variants) < (count if isinstance(count, numbers.Integral) else 1):
-            raise InputError(
-                f"{samples:,} unrelated samples and {variants:,} variants are left, too few for {count} components. "
-                f"{' '.join((*self.source.traits.notes, *self.notes))} Ask for fewer (-k), loosen the filters, or skip "
-                "a step with --no-prune or --no-kinship."
-            )
 
 
 def _few(regions: list[Region]) -> str:

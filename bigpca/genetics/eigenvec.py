@@ -25,7 +25,7 @@ def eigenvalues(model: Model) -> np.ndarray:
 
 def sample_ids(samples: Labels, count: int) -> dict[str, np.ndarray]:
     """IID, after FID if there is one. Samples without names are numbered from 0."""
-    ids = {name: samples[name] for name in ("FID", "IID") if name in samples.columns}
+    ids: dict[str, np.ndarray] = {name: samples[name] for name in ("FID", "IID") if name in samples.columns}
     return ids or {"IID": np.arange(count) if samples.names is None else samples.names}
 
 

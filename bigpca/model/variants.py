@@ -128,7 +128,7 @@ def _pair(ours: Labels, theirs: Labels) -> tuple[_Pairs, int, str]:
     """Partners by ID or by position, whichever gives more; how many of ours were found; and both counts in words."""
     places = _places(ours, theirs)
     placed = [np.where(labels["POS"] > 0, keys, -1) for labels, keys in zip((ours, theirs), places, strict=True)]
-    joined = [_join(*_names(ours["ID"], theirs["ID"]), most=1), _join(*placed, most=_MOST_AT_ONE_PLACE)]
+    joined = [_join(_names(ours["ID"], theirs["ID"]), 1), _join(placed, _MOST_AT_ONE_PLACE)]
     tried = [_related(ours, theirs, *indices) for indices in joined]
     by_id, by_place = (pairs.one_to_one() for pairs in tried)
     counts = f"{len(by_id.ours):,} by ID, {len(by_place.ours):,} by position"
@@ -163,8 +163,9 @@ def _places(*tables: Labels) -> list[np.ndarray]:
     return places
 
 
-def _join(ours: np.ndarray, theirs: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _join(keys: list[np.ndarray], most: int) -> tuple[np.ndarray, np.ndarray]:
     """All pairs of indices with equal keys, but for keys below 0 and those that either side has over `most` times."""
+    ours, theirs = keys
     candidates = np.flatnonzero(np.isin(theirs, ours) & (theirs >= 0))
     candidates = candidates[np.argsort(theirs[candidates], kind="stable")]
     first, last = (np.searchsorted(theirs[candidates], ours, side) for side in ("left", "right"))

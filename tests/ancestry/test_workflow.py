@@ -146,6 +146,14 @@ def test_an_inversion_no_longer_takes_over_a_component(tmp_path, strength, optio
     assert region.start - 20 < removed.min() < removed.max() < region.stop + 20
 
 
+def test_carriers_of_a_large_inversion_are_not_taken_for_relatives(tmp_path):
+    x = genotypes(100, 5000, populations=1)
+    x[:, 2000:2500] = np.random.default_rng(0).binomial(2, 0.5, (100, 1))
+    source = bed(tmp_path, x)
+    assert len(bigpca.ancestry(source, 1).kinship) == 0
+    assert len(bigpca.ancestry(source, 1, ld_r2=None).kinship) > 100
+
+
 def test_an_outlier_is_flagged_and_kept(tmp_path):
     x = genotypes(120, 3000, populations=2)
     x[17] = genotypes(1, 3000, seed=5)
@@ -165,7 +173,7 @@ def test_an_array_without_names_runs(tmp_path):
         ("--ld-r2 20", "between 0 and 1"),
         ("--king-cutoff 2", "between 0 and 0.5"),
         ("--no-prune --ld-window 50", "--no-prune and --ld-window contradict"),
-        ("-k 145", "139 unrelated samples"),
+        ("-k 145", "139 samples and"),
     ],
 )
 def test_bad_settings_are_refused_and_leave_nothing(raw, tmp_path, options, message):
