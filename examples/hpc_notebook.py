@@ -22,7 +22,7 @@ if not sys.argv[1:]:
 if sys.argv[2:]:
     client = Client(sys.argv[2])
 else:
-    client = Client(processes=False, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    client = Client(processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address="127.0.0.1:0")
 
 # %% What will it take? Only metadata is read.
 print(bigpca.plan(path, n_components=20, memory="1GB", client=client))

@@ -98,7 +98,7 @@ class Drift:
         blamed = Counter(fault.feature for fault in self.faults).most_common(_SHOWN)
         counts = ", ".join(f"{feature} ({count})" for feature, count in blamed)
         return [
-            f"Features that account for the {len(self.faults):,} worst samples: {counts}",
+            f"Features that account for the worst samples: {counts}",
             "The worst samples:",
             *(f"  {f.sample}: T2 {f.t2:.4g}, SPE {f.spe:.4g}, traced to {f.feature}" for f in self.faults[:_SHOWN]),
         ]

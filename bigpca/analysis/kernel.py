@@ -37,6 +37,7 @@ def fit_kernel(source: Source, kernel: Kernel, landmarks: int | None, settings: 
         row, column = bad[0].tolist()
         raise source.located(BadValue(int(rows[row]), column, points[row, column]))
     features = Nystrom.through(kernel, points, source.features)
+    del points
     count = min(wanted, source.shape[0])
     if (short := count - features.basis.shape[1]) > 0:  # A kernel of low rank still gives the columns asked for.
         features = replace(features, basis=np.pad(features.basis, ((0, 0), (0, short))))

@@ -16,7 +16,7 @@ from scipy.special import chdtri, ndtri
 
 from bigpca.analysis.limits import check_confidence, hotelling_limit, rounding_floor
 from bigpca.analysis.monitoring import distances
-from bigpca.analysis.rows import drawn, held
+from bigpca.analysis.rows import drawn, held, room_for
 from bigpca.errors import BadValue, ConvergenceError, InputError
 from bigpca.fit.coordinates import coordinates, rowwise
 from bigpca.fit.fitting import fit, request_for
@@ -49,18 +49,16 @@ def fit_robustly(source: Source, settings: Settings, most: float, confidence: fl
     least = max(2, count if isinstance(settings.n_components, numbers.Integral) else 0)
     judge = partial(_inliers, most=most, least=least, confidence=confidence, passes=passes)
 
-    rows = drawn(source, max(_SAMPLE, 10 * least), random)
+    rows = drawn(source, max(min(_SAMPLE, room_for(source, passes, dense=False)), _SAMPLE // 10, 10 * least), random)
     view = source.select(samples=rows)
     sample, read = held(view, passes), passes.count
     rough = replace(settings, tol=max(settings.tol, 1e-2), svd_solver="auto")
     try:
         searched = replace(rough, n_components=min(least + _SPARE, *sample.shape))
-        outlying = _outlyingness(
-            to_numpy(coordinates(sample, _rough_fit(sample, searched, passes), passes), passes), random
-        )
+        found = to_numpy(coordinates(sample, _rough_fit(sample, searched, passes), passes), passes)
     except BadValue as error:
         raise source.located(BadValue(int(rows[error.row]), error.column, error.value)) from None
-    kept = _smallest(outlying, _fewest(len(rows), most, least))
+    kept = _smallest(_outlyingness(found, random), _fewest(len(rows), most, least))
     for _ in range(_ROUNDS):
         fitted, model = kept, _rough_fit(sample.select(samples=kept), rough, passes)
         kept, _ = judge(sample, model, fitted)

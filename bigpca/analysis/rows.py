@@ -22,10 +22,11 @@ from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.memory import MemorySource
 
 
-def room_for(source: Source, passes: Passes) -> int:
-    """How many samples of `source` may be held densely, with copies, beside the work on them."""
-    resources = passes.resources(source)
-    return max(0, resources.memory - resources.reserved) // (8 * FLOAT64.itemsize * source.shape[1])
+def room_for(source: Source, passes: Passes, dense: bool = True) -> int:
+    """How many samples of `source` fit in an eighth of the budget: as float64, or else sparse or packed as stored."""
+    resources, storage = passes.resources(source), source.storage
+    entry = FLOAT64.itemsize if dense or storage.kind == "dense" else storage.entry_bytes
+    return int(max(0, resources.memory - resources.reserved) / 8 / max(entry * source.shape[1], 1))
 
 
 def drawn(source: Source, count: int, random: np.random.Generator) -> np.ndarray:
@@ -51,15 +52,19 @@ def gather(source: Source, passes: Passes) -> np.ndarray:
 def held(source: Source, passes: Passes) -> Source:
     """The values of `source` in memory, still sparse or packed, if there is room. Otherwise `source` itself."""
     storage, kept = source.storage, {"genotypes": source.traits.genotypes, "masked": source.traits.masked}
-    if storage.kind == "dense":
-        roomy = source.shape[0] <= room_for(source, passes)
-        return MemorySource(gather(source, passes)).described(**kept) if roomy else source
-    if source.shape[0] * storage.entry_bytes > room_for(source, passes) * FLOAT64.itemsize:
+    if source.shape[0] > room_for(source, passes, dense=False):
         return source
+    copy = MemorySource(gather(source, passes)) if storage.kind == "dense" else _joined(source, passes)
+    copy.storage = replace(copy.storage, scratch=copy.storage.nbytes)  # So that plans count it.
+    return copy.described(**kept)
+
+
+def _joined(source: Source, passes: Passes) -> Source:
+    storage = source.storage
     axis = min(storage.axes, key=lambda axis: storage.grain[axis] * storage.shape[1 - axis])
     layout = _layout(source, [(axis, True, Need(FLOAT64, held=2 * storage.nbytes))], passes)
     blocks = passes.run(source, layout, _copies, operator.add, label="reading samples")
-    return _Held(blocks[0].join(blocks, axis), replace(storage, axes=(axis,))).described(**kept)
+    return _Held(blocks[0].join(blocks, axis), replace(storage, axes=(axis,)))
 
 
 class _Held(Source):

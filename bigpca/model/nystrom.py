@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class Nystrom:
 
     kernel: Kernel
     origin: np.ndarray
-    landmarks: np.ndarray  # Less the origin.
+    landmarks: np.ndarray  # Less the origin. In column order, their transpose is ready to multiply by.
     basis: np.ndarray
     features: Labels
 
@@ -68,7 +68,7 @@ class Nystrom:
         """Directions in which the landmarks' kernel matrix is null, or negative, are left out."""
         # Centred results of these two kernels do not depend on the origin, and a far one would cost digits.
         origin = landmarks.mean(axis=0) * (kernel.kernel in ("rbf", "linear"))
-        landmarks = landmarks - origin
+        landmarks = np.subtract(landmarks, origin, order="F")
         lengths = np.einsum("ij,ij->i", landmarks, landmarks)
         with np.errstate(over="ignore", invalid="ignore"):
             matrix = kernel.of_products(landmarks @ landmarks.T, lengths, lengths)
@@ -101,7 +101,10 @@ class Nystrom:
 
     def view(self, source: Source) -> Source:
         """The features of the samples in `source`."""
-        return source.map(self, self.basis.shape[1], FLOAT64)
+        view = source.map(self, self.basis.shape[1], FLOAT64)
+        working = self.landmarks.nbytes + self.basis.nbytes + 4 * _BAND * FLOAT64.itemsize * len(self.basis)
+        view.storage = replace(view.storage, scratch=view.storage.scratch + working)
+        return view
 
     def __call__(self, block: Block) -> Block:
         nothing = np.zeros(len(self.origin))
