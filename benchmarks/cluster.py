@@ -1,6 +1,6 @@
 """Time a fit on two threads, two one-thread workers and one worker. Starting and warming up are left out.
 
-cluster.py [geno-biobank] [tall] [--repeats 3]
+cluster.py [geno-biobank] [tall] [-k 20] [--repeats 3]
 
 Workers are those of `--workers`: processes on this machine, over TLS. "Sent" is what the client hands to the cluster,
 and "wire" all that crosses the loopback interface, each for one pass. The error is against the variances of threads.
@@ -14,7 +14,7 @@ import time
 
 from timing import measure, workload
 
-INPUTS = {"geno-biobank": (".bed", 20), "tall": (".npy", 20)}
+INPUTS = {"geno-biobank": ".bed", "tall": ".npy"}
 PLACES = {"2 threads": ["--threads=2"], "2 workers": ["--workers=2"], "1 worker": ["--workers=1", "--threads=1"]}
 
 
@@ -58,9 +58,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(INPUTS))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("-k", type=int, default=20)
     args = parser.parse_args()
     for name in args.names:
-        ending, k = INPUTS[name]
+        ending, k = INPUTS[name], args.k
         command = [sys.executable, __file__, "--fits", workload(name, ending), k, args.repeats, "-q", "--memory=1GB"]
         runs = {place: json.loads(measure([*command, *options]).output) for place, options in PLACES.items()}
         print(f"{name}, k={k}: seconds, passes, MB sent, MB on the wire, peak MB of client and worker, error")

@@ -20,6 +20,8 @@ from bigpca.errors import InputError
 from bigpca.passes.runtime import Runtime
 
 _TLS_OPTIONS = "--tls-ca-file, --tls-cert and --tls-key"
+# A terminal signals every process of a command. The client stops the workers, which would each print a traceback.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 @contextmanager
@@ -45,6 +47,7 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             security=True if importlib.util.find_spec("cryptography") else None,
             local_directory=folder,
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster) as client,
@@ -52,20 +55,28 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
         yield client
 
 
-def remote_client(address: str, security: Security | None) -> Client:
+@contextmanager
+def remote_client(address: str, security: Security | None) -> Iterator[Client]:
     """Without `security`, keys come from Dask's own configuration."""
     if security is not None and "://" not in address:
         address = f"tls://{address}"
     if security is not None and not address.startswith(("tls://", "wss://")):
         raise InputError(f"{address} is not encrypted, but keys were given. Give the scheduler's tls:// address.")
     try:
-        return Client(address, security=security)
+        client = Client(address, security=security)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         keys = f", and that {_TLS_OPTIONS} give its keys" if address.startswith("tls://") else ""
         raise InputError(
             f"Cannot connect to the scheduler at {address} ({error.__cause__ or error}). "
             f"Check that it is running at that address{keys}."
         ) from error
+    log = logging.getLogger("distributed.client")  # It reports a lost scheduler with a traceback, and a pass in words.
+    was, log.disabled = log.disabled, True
+    try:
+        with client:
+            yield client
+    finally:
+        log.disabled = was
 
 
 def tls_keys(authority: Path | None, certificate: Path | None, key: Path | None) -> Security | None:
