@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from timing import BIGPCA, measure, median, warm, workload
 
+COMPONENTS = {"geno-cohort": 10, "geno-biobank": 20}
+
 
 def as_pgen(bed: Path) -> Path:
     pgen, stem = bed.with_suffix(".pgen"), bed.with_suffix("")
@@ -22,8 +24,7 @@ def as_pgen(bed: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", nargs="?", default="geno-biobank", choices=("geno-cohort", "geno-biobank"))
-    parser.add_argument("-k", type=int, default=20)
+    parser.add_argument("name", nargs="?", default="geno-biobank", choices=COMPONENTS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--memory", default="1GB")
     args = parser.parse_args()
@@ -36,12 +37,11 @@ def main() -> None:
         runs: dict[str, list] = {case: [] for case in cases}
         for _ in range(args.repeats):
             for case, inputs in cases.items():
-                options = ["-k", args.k, "--memory", args.memory, "-o", folder / case]
+                options = ["-k", COMPONENTS[args.name], "--memory", args.memory, "-o", folder / case]
                 runs[case].append(measure([*BIGPCA, "fit", *inputs, *options]))
         base, values = median(runs[".bed"]), np.loadtxt(folder / ".bed" / "pca.eigenval")
-        print(
-            f"{args.name}, k = {args.k}\n{'input':16}{'seconds':>8}{'ratio':>7}{'peak MB':>9}  eigenvalues, from .bed's"
-        )
+        print(f"{args.name}, k = {COMPONENTS[args.name]}")
+        print(f"{'input':16}{'seconds':>8}{'ratio':>7}{'peak MB':>9}  eigenvalues, from .bed's")
         for case in cases:
             run, error = median(runs[case]), np.abs(np.loadtxt(folder / case / "pca.eigenval") / values - 1).max()
             difference = "(other samples)" if "filtered" in case else f"{error:.0e}"

@@ -42,7 +42,7 @@ def filters_from(filtering: dict[str, Any]) -> Filters:
     from bigpca.genetics.lists import is_region
 
     regions = [str(path) if is_region(str(path)) else path for path in filtering.get("exclude_regions") or ()]
-    given = filtering | {"exclude_regions": tuple(regions)}
+    given: dict[str, Any] = filtering | {"exclude_regions": tuple(regions)}
     return Filters(**{name: value for name, value in given.items() if value != ()})
 
 

@@ -69,7 +69,7 @@ class Packing(PackedSource):
         self.storage = replace(
             packed_storage(*parent.shape),
             grain=(parent.shape[0], grain),
-            rate=PLAIN_RATE / 5,  # Passes after the second read the codes that were kept.
+            rate=PLAIN_RATE / 5,  # Of the first two passes; later ones read the codes that were kept.
             scratch=int(stored.scratch + held + CALLS_AT_ONCE * (8 + 2 * stored.dtype.itemsize)),
         )
 
