@@ -33,7 +33,7 @@ def prepare(
 ) -> Source:
     """See `bigpca.single_cell.prepare`."""
     _check(source, normalize_total, gene_column, top_genes)
-    source, values = with_unique_names(source), first_values(source)
+    source, values = with_unique_names(source), first_values(source, passes)
     counts, genes = whole_numbers(values), source.shape[1]
     kept = None if gene_column is None else _flagged(source, gene_column)
     steps: list[dict[str, Any]] = []
@@ -44,7 +44,7 @@ def prepare(
         steps.append({"step": "normalize_total", "total": total, "of": genes, "counts": counts})
         notes.append(f"Scaled each cell to a total of {total:g}.")
     if top_genes is not None and top_genes < genes:
-        logged = not (counts or normalize_total or log1p) and values.max() < _LARGEST_LOGARITHM
+        logged = not (counts or normalize_total or log1p) and values.max(initial=0) < _LARGEST_LOGARITHM
         linear = normalised(source, Normaliser(None, np.expm1)) if logged else apply_steps(source, (*steps,), totals)
         kept = most_variable(gene_moments(linear, passes), top_genes)
         taken = ", taking the values for logarithms" if logged else ""

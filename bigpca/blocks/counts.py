@@ -37,7 +37,7 @@ def row_totals(block: Block) -> np.ndarray:
         return block.totals(SAMPLES)
     values = block.to_array()
     totals = values.sum(axis=1, dtype=FLOAT64)
-    return np.nansum(values, axis=1, dtype=FLOAT64) if np.isnan(totals).any() else totals
+    return np.asarray(np.nansum(values, axis=1, dtype=FLOAT64)) if np.isnan(totals).any() else totals
 
 
 @dataclass(frozen=True)

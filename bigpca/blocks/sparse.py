@@ -189,10 +189,7 @@ class SparseBlock(Block):
             starts, owned = starts - starts[0], self.owned
         else:
             index, edges = np.arange(count)[index], self.starts.view(np.int64)
-            lengths = edges[index + 1] - edges[index]
-            starts, owned = np.append(0, np.cumsum(lengths)), True
-            entries = np.repeat(edges[index] - starts[:-1], lengths)
-            entries += np.arange(starts[-1])
+            (entries, starts), owned = stretches(edges[index], edges[index + 1]), True
         lines = self.data[entries], self.indices[entries], starts.view(np.uint64)
         return type(self)(lines, self._shape(len(starts) - 1, breadth), self.axis, self.space, owned)
 
@@ -219,6 +216,14 @@ class SparseBlock(Block):
         data = matrix.data.astype(value_dtype(matrix.dtype), copy=False)
         lines = data, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.uint64)
         return type(self)(lines, matrix.shape, self.axis, self.space, owned=True)
+
+
+def stretches(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions from each of `first` up to each of `last`, end to end, and where each stretch starts among them."""
+    starts = np.append(0, np.cumsum(last - first))
+    entries = np.repeat(first - starts[:-1], last - first)
+    entries += np.arange(starts[-1])
+    return entries, starts
 
 
 def _slot_dtype(features: np.ndarray) -> type:

@@ -22,9 +22,9 @@ def inspect(indices: np.ndarray, starts: np.ndarray) -> tuple[int, bool]:
         largest = max(largest, indices[p + 1])
         falls += indices[p + 1] <= indices[p]
     for i in range(1, len(starts) - 1):
-        p = np.int64(starts[i])
-        if starts[i - 1] < starts[i] and p < count:
-            falls -= indices[p] <= indices[p - 1]
+        edge = np.int64(starts[i])
+        if starts[i - 1] < starts[i] and edge < count:
+            falls -= indices[edge] <= indices[edge - 1]
     return largest, falls == 0
 
 

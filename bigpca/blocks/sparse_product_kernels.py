@@ -20,8 +20,7 @@ _RUN = 512  # Entries of a line summed, in two parts, before the sum moves up a 
 _AHEAD = 48  # Entries.
 
 
-@intrinsic
-def _prefetch(_: Any, panel: Any, vector: Any) -> Any:
+def _prefetching(_: Any, panel: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data, word = context.make_array(panel)(context, builder, args[0]).data, ir.IntType(32)
         entry = builder.gep(data, [builder.mul(args[1], args[1].type(LANES))])
@@ -31,6 +30,9 @@ def _prefetch(_: Any, panel: Any, vector: Any) -> Any:
         builder.call(function, [address, word(0), word(3), word(1)])  # To read, into every cache, as data.
 
     return numba.void(panel, numba.int64), emit
+
+
+_prefetch: Any = intrinsic(_prefetching)
 
 
 @inlined

@@ -20,13 +20,16 @@ from bigpca.blocks.simd import LANES
 from bigpca.blocks.sparse import SparseBlock, converted
 from bigpca.blocks.sparse_kernels import add_outer_squares
 
-_RUN = 1024  # Lines whose products are summed in float32 before the sums move up a level.
+_RUN = 256  # Lines whose products are summed in float32 before the sums move up a level.
 
 
 class SparseStandardised(Standardised):
     def __init__(self, block: SparseBlock, scaling: Scaling, dtype: np.dtype) -> None:
         self.block, self.scaling, self.dtype = block, scaling, dtype
         self.shape, self.space = block.shape, block.space
+        # Where a run has few entries for its breadth, long float64 sums cost less than short float32 ones.
+        count, breadth = self.shape[block.axis], self.shape[1 - block.axis]
+        self.precision = FLOAT64 if count > _RUN and len(block.data) * _RUN < count * breadth else dtype
         light = np.abs(scaling.centre) <= scaling.spread
         weight = np.ones(self.shape[1]) if scaling.weight is None else scaling.weight
         self.heavy = np.flatnonzero(~light & (weight != 0))
@@ -51,13 +54,13 @@ class SparseStandardised(Standardised):
             super().gram_times(side, thin, out)
             return
         other, coupled = 1 - side, side == FEATURES and len(self.heavy) > 0
-        factors = self.factors[other].astype(self.dtype)
+        factors = self.factors[other].astype(self.precision)
         for first in range(0, thin.shape[1], 2 * LANES):
             columns = slice(first, min(first + 2 * LANES, thin.shape[1]))
             count = columns.stop - first
             width = LANES if count <= LANES else 2 * LANES
-            source = self.space.array("panel in", (len(thin), width), self.dtype)
-            between = self.space.array("panel between", (self.shape[other], width), self.dtype)
+            source = self.space.array("panel in", (len(thin), width), self.precision)
+            between = self.space.array("panel between", (self.shape[other], width), self.precision)
             sums = kernels.lay_out(thin, first, self.factors[side], self.shifts[side], source)
             np.multiply(self.shifts[other][:, None], -sums, out=between, casting="same_kind")
             if coupled:
@@ -70,7 +73,11 @@ class SparseStandardised(Standardised):
             self._explicit.gram_times(SAMPLES, thin, out)
 
     def dense(self) -> np.ndarray:
-        return self._written_out(np.arange(self.shape[1]), "whole").dense()
+        block, data = self.block, self.block.data
+        if data.dtype != self.dtype and np.array_equal(exact := data.astype(self.dtype), data):
+            block = block.with_data(exact)  # Converting it after it is written out would take a second dense copy.
+        whole = block.written_out(np.arange(self.shape[1]), self.space.child("whole"))
+        return whole.standardised(self.scaling, self.dtype).dense()
 
     def gram(self, side: int, out: np.ndarray) -> None:
         if self.block.crowded or side == self.block.axis:
@@ -105,23 +112,20 @@ class SparseStandardised(Standardised):
 
     @cached_property
     def _explicit(self) -> Standardised:
-        return self._written_out(self.heavy, "heavy")
-
-    def _written_out(self, features: np.ndarray, name: str) -> Standardised:
-        block = self.block.written_out(features, self.space.child(name))
-        return block.standardised(self.scaling.take(features), self.dtype)
+        block = self.block.written_out(self.heavy, self.space.child("heavy"))
+        return block.standardised(self.scaling.take(self.heavy), self.dtype)
 
     @cached_property
     def _data(self) -> np.ndarray:
-        return converted(self.block.data, self.dtype, self.space, "rounded")
+        return converted(self.block.data, self.precision, self.space, "rounded")
 
     def _light_onto(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
         block, other = self.block, 1 - side
-        source = self.space.array("panel in", (len(thin), LANES), self.dtype)
+        source = self.space.array("panel in", (len(thin), LANES), self.precision)
         for first in range(0, thin.shape[1], LANES):
             sums = kernels.lay_out(thin, first, self.factors[other], self.shifts[other], source)
             if side == block.axis:
-                target = self.space.array("panel out", (len(out), LANES), self.dtype)
+                target = self.space.array("panel out", (len(out), LANES), self.precision)
                 kernels.gather(self._data, block.indices, block.starts, source, target)
             else:
                 target = self._in_runs(kernels.scatter, LANES, (), (source,))
@@ -130,8 +134,8 @@ class SparseStandardised(Standardised):
     def _in_runs(self, kernel: Kernel, width: int, whole: tuple[Any, ...], by_line: tuple[Any, ...]) -> np.ndarray:
         """The panel that `kernel` adds up over the lines. Long float32 sums drift, so it is summed in two levels."""
         block, shape = self.block, (self.shape[1 - self.block.axis], width)
-        count, run = self.shape[block.axis], _RUN if self.dtype == FLOAT32 else len(block.starts)
-        total, part = (self.space.array(name, shape, self.dtype) for name in ("panel out", "panel part"))
+        count, run = self.shape[block.axis], _RUN if self.precision == FLOAT32 else len(block.starts)
+        total, part = (self.space.array(name, shape, self.precision) for name in ("panel out", "panel part"))
         total[:] = 0
         if count > run:
             part[:] = 0

@@ -35,7 +35,7 @@ def repeat_steps(source: Source, steps: Steps, passes: Passes | None = None) -> 
     from bigpca.passes.counts import cell_totals, first_values, whole_numbers
     from bigpca.sources.counts import needs_totals
 
-    if steps[0].get("counts") and not whole_numbers(first_values(source)):
+    if steps[0].get("counts") and not whole_numbers(first_values(source, passes)):
         raise InputError(
             f"The model was fitted on raw counts and repeats {_describe(steps)}, but the input is not whole numbers. "
             "If it is normalised already, give the raw counts, for example with key='layers/counts' (--key "

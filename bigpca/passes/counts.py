@@ -32,8 +32,9 @@ def gene_moments(source: Source, passes: Passes) -> Moments:
     return present
 
 
-def first_values(source: Source) -> np.ndarray:
+def first_values(source: Source, passes: Passes) -> np.ndarray:
     """The present values of the first few rows or columns."""
+    passes.resources(source)  # It adds room for the compiler to the memory in use, so it has to come before a kernel.
     axis, line_bytes = _lines(source)
     tile = source.whole.with_span(axis, slice(0, source.cuts(axis, max(1, int(MB / line_bytes)))[1]))
     values = stored_values(source.read(tile, Workspace()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import csv
 import gzip
 import io
 import re
@@ -58,7 +59,7 @@ def _opened(location: Location) -> Iterator[Any]:
         reader: Any = gzip.open if location.name.lower().endswith(".gz") else io.BufferedReader
         with location.open() as file, reader(file) as text:
             yield text
-    except (gzip.BadGzipFile, zlib.error, EOFError, UnicodeError) as error:
+    except (gzip.BadGzipFile, zlib.error, EOFError, UnicodeError, csv.Error) as error:
         raise InputError(f"Cannot read {location} ({error}). Copy or write it again.") from error
 
 
@@ -76,8 +77,11 @@ def _table(location: Location | None, names: tuple[str, ...], key: str) -> Label
         return Labels()
     with _opened(location) as file:
         lines = (line.rstrip() for line in io.TextIOWrapper(file, "utf-8-sig"))
-        rows = [line.split("\t")[: len(names)] for line in lines if line]
-    columns = [as_text(column) for column in zip(*rows, strict=False)] or [as_text([])]
+        rows = [row[: len(names)] for row in csv.reader(lines, delimiter="\t") if row]
+    unsplit = len(names) > 1 and any(len(row) == 1 and re.search("[,;]", row[0]) for row in rows[:1])
+    if unsplit or len(set(map(len, rows))) > 1:
+        raise InputError(f"{location} needs the same columns in every line, separated by tabs. Save it that way.")
+    columns = [as_text([cell.strip() for cell in column]) for column in zip(*rows, strict=True)] or [as_text([])]
     return Labels(dict(zip(names if len(columns) > 1 else (key,), columns, strict=False)), key)
 
 

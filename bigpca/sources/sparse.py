@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from bigpca.arrays.base import StoredArray
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
-from bigpca.blocks.sparse import SparseBlock, value_dtype
+from bigpca.blocks.sparse import SparseBlock, stretches, value_dtype
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.sources.array import matrix_shape
 from bigpca.sources.base import Source, Storage, Tile, Traits
 
 _SLACK = 1.25  # How many more entries than the average a tile may hold.
+_FEW_LINES = 4096
 
 
 def from_scipy(matrix: Any) -> Source:
@@ -25,7 +27,9 @@ def from_scipy(matrix: Any) -> Source:
     if matrix.format not in ("csr", "csc"):
         matrix = matrix.reshape(shape).tocsr()
     axis = SAMPLES if matrix.format == "csr" else FEATURES
-    return SparseSource(matrix.data, matrix.indices, matrix.indptr, shape, axis, None)
+    source = SparseSource(matrix.data, matrix.indices, matrix.indptr, shape, axis, None)
+    few = shape[axis] <= min(_FEW_LINES, shape[1 - axis] // 4)
+    return _FewLines(source) if few and matrix.has_sorted_indices else source
 
 
 class SparseSource(Source):
@@ -87,6 +91,39 @@ class SparseSource(Source):
         shape, owned = self.whole.with_span(self.axis, lines).shape, isinstance(self.data, StoredArray)
         block = SparseBlock.checked((data, indices, starts - starts[0]), shape, self.axis, space, owned, self.what)
         return block.take(*tile.with_span(self.axis, EVERY))
+
+
+class _FewLines(Source):
+    """A few long sorted lines in memory, such as a tall CSC matrix. Bisection lets it be streamed across them too."""
+
+    def __init__(self, parent: SparseSource) -> None:
+        self.parent, self.traits, stored = parent, parent.traits, parent.storage
+        self.storage = replace(stored, axes=(SAMPLES, FEATURES), grain=(1, 1), copies=stored.copies + 4, rate=2e9)
+
+    def cuts(self, axis: int, size: int) -> list[int]:
+        return self.parent.cuts(axis, size) if axis == self.parent.axis else super().cuts(axis, size)
+
+    def read(self, tile: Tile, space: Workspace) -> SparseBlock:
+        parent: Any = self.parent
+        lines, across = tile[parent.axis], tile[1 - parent.axis]
+        if across == self.whole[1 - parent.axis]:
+            return parent.read(tile, space)
+        first = self._bisect(lines, across.start)
+        entries, starts = stretches(first, self._bisect(lines, across.stop))
+        indices = parent.indices[entries] - parent.indices.dtype.type(across.start)
+        return SparseBlock.checked((parent.data[entries], indices, starts), tile.shape, parent.axis, space, owned=True)
+
+    def _bisect(self, lines: slice, index: int) -> np.ndarray:
+        """Each line's first entry at or after `index`. At the two ends no entry is skipped, even a damaged one."""
+        parent: Any = self.parent
+        low, high = parent.indptr[:-1][lines].copy(), parent.indptr[1:][lines].copy()
+        if index in (0, self.shape[1 - parent.axis]):
+            return high if index else low
+        while len(open_ := np.flatnonzero(low < high)):
+            middle = (low[open_] + high[open_]) // 2
+            before = parent.indices[middle] < index
+            low[open_[before]], high[open_[~before]] = middle[before] + 1, middle[~before]
+        return low
 
 
 def _read(array: StoredArray | np.ndarray, entries: slice, space: Workspace, name: str) -> np.ndarray:

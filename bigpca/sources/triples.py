@@ -34,7 +34,7 @@ def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.d
             raise InputError(f"{origin} is damaged: it has an entry outside its shape {shape}. Write it again.")
         run = np.empty(len(rows), record)
         run["row"], run["column"], run["value"] = rows, columns, values
-        runs.file.write(_sorted(run))
+        runs.file.write(_sorted(run).tobytes())
         np.add.at(indptr[1:], rows, 1)
         ends.append(ends[-1] + len(run))
     np.cumsum(indptr, out=indptr)
@@ -53,7 +53,7 @@ def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.d
         if parts := [read(start, stop) for start, stop in edges[:, band : band + 2].tolist() if start < stop]:
             run = _sorted(np.concatenate(parts))
             for field, scratch in files.items():
-                scratch.file.write(np.ascontiguousarray(run[field]))
+                scratch.file.write(run[field].tobytes())
     data, indices = (ScratchArray(scratch, (ends[-1],), record[field]) for field, scratch in files.items())
     return SparseSource(data, indices, indptr, shape, SAMPLES, origin)
 

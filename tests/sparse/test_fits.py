@@ -5,6 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import bigpca
+from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES
+from bigpca.blocks.scaling import Recipe
+from bigpca.blocks.workspace import Workspace
 from tests.oracle import assert_matches_svd, standardise
 from tests.sparse.matrices import counts
 
@@ -103,10 +106,36 @@ def test_subsets_and_transposes_equal_the_dense_ones(form):
     np.testing.assert_array_equal(source.to_dask().compute().toarray(), x[rows][:, columns].T)
 
 
+@pytest.mark.parametrize("density", [0.03, 0.4])
 @pytest.mark.parametrize("solver", ["covariance", "randomized"])
 @pytest.mark.parametrize("form", FORMS)
-def test_residuals_stay_honest_on_long_sorted_runs_of_few_values(form, solver):
+def test_residuals_stay_honest_on_long_sorted_runs_of_few_values(form, solver, density):
     groups = np.sort(np.random.default_rng(0).choice(6, 20_000, p=[0.45, 0.25, 0.15, 0.1, 0.03, 0.02]))
-    x = np.repeat(np.eye(6, dtype=np.float32)[groups], 4, axis=1) * np.linspace(0.3, 1.1, 24, dtype=np.float32)
+    x = (np.random.default_rng(1).random((6, 100)) < density)[groups] * np.float32(0.7)
     x = x.T if form == "csc" and solver == "covariance" else x
     assert_matches_svd(bigpca.PCA(3, svd_solver=solver).fit(FORMS[form](x)), x)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_tall_csc_matrix_can_use_every_solver(solver):
+    x = counts(24_000, 12)
+    assert_matches_svd(bigpca.PCA(3, svd_solver=solver).fit(sp.csc_array(x)), x)
+
+
+def test_a_very_sparse_matrix_gives_the_dense_answer():
+    x = sp.random_array((900, 600), density=0.003, dtype=np.float32, rng=0, format="csr")
+    assert_matches_svd(bigpca.PCA(3, center=False, svd_solver="randomized").fit(x), x.toarray(), center=False)
+
+
+@pytest.mark.parametrize("width", [5, 16, 24, 40])
+@pytest.mark.parametrize("form", FORMS)
+def test_the_fused_product_equals_two_dense_ones(form, width):
+    x = np.vstack([awkward(-1.5)] * 8)
+    x, side = (x, FEATURES) if form == "csr" else (x.T, SAMPLES)
+    source, recipe = bigpca.open(FORMS[form](x)), Recipe(scale="std")
+    block = source.read(source.whole, Workspace())
+    present = block.moments(FLOAT32, False)
+    z = standardise(x, scale="std") if side == FEATURES else standardise(x, scale="std").T
+    thin, out = np.random.default_rng(0).standard_normal((z.shape[1], width)), np.ones((z.shape[1], width))
+    block.standardised(recipe.scaling(present, recipe.fill(present)), FLOAT32).gram_times(side, thin, out)
+    np.testing.assert_allclose(out - 1, z.T @ (z @ thin), atol=2e-6 * np.abs(out).max())

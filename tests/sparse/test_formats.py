@@ -159,3 +159,15 @@ def test_dask_arrays_of_sparse_chunks(kind, chunks, solver):
     pca = bigpca.PCA(4, scale="std", svd_solver=solver).fit(array)
     assert_matches_svd(pca, x, scale="std")
     np.testing.assert_allclose(pca.transform(array).compute(), pca.transform(x), atol=1e-4)
+
+
+def test_10x_tables_may_be_quoted_and_must_have_tabs(tmp_path):
+    scipy.io.mmwrite(tmp_path / "s1_matrix.mtx", sp.coo_array([[1, 0, 2], [0, 3, 0]]))
+    (tmp_path / "s1_barcodes.tsv").write_bytes(b'\xef\xbb\xbf"a"\r\n"b"\r\n\r\n"c"')
+    (tmp_path / "s1_genes.tsv").write_text("E1\tTBCE\nE2\tTBCE \n")
+    source = bigpca.open(tmp_path / "s1_matrix.mtx")
+    assert source.samples.names.tolist() == ["a", "b", "c"] and source.features.names.tolist() == ["TBCE", "TBCE-1"]
+    np.testing.assert_array_equal(values(source), [[1, 0], [0, 3], [2, 0]])
+    (tmp_path / "s1_genes.tsv").write_text("E1,A\nE2,B\n")
+    with pytest.raises(bigpca.InputError, match="tabs"):
+        bigpca.open(tmp_path / "s1_matrix.mtx")
