@@ -51,7 +51,8 @@ def agreement(folder: Path) -> str:
     fitted = (folder / "out/samples.tsv").read_text().count("\tfitted\t")
     return (
         f"variants kept {kept:,} and {len((folder / 'plink.prune.in').read_text().split()):,}; samples fitted "
-        f"{fitted:,} and {len(theirs):,}; eigenvalues within {np.abs(values - 1).max():.1e}\n|r| by component: {correlations}"
+        f"{fitted:,} and {len(theirs):,}; eigenvalues within {np.abs(values - 1).max():.1e}\n"
+        f"|r| by component: {correlations}"
     )
 
 
