@@ -14,9 +14,9 @@ from bigpca.arrays.base import SLOW_RATE, Box, PlainArray, StoredArray, plain_gr
 from bigpca.arrays.chunked import ChunkedArray, kept
 from bigpca.arrays.coding import Coding
 from bigpca.arrays.grid import Index, absence_notes, grid_shape, portions
-from bigpca.arrays.hdf5_links import linked_files, unmapped_notes
+from bigpca.arrays.hdf5_links import linked_files, not_by_url, unmapped_notes
 from bigpca.arrays.location import Location, read_into
-from bigpca.arrays.ranges import Address
+from bigpca.arrays.ranges import Address, RemoteFile
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 
@@ -48,6 +48,9 @@ def open_hdf5(location: Location) -> Iterator[h5py.File]:
 
 def hdf5_array(dataset: h5py.Dataset, location: Location) -> StoredArray:
     """A description of `dataset`, which lies in the file at `location`, that outlives the open file."""
+    # At a URL, HDF5 follows a link to any other file into the same one, under the other's name.
+    if not location.local and RemoteFile.__name__ not in dataset.file.filename:
+        raise not_by_url(f"{dataset.name} in {location}")
     home = Location.of(dataset.file.filename) if location.local else location  # Another, past an external link.
     try:
         array = _direct(dataset, home) or LibraryArray(dataset, home)

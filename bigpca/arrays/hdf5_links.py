@@ -21,7 +21,7 @@ def linked_files(dataset: h5py.Dataset, location: Location | None, opener: Opene
     what = f"{dataset.name} in {location or 'the HDF5 file'}"
     sources = dataset.virtual_sources() if dataset.is_virtual else []
     if location and not location.local and (dataset.external or any(source.file_name != "." for source in sources)):
-        raise InputError(f"{what} is kept in other files, which HDF5 cannot follow a URL to. Download them all.")
+        raise not_by_url(what)
     found = _raw_files(dataset, what)
     for name, key in dict.fromkeys((source.file_name, source.dset_name) for source in sources):
         if "%b" in name + key:  # A pattern: the dataset ends where its files do.
@@ -32,6 +32,10 @@ def linked_files(dataset: h5py.Dataset, location: Location | None, opener: Opene
                 raise InputError(f"{what} is virtual, and its part {key} is missing from {file or 'it'}. Restore it.")
         found += [file] if file else []
     return tuple(dict.fromkeys(found))
+
+
+def not_by_url(what: str) -> InputError:
+    return InputError(f"{what} is kept in other files, which HDF5 cannot follow a URL to. Download them all.")
 
 
 def unmapped_notes(dataset: h5py.Dataset) -> tuple[str, ...]:

@@ -216,3 +216,11 @@ def test_a_missing_backend_is_named_with_its_install_command(monkeypatch):
         bigpca.open("gs://bucket/x.zarr")
     with pytest.raises(InputError, match="not known"):
         bigpca.open("unheard-of://bucket/x.zarr")
+
+
+def test_an_external_link_by_url_is_never_taken_for_a_dataset_of_the_same_file(web, tmp_path):
+    test_hdf5.write(tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file["y"] = h5py.ExternalLink("other.h5", "x")
+    with pytest.raises(InputError, match="other files"):
+        bigpca.open(f"{web.url}/a.h5", key="y")
