@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bigpca
+from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
 
 
@@ -100,3 +102,19 @@ def test_any_header_is_refused_or_usable(saved, data):
         assert bigpca.load(with_header(path, path.with_name("odd.npz"), header)).transform(bed).shape == (30, 2)
     except bigpca.InputError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("name", ["genotypes", "streaming"])
+def test_models_of_format_1_open_whole(name, tmp_path):
+    """These files stay as they are: every later version has to read them."""
+    pca = bigpca.load(Path(__file__).parents[1] / "fixtures" / f"model-1-{name}.npz")
+    x = np.arange(40 * 12).reshape(40, 12) ** 2 // 7 % 3 * 1.0
+    if name == "genotypes":
+        x[3, 4] = np.nan
+        assert_matches_svd(pca, x, scale="binomial", missing="mean")
+        assert list(pca.feature_names_in_) == [f"v{j}" for j in range(12)]
+        swapped = write_bed(tmp_path / "g.bed", 2 - x, allele_1=["G"] * 12, allele_2=["A"] * 12)
+        np.testing.assert_allclose(pca.transform(swapped), pca.transform(x), atol=1e-5)
+    else:
+        assert (pca.whiten, pca.scale, pca.n_samples_) == (True, "std", 25)
+        assert_matches_svd(pca.partial_fit(x[25:]), x, scale="std")
