@@ -107,7 +107,7 @@ def assign_roles(
     names, kinds = [column.name for column in table], [content(column) for column in table]
     key = [] if id_column is None else find([id_column], names, where)[:1]
     dropped = set(find(drop_columns, names, where)) - set(key)
-    unnamed = [i for i, name in enumerate(names) if _UNNAMED.fullmatch(name) and (name or i == 0)]
+    unnamed = [i for i, name in enumerate(names) if _UNNAMED.fullmatch(name) and (name or i == 0 or kinds[i] != "real")]
     ids = [i for i, kind in enumerate(kinds) if kind == "integer" and guess_ids and _ID_NAME.fullmatch(names[i])]
 
     def of_kind(*wanted: str) -> list[int]:
@@ -116,8 +116,9 @@ def assign_roles(
     # A delimiter at the end of each line makes a last column with no name and no cells.
     taken = {*unnamed, *ids} | ({len(table) - 1} if not "".join([names[-1], *table[-1].cells]).strip() else set())
     numbers, vectors = [i for i in of_kind("real", "integer") if i not in taken], of_kind("vector")
+    beside: list[int] = []  # Numbers that only describe the vectors.
     if columns is not None:
-        features, beside = [i for i in find(columns, names, where) if i not in dropped and i not in key], []
+        features = [i for i in find(columns, names, where) if i not in dropped and i not in key]
     elif len(vectors) > 1:
         choices = listing(names[i] for i in vectors)
         raise InputError(f"{where} has several columns of lists: {choices}. Choose with columns (--columns).")
@@ -131,11 +132,12 @@ def assign_roles(
     words = of_kind("text", "other")
     bulky = [i for i in words if sum(map(len, table[i].cells)) > _LONGEST_LABEL * len(table[i].cells)]
     bulky += of_kind("nested")
-    distinct = [i for i in words if kinds[i] == "text" and len(set(table[i].cells)) == len(table[i].cells)]
+    named = (*ids, *(i for i in words if kinds[i] == "text"))
+    distinct = [i for i in named if len(set(table[i].cells)) == len(table[i].cells)]
     # The best names come first. An index that only counts the rows is worse than a column of distinct words.
     indexes = [i for i in (*unnamed, *of_kind("index")) if kinds[i] != "integer"]
     unfit = {*features, *dropped, *bulky}
-    ranked = (i for i in (*indexes, *ids, *distinct, *unnamed, *words, *beside) if i not in unfit)
+    ranked = (i for i in (*indexes, *distinct, *unnamed, *ids, *words, *beside) if i not in unfit)
     labels: dict[str, int] = {}
     for position in dict.fromkeys([*key, *ranked]):
         name = "id" if position in unnamed or not names[position] else names[position]

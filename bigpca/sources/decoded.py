@@ -16,7 +16,8 @@ from bigpca.machine import permitted_cores
 from bigpca.sources.array import ArraySource
 from bigpca.sources.scratch import ScratchFile
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 
 _MOST_THREADS = 4  # Where no number is given, and so no budget is known.
 
@@ -39,7 +40,7 @@ def in_order(function: Callable[[A], B], items: Iterable[A], threads: int | None
 
 def write_at(scratch: ScratchFile, offset: int, values: np.ndarray) -> None:
     """Write `values` in C order. Threads may do this at the same time."""
-    rest = memoryview(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+    rest = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
     try:
         while rest:
             count = os.pwrite(scratch.file.fileno(), rest, offset)

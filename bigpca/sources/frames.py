@@ -146,7 +146,7 @@ class _Reader:
         if column.kind != "vector":
             return series.astype(self.dtype).to_numpy()[:, None]
         out, cells = np.full((len(series), column.width), np.nan, self.dtype), series.to_numpy()
-        for row in np.flatnonzero(series.notna()):
+        for row in np.flatnonzero(series.notna()).tolist():
             if np.shape(cells[row]) != (column.width,):
                 raise uneven_vector(_WHERE, place(row), column, np.size(cells[row]))
             out[row] = cells[row]

@@ -48,16 +48,23 @@ class Layout:
     notes: tuple[str, ...]
 
 
-def sniff(lines: list[str], delimiter: str | None) -> Dialect:
-    """DuckDB's opinion of `lines`. If it sees one column, it is asked to overlook ragged rows, and then for spaces."""
+def sniff(lines: list[str], delimiter: str | None, tabs: bool) -> Dialect:
+    """DuckDB's opinion of `lines`. If it sees one column, it is asked to overlook ragged rows, and then for spaces.
+
+    With `tabs`, it is first asked whether those fit.
+    """
     import duckdb
 
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise InputError(f"The delimiter must be one character, 'tab' or 'space', not {delimiter!r}.")
     attempts = [(False, delimiter), (True, delimiter), (True, delimiter or " ")]
+    if tabs and not delimiter:  # Cells such as k__Bacteria;p__Firmicutes would otherwise outvote them.
+        attempts.insert(0, (False, "\t"))
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as sample, duckdb.connect(config=_OFFLINE) as database:  # type: ignore[arg-type]
-        sample.writelines(_narrowed(line.rstrip("\r\n")) + "\n" for line in lines[:SAMPLE_ROWS] if line.strip())
+        sample.writelines(
+            _narrowed(line.rstrip("\r\n")) + "\n" for line in islice(filter(str.strip, lines), SAMPLE_ROWS)
+        )
         sample.flush()
         for lenient, given in attempts:
             query = (
@@ -85,7 +92,9 @@ def _narrowed(line: str) -> str:
 
 def find_layout(lines: list[str], where: object, delimiter: str | None, header: bool | None) -> Layout:
     """The table in `lines`, below any title. `header` says whether it has a row of names, if that is known."""
-    dialect = sniff(lines, delimiter)
+    comments = next((number for number, line in enumerate(lines) if not line.startswith(("# ", "##"))), 0)
+    lines = ["\n" if number < comments - 1 else line for number, line in enumerate(lines)]  # The last may be names.
+    dialect = sniff(lines, delimiter, tabs=not str(where).lower().endswith((".csv", ".csv.gz")))
     try:
         starts, rows = zip(*islice(dialect.rows(lines), SAMPLE_ROWS), strict=True)
     except csv.Error as error:
@@ -109,11 +118,11 @@ def find_layout(lines: list[str], where: object, delimiter: str | None, header: 
         names, top, data = [], first, first
     for start, row in zip(starts, rows[:top], strict=False):
         mostly_numbers = 2 * sum(map(is_number_like, row)) > max(len(row), width // 2)
-        if not row[0].startswith("#") and (mostly_numbers or (not names and len(row) > max(1, width // 2))):
+        if not row[0].startswith("#") and (mostly_numbers or (not names and len(row) > min(width - 2, width // 2))):
             raise ragged(where, start + 1, len(row), width)
     if data == len(rows):
         raise InputError(f"{where} has a header and no rows.")
-    notes = [f"Skipped {top} line{'s' * (top > 1)} above the table."] if top else []
+    notes = [f"The table begins on line {starts[top] + 1}: what is above it was skipped."] if top else []
     notes += [] if names else ["The table has no header: its first row is data."]
     titles = [name.strip().removeprefix("# ") for name in names] or [f"column{i + 1}" for i in range(width)]
     cells = zip(*(row for row in rows[data:] if len(row) == width), strict=True)
@@ -145,7 +154,7 @@ def _header_above(row: list[str], below: list[str], body: list[list[str]]) -> li
     """`row` as the names of the rows under it, whose length differs for a known reason."""
     if len(row) == len(below) + 1 and (row[0] == "#" or not row[-1].strip()):
         return row[1:] if row[0] == "#" else row[:-1]
-    if len(row) != len(below) - 1 or row[0].startswith("#") or not (is_word(below[0]) or any(map(is_word, row))):
+    if not 1 < len(row) == len(below) - 1 or row[0].startswith("#") or not any(map(is_word, (below[0], *row))):
         return None
     # Rows end in a delimiter, or else R has written no name over its row names.
     return [*row, ""] if not any(cells[-1].strip() for cells in (below, *body)) else ["", *row]

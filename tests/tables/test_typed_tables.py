@@ -113,6 +113,7 @@ def test_frames_behave_as_in_scikit_learn():
     pd.testing.assert_frame_equal(ours.transform(frame), theirs.transform(frame))
     np.testing.assert_array_equal(ours[1].feature_names_in_, theirs[1].feature_names_in_)
     pd.testing.assert_frame_equal(ours.fit_transform(frame), theirs.transform(frame))
+    np.testing.assert_array_equal(values(bigpca.open([FRAME[:9], FRAME.iloc[9:, ::-1]])), X)
     nameless = bigpca.PCA(3)
     assert isinstance(nameless.fit_transform(pd.DataFrame(X)), np.ndarray)
     assert not hasattr(nameless, "feature_names_in_")
