@@ -28,7 +28,7 @@ _STREAMS: dict[str, Callable[[], Any]] = {
     "lzma": lzma.LZMADecompressor,
 }
 COMPRESSORS = ("zstd", "blosc", "lz4", *_STREAMS)
-DECODING_ERRORS: tuple[type[Exception], ...]
+DECODING_ERRORS: tuple[Any, ...]
 DECODING_ERRORS = (RuntimeError, ValueError, OSError, EOFError, zlib.error, _inflate.error, lzma.LZMAError)
 _FEED_BYTES = 131_072  # Output of about this size stays in cache and needs no fresh pages.
 
