@@ -40,9 +40,9 @@ def command(folder: Path, samples: int, memory: str) -> None:
             model = fit_into(folder, open_source(path), Settings(8), "scores.zarr", passes)
         seconds = time.perf_counter() - start
         path.unlink()
-    with Passes(runtime) as passes:
-        write_report(folder, passes)
     click.echo(f"\n{describe(model)}\n")
     click.echo(f"The variances planted were {', '.join(f'{value:g}' for value in planted)}, over noise of 1.")
+    with Passes(runtime) as passes:
+        write_report(folder, passes)
     click.echo(f"Fit and scores took {seconds:.1f} s. Peak memory was {format_size(peak_memory())}.")
     click.echo(f"Results are in {folder}. Open {folder / REPORT} in a browser.")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.blocks.base import FLOAT64, SAMPLES, Block
+from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
 from bigpca.outputs.arrays import to_numpy
 from bigpca.passes import folds
@@ -26,7 +28,7 @@ _RANDOM_POINTS = 15_000
 _FEWEST_OF_A_GROUP = 100
 _REACH = 1 / 64  # Of a grid's width: how far a cell's surroundings extend...
 _LONELY = 1 / 6  # ...and the most of them that hold samples, if it lies apart.
-_DRAWING = 40 * MB  # What the points take once they are a figure or a page.
+_DRAWING = 20 * MB  # What the points take once they are a figure or a page.
 
 Pair = tuple[int, int]
 
@@ -71,6 +73,7 @@ class Cloud:
 
 def cloud_of(
     scores: Source,
+    columns: Sequence[int],
     colouring: Colouring,
     passes: Passes,
     pairs: Sequence[Pair],
@@ -78,10 +81,12 @@ def cloud_of(
     most_apart: int,
     inked: bool = False,
 ) -> Cloud:
-    """Reduce `scores`, with a `bins`-square grid for each of `pairs`, which sums the colours too if `inked`.
+    """Reduce `columns` of `scores`, with a `bins`-square grid for each of their `pairs`, that sums colours if `inked`.
 
     It takes one pass where the scores fit in a quarter of the budget, and otherwise three.
     """
+    if list(columns) != list(range(scores.shape[1])):  # `select` would read a short piece of every row, one by one.
+        scores = scores.map(partial(_only, np.array(columns)), len(columns))
     count, resources = scores.shape[0], passes.resources(scores)
     if not isinstance(scores, MemorySource) and 4 * scores.storage.nbytes < resources.memory - resources.reserved:
         scores = MemorySource(to_numpy(scores, passes))
@@ -124,6 +129,10 @@ def _sample(count: int, colouring: Colouring) -> np.ndarray:
         if size * _RANDOM_POINTS < _FEWEST_OF_A_GROUP * count:
             chosen.append(random.permutation(np.flatnonzero(colouring.codes == code))[:_FEWEST_OF_A_GROUP])
     return np.concatenate(chosen)
+
+
+def _only(columns: np.ndarray, block: Block) -> Block:
+    return DenseBlock(block.columns(columns), block.space, owned=True)
 
 
 def _extent(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:

@@ -143,10 +143,11 @@ def _prepare(
 ) -> _Scene:
     model = model_of(pca)
     components = components_of(model, pcs, count)
+    planes = list(combinations(range(count), 2))
     with passes_for(pca, memory) as passes:
-        source = _scores_of(pca, model, max(components) + 1, data, scores, passes).select(features=components)
+        source = _scores_of(pca, model, max(components) + 1, data, scores, passes)
         colouring, _ = colouring_for(source, color, labels)
-        cloud = cloud_of(source, colouring, passes, list(combinations(range(count), 2)), bins, _MOST_APART, inked=True)
+        cloud = cloud_of(source, components, colouring, passes, planes, bins, _MOST_APART, inked=True)
     return _Scene(model, components, cloud, colouring)
 
 

@@ -48,7 +48,7 @@ def spectrum_chart(model: Model) -> dict[str, Any]:
 def scores_chart(scores: Source, model: Model, colouring: Colouring, passes: Passes) -> dict[str, Any]:
     count = min(model.n_components, _COMPONENTS if scores.shape[0] <= MOST_POINTS else _COMPONENTS_OF_MANY)
     pairs = list(combinations(range(count), 2)) or [(0, 0)]
-    cloud = cloud_of(scores.select(features=slice(count)), colouring, passes, pairs, _BINS, _MOST_APART)
+    cloud = cloud_of(scores, range(count), colouring, passes, pairs, _BINS, _MOST_APART)
     names = scores.samples.names
     arrows = {f"{x},{y}": features.arrows(model, x, y, _ARROWS) for x, y in combinations(range(count), 2)}
     return {

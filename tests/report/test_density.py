@@ -10,6 +10,7 @@ from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.plot.cloud import MOST_POINTS, cloud_of
 from bigpca.plot.colours import colouring_of, plain
+from bigpca.sources.memory import MemorySource
 
 COUNT = 200_000
 OUTLIERS = {7: (0, 0), 100_001: (19, 14), COUNT - 1: (-3, -18)}  # The first is inside the ring, and extreme in nothing.
@@ -26,21 +27,35 @@ def ring():
 
 @pytest.mark.parametrize("place", ["memory", "file", "dask", "cluster"])
 def test_density_is_the_histogram_and_lone_points_are_kept(ring, place, tmp_path, request):
-    np.save(tmp_path / "ring.npy", np.tile(ring, 8 if place == "cluster" else 1))  # Too wide to be held.
+    np.save(tmp_path / "ring.npy", np.tile(ring, 3))
     data = {"memory": ring, "dask": da.from_array(ring, (70_000, 1))}.get(place, tmp_path / "ring.npy")
-    runtime = Runtime("90MB", client=request.getfixturevalue("client") if place == "cluster" else None)
+    runtime = Runtime("40MB", client=request.getfixturevalue("client") if place == "cluster" else None)
     with Passes(runtime) as passes:
-        cloud = cloud_of(bigpca.open(data), plain(COUNT), passes, [(0, 1)], 128, 250)
+        cloud = cloud_of(bigpca.open(data), [0, 1], plain(COUNT), passes, [(0, 1)], 128, 250)
     assert np.abs(cloud.grids[0, 1].counts - np.histogram2d(*ring.T, 128)[0]).sum() <= 2
     assert set(OUTLIERS) <= set(cloud.rows[cloud.apart])
     assert len(cloud.rows) <= MOST_POINTS
-    np.testing.assert_array_equal(cloud.points[:, :2], ring[cloud.rows])
+    np.testing.assert_array_equal(cloud.points, ring[cloud.rows])
+
+
+def test_a_few_columns_are_drawn_from_whole_rows(ring):
+    """Reading a piece of each row of a file takes a system call a row."""
+    widths = set()
+
+    class Watched(MemorySource):
+        def read(self, tile, space):
+            widths.add(tile.shape[1])
+            return super().read(tile, space)
+
+    wide = np.tile(ring, 3)
+    plot.scores(bigpca.PCA().fit(wide[:50]), scores=Watched(wide))
+    assert widths == {6}
 
 
 def test_a_rare_group_is_not_sampled_away(ring):
     groups = np.where(np.arange(COUNT) % 40_000 == 11, "rare", "common")
     with Passes(Runtime()) as passes:
-        cloud = cloud_of(bigpca.open(ring), colouring_of(groups, "", COUNT), passes, [(0, 1)], 128, 250)
+        cloud = cloud_of(bigpca.open(ring), [0, 1], colouring_of(groups, "", COUNT), passes, [(0, 1)], 128, 250)
     assert set(np.flatnonzero(groups == "rare")) <= set(cloud.rows)
 
 
