@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 import time
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from bigpca.passes.checksum import checksum
 from bigpca.passes.matrix import Matrix, Survey
 from bigpca.solvers.base import Spectrum, Wanted
 from bigpca.solvers.krylov import Lanczos, Limits
@@ -37,7 +37,10 @@ class Bookmark:
     def __enter__(self) -> Self:
         if store := self._store:
             source = self.matrix.source
-            store.identities[source] = store.identity(source) or self._checksum()
+            # Where no file vouches for the values, one more pass does.
+            store.identities[source] = store.identity(source) or checksum(
+                source, self.matrix.layout, self.matrix.passes
+            )
             self._name = store.name(store.identity(source), "krylov", self._settings) or ""
             store.scope = self._name and f"{self._name}-"
         return self
@@ -54,7 +57,8 @@ class Bookmark:
             return None
         stage, capacity = saved.stage, self.limits.capacity
         if isinstance(stage, Lanczos):
-            if saved.capacity > capacity:
+            block = stage.held - stage.done
+            if saved.capacity > capacity and (stage.held + block > capacity or block > self.limits.width):
                 self._store.tell("the checkpoint was made with more memory than there is now; starting again")
                 return None
             stage.basis, stop = np.empty((capacity, self.matrix.size)), stage.held
@@ -80,12 +84,3 @@ class Bookmark:
         if self._store.worth_saving(saved, seconds) and self._store.save(self._name, saved, self.matrix.source):
             self._store.discard(self._store.scope)  # The passes that led here.
             self._since = time.monotonic()
-
-    def _checksum(self) -> str | None:
-        """Where no file vouches for the values, one more pass does."""
-        from bigpca.passes.digests import digest
-        from bigpca.passes.rounds import checksums
-
-        matrix = self.matrix
-        sums = matrix.passes.run(matrix.source, matrix.layout, checksums, operator.add, label="checking the input")
-        return None if None in sums else digest(sums)

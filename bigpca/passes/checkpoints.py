@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import tempfile
 import time
@@ -13,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-import bigpca
 from bigpca.archive import read_archive, write_archive
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError
@@ -23,7 +23,7 @@ from bigpca.passes.trees import flatten, rebuild
 from bigpca.sources.base import Source
 from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 
-FORMAT = 1
+FORMAT = 1  # Raise it when a saved field or the result of a fold changes its meaning, and convert in `load`.
 PATIENCE = 40  # Seconds of work for each second of saving.
 _PREFIX = "bigpca-checkpoint-"
 
@@ -64,8 +64,9 @@ class Checkpoints:
             return None
         try:
             with read_archive(path, "checkpoint", FORMAT) as (header, arrays):
-                usable = header["name"] == name and header["bigpca"] == bigpca.__version__
-                return rebuild(header["tree"], arrays) if usable else None
+                if header["seal"] != _seal(name, header["tree"], arrays):
+                    raise ValueError("its contents are not those that were saved under its name")
+                return rebuild(header["tree"], arrays)
         except InputError as error:
             if error.__cause__ is None:
                 raise
@@ -81,7 +82,8 @@ class Checkpoints:
         """Replace the file whole. A full disk does not end the work that the file was to protect."""
         start, arrays = time.monotonic(), dict[str, np.ndarray]()
         self._inputs.check(source)
-        header, temporary = {"name": name, "bigpca": bigpca.__version__, "tree": flatten(item, arrays)}, None
+        tree, temporary = flatten(item, arrays), None
+        header = {"tree": tree, "seal": _seal(name, tree, arrays)}
         try:
             descriptor, temporary = tempfile.mkstemp(".partial", f"{name}.", self.folder)  # Private to this user.
             os.close(descriptor)
@@ -137,6 +139,10 @@ def weight(item: Any) -> int | None:
     except TypeError:
         return None
     return sum(array.nbytes for array in arrays.values())
+
+
+def _seal(name: str, tree: Any, arrays: dict[str, np.ndarray]) -> str | None:
+    return digest((name, json.dumps(tree), [np.atleast_1d(arrays[key]) for key in sorted(arrays)]))
 
 
 def _cost(size: int) -> float:

@@ -43,6 +43,7 @@ class Cluster:
         self.client, self.roster, self.sent = client, Roster(client, say), 0
         self._topic = f"bigpca-{client.id}" if live else None
         self._glimpses: dict[str, int] = {}
+        self._stays: dict[str, distributed.Future] = {}
         self.release()
         if self._topic and client not in _listening:
             _listening.add(client)
@@ -92,7 +93,7 @@ class Cluster:
         """Let go of all that workers hold."""
         self._token = uuid.uuid4().hex
         self._pieces: dict[Any, distributed.Future] = {}
-        self._stays: dict[str, distributed.Future] = {}
+        self._stays = {}
         self._chunks: dict[Any, distributed.Future] = {}
 
     def _stay(self, address: str) -> distributed.Future:
@@ -112,7 +113,7 @@ class Cluster:
         """Pieces are results of tasks, which are made again when a worker dies; scattered data would be lost."""
         wanted = {self._key(name): piece for name, piece in parcel.pieces.items()}
         self._pieces = {key: future for key, future in self._pieces.items() if key in wanted}
-        batch, size = {}, 0
+        batch, size = dict[Any, Task](), 0
         for key in [key for key in wanted if key not in self._pieces]:
             if batch and size + len(wanted[key]) > PIECE_BYTES:
                 self._pieces |= self._get(batch, list(batch))

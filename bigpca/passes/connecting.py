@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import logging
 import os
@@ -26,7 +25,7 @@ _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 @contextmanager
 def local_client(workers: int, threads: int) -> Iterator[Client]:
-    """Everything listens on loopback, and with TLS where keys can be made: other users can reach loopback too."""
+    """Everything listens on loopback, with TLS and temporary keys: other users can reach loopback too."""
     settings = {
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
@@ -45,7 +44,7 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            security=True if importlib.util.find_spec("cryptography") else None,
+            security=True,
             local_directory=folder,
             preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,

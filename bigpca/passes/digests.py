@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import pickle
 import sys
@@ -21,7 +22,10 @@ _SLAB = 4_000_000  # Bytes made contiguous at once.
 
 
 def digest(item: Any, fingerprint: Callable[[Location], str] = Location.fingerprint) -> str | None:
-    """None if `item` holds a user's function, a Dask array or an open file. Labels do not count."""
+    """None if `item` holds a user's function, a Dask array or an open file.
+
+    Labels do not count, nor does a dataclass's field with the metadata {"digest": False}, such as a limit on memory.
+    """
     total = hashlib.sha256()
     pickler = _Pickler(SimpleNamespace(write=total.update), protocol=5)
     pickler.fingerprint, pickler.fast = fingerprint, True  # No memo: equal objects need not be the same object.
@@ -50,6 +54,9 @@ class _Pickler(pickle.Pickler):
             state = item.__getstate__()
             if isinstance(state, dict):
                 state = {n: v for n, v in state.items() if not isinstance(getattr(kind, n, None), cached_property)}
+                for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+                    if not field.metadata.get("digest", True):
+                        del state[field.name]
                 return tuple, ([kind, sorted(state.items())],)
         return NotImplemented
 
@@ -57,5 +64,5 @@ class _Pickler(pickle.Pickler):
 def _array_digest(array: np.ndarray) -> str:
     total, rows = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode()), _SLAB // (array[:1].nbytes + 1) + 1
     for start in range(0, len(array), rows):
-        total.update(np.ascontiguousarray(array[start : start + rows]))
+        total.update(np.ascontiguousarray(array[start : start + rows]).reshape(-1).view(np.uint8).data)
     return total.hexdigest()

@@ -43,7 +43,7 @@ class Kept:
         self._swept, self._lock = -1, threading.Lock()
         weakref.finalize(self, _give_back, self._blocks).atexit = False
 
-    def __contains__(self, tile: Tile) -> bool:
+    def __contains__(self, tile: Any) -> bool:
         return corners(tile) in self._blocks
 
     def get(self, tile: Tile, space: Workspace, keeping: Keeping) -> Block | None:

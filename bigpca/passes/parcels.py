@@ -49,7 +49,7 @@ class Parcel:
         packer = _Packer(file, protocol=5, buffer_callback=in_band)
         packer.inputs, packer.outputs = set(), set()
         packer.dump(job)
-        pieces, parts = {}, []
+        pieces, parts = dict[str, memoryview](), []
         for data in (file.getbuffer(), *arrays):
             cut = [data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES)]
             parts.append(names := [hashlib.sha256(piece).hexdigest()[:32] for piece in cut])

@@ -12,7 +12,7 @@ from typing import Any
 from bigpca.errors import InputError
 from bigpca.passes.checkpoints import Checkpoints, weight
 from bigpca.passes.digests import digest
-from bigpca.passes.lanes import Blocks, Job, entries
+from bigpca.passes.lanes import Job, entries
 from bigpca.sources.base import Source, Tile
 
 FASTEST = 5e8  # Bytes a second that a thread is taken to work through, if its storage is no slower.
@@ -83,8 +83,3 @@ class Rounds:
         seconds = entries(tiles) * storage.entry_bytes / min(storage.rate, FASTEST) / self.width
         rounds = max(1, round(2 * math.sqrt(seconds)))
         return self.width * max(_FEWEST_TILES, math.ceil(len(tiles) / rounds / self.width))
-
-
-def checksums(blocks: Blocks) -> list[str | None]:
-    """A fold whose results, added, tell the values from all others."""
-    return [digest((tile, block.to_array())) for tile, block in blocks]

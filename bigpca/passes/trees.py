@@ -38,10 +38,14 @@ def rebuild(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
         return slice(*rebuild(content, arrays))
     if tag == "record":
         kind, values = getattr(sys.modules[content[0]], content[1]), rebuild(content[2], arrays)
-        if not values or tuple(values) != _fields(kind):
+        if dataclasses.is_dataclass(kind):  # An earlier release did not know the fields that have been added since.
+            values = {
+                f.name: f.default for f in dataclasses.fields(kind) if f.default is not dataclasses.MISSING
+            } | values
+        if not values or set(values) != set(_fields(kind)):
             raise ValueError(f"{content[1]} is not a record with these fields")
         if issubclass(kind, tuple):
-            return tuple.__new__(kind, values.values())
+            return tuple.__new__(kind, (values[name] for name in _fields(kind)))
         vars(record := object.__new__(kind)).update(values)
         return record
     return {"list": list, "tuple": tuple, "dict": dict}[tag](rebuild(part, arrays) for part in content)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import dask.array as da
 import h5py
@@ -16,6 +18,8 @@ import zarr
 
 import bigpca
 from bigpca.passes import checkpoints, rounds
+from bigpca.passes.checksum import checksum
+from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.passes.threads import Threads
@@ -164,6 +168,48 @@ def test_a_damaged_checkpoint_is_passed_over_and_a_newer_one_refused(interrupter
     file.write_bytes(file.read_bytes()[:5000])
     assert_matches_svd(pca.fit(path), X)
     assert "damaged" in capsys.readouterr().err
+
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-1"
+SMALL = np.random.RandomState(0).randint(0, 100, (300, 120)).astype(float)  # This generator's stream never changes.
+SMALL_FIT = {"n_components": 3, "svd_solver": "randomized", "tol": 1e-9, "n_jobs": 1}
+
+
+def test_a_checkpoint_in_the_first_format_resumes(tmp_path, capsys):
+    shutil.copytree(FIXTURE, tmp_path / "saved")
+    pca = bigpca.PCA(**SMALL_FIT, checkpoint=tmp_path / "saved").fit(SMALL)
+    assert_matches_svd(pca, SMALL)
+    assert "resuming" in capsys.readouterr().err and pca.n_passes_ < bigpca.PCA(**SMALL_FIT).fit(SMALL).n_passes_
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_spoilt_checkpoint_never_gives_a_wrong_result(tmp_path, seed):
+    random, (original,) = np.random.default_rng(seed), FIXTURE.iterdir()
+    file, data = tmp_path / original.name, np.fromfile(original, np.uint8)
+    if seed % 3 == 0:
+        data[random.integers(-1500, 2500 if seed % 2 else len(data), 4)] ^= 1 << int(random.integers(8))
+        data[: random.integers(len(data)) if seed % 4 == 0 else None].tofile(file)
+    else:
+        arrays = dict(np.load(original))
+        if seed % 3 == 1:
+            name = random.choice(sorted(set(arrays) - {"header"}))
+            arrays[name] = [arrays[name] * np.nan, arrays[name] + 1, np.zeros((2, 1, 3))][random.integers(3)]
+        else:
+            words = arrays["header"].tobytes().split(b", ")
+            words[random.integers(len(words))] = random.choice([b"-1", b"1e999", b"null", b'"dict"', b"[]"])
+            arrays["header"] = np.frombuffer(b", ".join(words), np.uint8)
+        np.savez(file, **arrays)
+    assert_matches_svd(bigpca.PCA(**SMALL_FIT, checkpoint=tmp_path).fit(SMALL), SMALL)
+
+
+def test_a_checksum_ignores_the_blocks_and_sees_signs_and_order():
+    def of(values, tile):
+        return checksum(bigpca.open(values), Layout(0, tile, tile[0], 1), Passes(Runtime()))
+
+    assert (
+        of(SMALL, (300, 120)) == of(np.asfortranarray(SMALL), (7, 50)) == of(scipy.sparse.csr_array(SMALL), (64, 120))
+    )
+    assert len({of(x, (64, 120)) for x in (SMALL, -SMALL, SMALL[::-1], SMALL[:, ::-1], SMALL * 2)}) == 5
 
 
 def test_a_checkpoint_builds_only_bigpcas_own_records():
