@@ -19,6 +19,7 @@ Box = tuple[slice, ...]
 # Bytes a second that one thread delivers, roughly. The planner weighs passes against arithmetic with them.
 PLAIN_RATE, COMPRESSED_RATE, SLOW_RATE = 5e9, 1e9, 2e8
 _SHORTEST_READ = 16_384  # Bytes below which a read costs mostly its system call.
+_CUTTING_BYTES = 262_144
 
 
 class StoredArray(ABC):
@@ -55,6 +56,11 @@ class PlainArray(StoredArray):
         self.grain = plain_grain(shape, dtype, _SHORTEST_READ if location.local else BATCH_BYTES // 16)
         if not location.local:
             self._allow_for_latency()
+        # Columns of short rows are cut from whole rows, which costs less than a read for each.
+        row_bytes, self._rows_at_once = math.prod(shape[1:]) * dtype.itemsize, 0
+        if len(shape) > 1 and 0 < row_bytes <= _SHORTEST_READ:
+            self._rows_at_once = min(shape[0], max(self.grain[0], _CUTTING_BYTES // row_bytes))
+            self.scratch += self._rows_at_once * row_bytes
         needed, size = offset + math.prod(shape) * dtype.itemsize, location.size()
         if size < needed:
             raise InputError(
@@ -65,7 +71,13 @@ class PlainArray(StoredArray):
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         if not out.size:
             return
-        if self.location.local:
+        if self._rows_at_once and out.shape[1:] != self.shape[1:]:
+            for start in range(0, len(out), self._rows_at_once):
+                part, first = out[start : start + self._rows_at_once], box[0].start + start
+                rows = space.array("whole rows", (len(part), *self.shape[1:]), self.dtype)
+                self.read((slice(first, first + len(part)), slice(0, self.shape[1])), rows, space)
+                part[...] = rows[:, box[1]]
+        elif self.location.local:
             with self.location.open() as file:
                 read_box(file, self.offset, self.shape, box, out)
         else:

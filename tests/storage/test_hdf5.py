@@ -21,6 +21,8 @@ def compact():
 
 DIRECT = {
     "contiguous": {},
+    "contiguous tall": {"shape": (3000, 100)},
+    "contiguous wide": {"shape": (5, 5000)},
     "chunked": CHUNKED,
     "whole rows": {"chunks": (64, 160)},
     "long rows": {"shape": (20, 1500), "chunks": (8, 700)},

@@ -85,7 +85,19 @@ def test_zarr_layouts_read_by_url_with_a_token(web, tmp_path, layout):
 
 
 @pytest.mark.parametrize(
-    "layout", ["contiguous", "chunked", "gzip", "tiny chunks", "user block gzip", "1-D", "3-D", "lzf", "compact"]
+    "layout",
+    [
+        "contiguous",
+        "contiguous wide",
+        "chunked",
+        "gzip",
+        "tiny chunks",
+        "user block gzip",
+        "1-D",
+        "3-D",
+        "lzf",
+        "compact",
+    ],
 )
 def test_hdf5_layouts_read_by_url(web, tmp_path, layout):
     x = test_hdf5.write(tmp_path / "a.h5", **HDF5[layout])
