@@ -58,6 +58,12 @@ class Block(ABC):
     def standardised(self, scaling: Scaling, dtype: np.dtype) -> Standardised:
         """The block imputed, centred and scaled, ready to be multiplied in `dtype`."""
 
+    def scatter(self, dtype: np.dtype, out: np.ndarray) -> Moments:
+        """The moments of a block without gaps. Its Gram matrix about their `origin` is added to `out`."""
+        moments, nothing = self.moments(dtype, False), np.zeros(self.shape[1])
+        self.standardised(Scaling(moments.origin, nothing, nothing), dtype).gram(FEATURES, out)
+        return moments
+
     def columns(self, index: np.ndarray) -> np.ndarray:
         """A dense copy of a few features."""
         return self.take(EVERY, index).to_array()

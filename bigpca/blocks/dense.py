@@ -45,35 +45,40 @@ class DenseBlock(Block):
         return self.values
 
     def moments(self, dtype: np.dtype, missing_ok: bool) -> Moments:
-        rows = self.shape[0]
-        guess = self.values[:: max(1, rows // _GUESS_ROWS)].mean(axis=0, dtype=FLOAT64)
-        if not np.isfinite(guess).all():
-            guess = _present_mean(self.values[:: max(1, rows // _GUESS_ROWS)])
-        origin = self._subtract(guess, dtype)
+        rows, origin = self.shape[0], self._roughly_centre(dtype)
         count = np.full(self.shape[1], float(rows))
-        sums, squares = _power_sums(self.values)
+        sums, squares = _sums(self.values), _squares(self.values)
         gaps = None
         if not np.isfinite(squares).all():
             gaps = self._gaps(np.bool_(missing_ok))
             count -= gaps.sum(axis=0)
             np.copyto(self.values, 0, where=gaps)
-            sums, squares = _power_sums(self.values)
+            sums, squares = _sums(self.values), _squares(self.values)
         divisor = np.maximum(count, 1)
         # Where the guess missed by more than the spread, squares would cancel. Constant features end at exactly 0.
         for _ in range(3):
-            astray = 2 * sums * sums > divisor * squares
+            astray = _astray(sums, squares, divisor)
             if not astray.any():
                 break
             origin = self._subtract(np.where(astray, origin + sums / divisor, origin) - origin, dtype)
             if gaps is not None:
                 np.copyto(self.values, 0, where=gaps)
-            sums, squares = _power_sums(self.values)
-        faint = squares < divisor * np.finfo(dtype).tiny / np.finfo(dtype).eps
-        if not np.isfinite(squares).all() or (faint.any() and self.values[:, faint].any()):
+            sums, squares = _sums(self.values), _squares(self.values)
+        if not self._in_range(squares):
             raise OutOfRange
         if gaps is not None:
             np.copyto(self.values, np.nan, where=gaps)
         return Moments(rows, count, origin, sums / divisor, squares - sums * sums / divisor)
+
+    def scatter(self, dtype: np.dtype, out: np.ndarray) -> Moments:
+        """The diagonal of the product gives the sums of squares, unless it shows that the block needs more care."""
+        rows, origin = self.shape[0], self._roughly_centre(dtype)
+        gram = np.matmul(self.values.T, self.values, out=self.space.array("gram", out.shape, dtype))
+        sums, squares = _sums(self.values), np.diagonal(gram).astype(FLOAT64)
+        if not self._in_range(squares) or _astray(sums, squares, rows).any():
+            return super().scatter(dtype, out)
+        out += gram
+        return Moments(rows, np.full(len(out), float(rows)), origin, sums / rows, squares - sums * sums / rows)
 
     def standardised(self, scaling: Scaling, dtype: np.dtype) -> DenseStandardised:
         origin = self._subtract(scaling.centre, dtype) if self._origin is None else self._origin
@@ -86,6 +91,21 @@ class DenseBlock(Block):
         if scaling.weight is not None:
             self.values *= scaling.weight.astype(dtype)
         return DenseStandardised(self.values, self.space)
+
+    def _roughly_centre(self, dtype: np.dtype) -> np.ndarray:
+        """Subtract the mean of a few rows, once."""
+        if self._origin is not None:
+            return self._origin
+        few = self.values[:: max(1, self.shape[0] // _GUESS_ROWS)]
+        guess = few.mean(axis=0, dtype=FLOAT64)
+        guess = np.where(np.abs(guess - few[0]) < 1e-14 * np.abs(guess), few[0], guess)  # Exact for a constant.
+        return self._subtract(guess if np.isfinite(guess).all() else _present_mean(few), dtype)
+
+    def _in_range(self, squares: np.ndarray) -> bool:
+        """Whether these sums of squares neither overflowed nor underflowed."""
+        limits = np.finfo(self.values.dtype)
+        faint = squares < self.shape[0] * limits.tiny / limits.eps
+        return bool(np.isfinite(squares).all()) and not (faint.any() and self.values[:, faint].any())
 
     def _subtract(self, step: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """Subtract `step`, rounded to suit the values, leaving them as `dtype`. Returns all that is subtracted."""
@@ -150,15 +170,24 @@ class DenseStandardised(Standardised):
         return np.matmul(z, thin, out=self.space.array(name, (len(z), thin.shape[1]), z.dtype))
 
 
-def _power_sums(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's sum and sum of squares. Long float32 sums of few distinct values drift, so runs are short."""
+def _runs(values: np.ndarray) -> list[np.ndarray]:
+    """Stacks of short runs of rows. Long float32 sums of few distinct values drift."""
     whole = len(values) - len(values) % _RUN
-    sums, squares = np.zeros((2, values.shape[1]))
-    for runs in (values[:whole].reshape(-1, _RUN, values.shape[1]), values[None, whole:]):
-        if runs.size:
-            sums += np.matmul(np.ones(runs.shape[1], values.dtype), runs).sum(axis=0, dtype=FLOAT64)
-            squares += np.einsum("rij,rij->rj", runs, runs).sum(axis=0, dtype=FLOAT64)
-    return sums, squares
+    return [runs for runs in (values[:whole].reshape(-1, _RUN, values.shape[1]), values[None, whole:]) if runs.size]
+
+
+def _sums(values: np.ndarray) -> np.ndarray:
+    parts = [np.matmul(np.ones(runs.shape[1], values.dtype), runs) for runs in _runs(values)]
+    return np.concatenate(parts).sum(axis=0, dtype=FLOAT64)
+
+
+def _squares(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.einsum("rij,rij->rj", runs, runs) for runs in _runs(values)]).sum(axis=0, dtype=FLOAT64)
+
+
+def _astray(sums: np.ndarray, squares: np.ndarray, count: np.ndarray | int) -> np.ndarray:
+    """Which columns are still further from their mean than their spread."""
+    return 2 * sums * sums > count * squares
 
 
 def _present_mean(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigpca.blocks.base import FEATURES, FLOAT64, Block
+from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.moments import Moments
 from bigpca.blocks.scaling import Scaling
 
@@ -33,19 +33,17 @@ class Scatter:
     matrix: np.ndarray
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[Block, Moments]], dtype: np.dtype) -> Scatter:
+    def of(cls, blocks: Iterable[Block], dtype: np.dtype) -> Scatter:
         """Each block is centred on a point near its own mean, multiplied in `dtype` and summed in float64."""
         total: Scatter | None = None
         gains: list[np.ndarray] = []
         losses: list[np.ndarray] = []
-        for block, moments in blocks:
-            if total is None:
-                total = cls(moments, np.zeros((block.shape[1], block.shape[1])))
-            else:
+        for block in blocks:
+            matrix = np.zeros((block.shape[1], block.shape[1])) if total is None else total.matrix
+            moments = block.scatter(dtype, matrix)
+            if total is not None:
                 gains.append(_between(total.moments, moments))
-                total = cls(total.moments.merge(moments), total.matrix)
-            nothing = np.zeros(block.shape[1])
-            block.standardised(Scaling(moments.origin, nothing, nothing), dtype).gram(FEATURES, total.matrix)
+            total = cls(moments if total is None else total.moments.merge(moments), matrix)
             losses.append(moments.offset * np.sqrt(moments.rows))
             if len(losses) == _PENDING:
                 total._correct(gains, losses)
@@ -87,9 +85,10 @@ class ScatterRoot:
     factor: np.ndarray
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[Block, Moments]], dtype: np.dtype = FLOAT64) -> ScatterRoot:
+    def of(cls, blocks: Iterable[Block], dtype: np.dtype = FLOAT64) -> ScatterRoot:
         total: ScatterRoot | None = None
-        for block, moments in blocks:
+        for block in blocks:
+            moments = block.moments(dtype, False)
             exact = Scaling(moments.origin, moments.offset, np.zeros(block.shape[1]))
             rows = cls(moments, block.standardised(exact, dtype).dense())
             total = cls(moments, triangle(rows.factor)) if total is None else total.merge(rows)

@@ -39,7 +39,7 @@ def moments(blocks: Blocks, dtype: np.dtype, missing_ok: bool) -> MomentPieces:
 
 
 def scatter(blocks: Blocks, form: type[Scatter] | type[ScatterRoot], dtype: np.dtype) -> Scatter | ScatterRoot:
-    return form.of(((block, block.moments(dtype, False)) for _, block in blocks), dtype)
+    return form.of((block for _, block in blocks), dtype)
 
 
 def standardising(

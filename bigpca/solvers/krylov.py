@@ -50,10 +50,14 @@ class Lanczos:
 
     @classmethod
     def starting(cls, size: int, limits: Limits, random: np.random.Generator, guess: np.ndarray | None) -> Lanczos:
-        """Begin with random rows, the first of which are mostly those of `guess`."""
+        """Begin with random rows, the first of which are mostly those of `guess`.
+
+        A guess may lack an eigenvector altogether. It is blurred enough that the steps which undo the blur also draw
+        that eigenvector out of the random rows.
+        """
         rows = random.standard_normal((limits.width, size)) / np.sqrt(size)
         if guess is not None:
-            rows[: len(guess)] = guess + rows[: len(guess)] / 100
+            rows[: len(guess)] = guess + rows[: len(guess)] * np.clip(10 * limits.tol * np.sqrt(size), 0.01, 1)
         state = cls(np.empty((limits.capacity, size)), np.empty((0, 0)), np.empty((0, 0)))
         state.add(rows, random)
         state.fresh = limits.width

@@ -148,7 +148,7 @@ def test_a_matrix_with_no_variance_at_all(solver):
 def test_imputation_uses_the_statistics_of_all_the_rows(missing, dtype, tmp_path):
     x = (matrix(6000, 12) + np.linspace(-50, 80, 6000)[:, None] ** 3 / 1e4).astype(dtype)
     x[:1000][np.random.default_rng(0).random((1000, 12)) < 0.5] = np.nan
-    pca = bigpca.PCA(3, missing=missing, memory="300kB").fit(npy(x, tmp_path))
+    pca = bigpca.PCA(3, missing=missing, memory="400kB").fit(npy(x, tmp_path))
     expected = {"mean": np.nanmean, "median": np.nanmedian}[missing](x.astype(float), axis=0)
     np.testing.assert_allclose(pca.model_.fill, expected, rtol=1e-12)
     assert_matches_svd(pca, x, missing=missing)
