@@ -85,7 +85,7 @@ def cloud_of(
 
     It takes one pass where the scores fit in a quarter of the budget, and otherwise three.
     """
-    if list(columns) != list(range(scores.shape[1])):  # `select` would read a short piece of every row, one by one.
+    if list(columns) != list(range(scores.shape[1])):
         scores = scores.map(partial(_only, np.array(columns)), len(columns))
     count, resources = scores.shape[0], passes.resources(scores)
     if not isinstance(scores, MemorySource) and 4 * scores.storage.nbytes < resources.memory - resources.reserved:

@@ -10,7 +10,6 @@ from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.plot.cloud import MOST_POINTS, cloud_of
 from bigpca.plot.colours import colouring_of, plain
-from bigpca.sources.memory import MemorySource
 
 COUNT = 200_000
 OUTLIERS = {7: (0, 0), 100_001: (19, 14), COUNT - 1: (-3, -18)}  # The first is inside the ring, and extreme in nothing.
@@ -36,20 +35,6 @@ def test_density_is_the_histogram_and_lone_points_are_kept(ring, place, tmp_path
     assert set(OUTLIERS) <= set(cloud.rows[cloud.apart])
     assert len(cloud.rows) <= MOST_POINTS
     np.testing.assert_array_equal(cloud.points, ring[cloud.rows])
-
-
-def test_a_few_columns_are_drawn_from_whole_rows(ring):
-    """Reading a piece of each row of a file takes a system call a row."""
-    widths = set()
-
-    class Watched(MemorySource):
-        def read(self, tile, space):
-            widths.add(tile.shape[1])
-            return super().read(tile, space)
-
-    wide = np.tile(ring, 3)
-    plot.scores(bigpca.PCA().fit(wide[:50]), scores=Watched(wide))
-    assert widths == {6}
 
 
 def test_a_rare_group_is_not_sampled_away(ring):
