@@ -51,12 +51,12 @@ def gather(source: Source, passes: Passes) -> np.ndarray:
 
 def held(source: Source, passes: Passes) -> Source:
     """The values of `source` in memory, still sparse or packed, if there is room. Otherwise `source` itself."""
-    storage, kept = source.storage, {"genotypes": source.traits.genotypes, "masked": source.traits.masked}
+    storage, traits = source.storage, source.traits
     if source.shape[0] > room_for(source, passes, dense=False):
         return source
     copy = MemorySource(gather(source, passes)) if storage.kind == "dense" else _joined(source, passes)
     copy.storage = replace(copy.storage, scratch=copy.storage.nbytes)  # So that plans count it.
-    return copy.described(**kept)
+    return copy.described(genotypes=traits.genotypes, masked=traits.masked)
 
 
 def _joined(source: Source, passes: Passes) -> Source:

@@ -193,4 +193,4 @@ def _astray(sums: np.ndarray, squares: np.ndarray, count: np.ndarray | int) -> n
 def _present_mean(values: np.ndarray) -> np.ndarray:
     """Each column's mean over its finite values, or 0."""
     finite = np.isfinite(values)
-    return np.sum(values / np.maximum(finite.sum(axis=0), 1), axis=0, where=finite, dtype=FLOAT64)
+    return np.where(finite, values / np.maximum(finite.sum(axis=0), 1), 0).sum(axis=0, dtype=FLOAT64)

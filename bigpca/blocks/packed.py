@@ -130,4 +130,4 @@ class PackedStandardised(Standardised):
         rounds = -(-self.shape[0] // _SAMPLES_AT_ONCE)
         rows = self.space.array("rows", (-(-self.shape[0] // rounds), LANES), self.values.dtype)
         table = self.space.array("table", (kernels.TABLE_ROWS, LANES), self.values.dtype)
-        kernel(self._words, self.values, np.require(thin, requirements="CW"), out, rows, table)
+        kernel(self._words, self.values, np.require(thin, requirements=["C", "W"]), out, rows, table)

@@ -17,7 +17,7 @@ _PENDING = 64  # Rank-one corrections saved up for one matrix product.
 def triangle(*parts: np.ndarray) -> np.ndarray:
     """R of the QR factorisation of `parts` stacked, so that RᵀR is the sum of their Gram matrices."""
     stack = np.empty((sum(len(part) for part in parts), parts[0].shape[1]), order="F")
-    return np.linalg.qr(np.concatenate(parts, out=stack), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate(parts, out=stack), mode="r"))
 
 
 def _between(a: Moments, b: Moments) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,12 @@ _ALIGNMENT = 64
 
 
 class Workspace:
-    """Named buffers. An array from `array` is valid until the same name is asked for again."""
+    """Named buffers. An array from `array` is valid until the same name is asked for again.
+
+    Work that goes on for long within one block calls `pulse` now and then. It raises if the pass has been stopped.
+    """
+
+    pulse: Callable[[], None] = staticmethod(lambda: None)
 
     def __init__(self) -> None:
         self._buffers: dict[str, np.ndarray] = {}
@@ -26,6 +32,10 @@ class Workspace:
             raw = np.empty(size + _ALIGNMENT, np.uint8)
             self._buffers[name] = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
         return self._buffers[name][:size].view(dtype).reshape(shape, order=order)
+
+    def __reduce__(self) -> tuple[type[Workspace], tuple[()]]:
+        """A block that is sent elsewhere leaves its buffers behind."""
+        return Workspace, ()
 
     def child(self, name: str) -> Workspace:
         """A separate set of buffers, for a source that another one wraps."""

@@ -74,4 +74,7 @@ def settings_from(fitting: dict[str, Any], shape: tuple[int, int]) -> Settings:
     from bigpca.fit.settings import Settings
 
     count = min(10, *shape) if fitting["n_components"] is None else fitting["n_components"]
-    return Settings(**fitting | {"n_components": count} | ({"scale": None} if fitting.get("scale") == "none" else {}))
+    chosen: dict[str, Any] = {**fitting, "n_components": count}
+    if chosen.get("scale") == "none":
+        chosen["scale"] = None
+    return Settings(**chosen)

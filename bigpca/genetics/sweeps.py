@@ -47,6 +47,7 @@ class Sweeper:
         """Each stretch's first variant, and its block, which is valid until the next is drawn."""
         inner = [e for e in self.source.cuts(FEATURES, self.layout.tile[FEATURES]) if columns.start < e < columns.stop]
         for span in spans([columns.start, *inner, columns.stop]):
+            space.pulse()
             yield span.start, cast(PackedBlock, self.source.read(Tile(rows, span), space))
 
     def run(

@@ -34,7 +34,7 @@ class Kernel:
         for name, least in (("gamma", 0), ("degree", 0), ("coef0", -np.inf)):
             if not isinstance(value := getattr(self, name), numbers.Real):
                 raise TypeError(f"{name} must be a number, not {value!r}.")
-            if not (np.isfinite(value) and value >= least):
+            if not (np.isfinite(float(value)) and float(value) >= least):
                 raise InputError(f"{name} must be finite{'' if least else ' and not negative'}, not {value!r}.")
 
     def of_products(self, products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -79,7 +79,7 @@ def gram(blocks: Standardiseds, side: int, size: int) -> np.ndarray:
 
 
 def gram_times(blocks: Standardiseds, side: int, thin: np.ndarray) -> np.ndarray:
-    kinds, thin = itertools.groupby((z for _, z in blocks), type), np.asarray(thin, np.float64)
+    kinds, thin = itertools.groupby((z for _, z in blocks), lambda z: type(z)), np.asarray(thin, np.float64)
     return functools.reduce(np.add, (kind.sum_gram_times(run, side, thin) for kind, run in kinds))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,7 @@ class Lanes:
 
     def _fold(self, job: Job, tiles: list[Tile], chunk: Any, space: Workspace, tick: Tick) -> Any:
         in_hand: Tile | None = None
+        space.pulse = partial(tick, Tile(slice(0, 0), slice(0, 0)))
 
         def blocks() -> Blocks:
             nonlocal in_hand
@@ -95,6 +97,8 @@ class Lanes:
             if in_hand is None:
                 raise
             raise error.moved(in_hand.rows.start, in_hand.columns.start) from None
+        finally:
+            del space.pulse  # It would keep the pass, and through it this workspace, alive.
 
     def _read(self, job: Job, tile: Tile, chunk: Any, space: Workspace) -> Block:
         block = self.kept.get(tile, space, job.keeping) if job.keeping else None

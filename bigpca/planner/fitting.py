@@ -182,7 +182,7 @@ def _plan(request: Request, method: _Method, layout: Layout, need: Need, resourc
     read = costs.reading(storage, layout)
     surveyed = layout.axis == FEATURES and method.panels
     if method.solver == "randomized":
-        typical = min(math.ceil(size / method.width), 9 + 8 * math.ceil(count / method.width))
+        typical: float = min(math.ceil(size / method.width), 9 + 8 * math.ceil(count / method.width))
         typical *= 1 + 0.5 * (1 - min(1, method.capacity / min(size, comfortable_capacity(count, method.width))))
         work = typical * (method.reads * read + 2 * costs.product(storage, layout, method.width, method.dtype))
         held = min(method.capacity, comfortable_capacity(count, method.width))

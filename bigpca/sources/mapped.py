@@ -68,6 +68,7 @@ class Mapped(Source):
             return block if tile == whole else block.take(EVERY, tile.columns)
         out, top = space.array("mapped", tile.shape, self.dtype), tile.rows.start
         for part, block in self._parts(tile.rows, space.child("parent")):
+            space.pulse()
             result = apply(self.function, self.parent, part, block).to_array()
             out[part.rows.start - top : part.rows.stop - top] = result[:, tile.columns]
         return DenseBlock(out, space, owned=True)

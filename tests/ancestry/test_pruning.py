@@ -42,7 +42,7 @@ def test_no_kept_pair_in_a_window_is_linked_and_no_variant_goes_without_cause(co
 def test_tiles_threads_and_the_order_of_the_file_change_nothing(cohort):
     source, order = cohort[1], np.random.default_rng(0).permutation(M)
     kept = pruned(source, "50kb", n_jobs=2)
-    np.testing.assert_array_equal(pruned(source, "50kb", n_jobs=1, memory="1.5MB"), kept)
+    np.testing.assert_array_equal(pruned(source, "50kb", n_jobs=1, memory="1.7MB"), kept)
     np.testing.assert_array_equal(pruned(source.select(features=order), "50kb"), kept[order])
 
 
