@@ -66,7 +66,7 @@ def command(
 
     Filters (--maf 0.01 --geno 0.1 --mind 0.1 unless told otherwise), prunes LD, sets relatives aside, fits, removes
     long-range LD and fits again, projects the relatives, and flags outliers. Writes covariates.tsv, pca.eigenvec,
-    pca.eigenval, kinship.tsv, each sample's and variant's status, and a model that can be shared.
+    pca.eigenval, kinship.tsv, each sample's and variant's status, and a model that names no sample.
     """
     from bigpca.genetics.ancestry import DEFAULT_FILTERS, find_ancestry
     from bigpca.genetics.ancestry_result import ancestry_folder

@@ -68,13 +68,18 @@ def default_scores_name(source: Source) -> str:
 def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str | None, passes: Passes) -> Model:
     """Fit, and write the folder of results."""
     from bigpca.cli.transform import scores_writer
-    from bigpca.fit.fitting import fit
+    from bigpca.fit.fitting import fit, request_for
     from bigpca.genetics.eigenvec import write_eigenval
     from bigpca.outputs.folder import results_folder, write_fit
     from bigpca.outputs.writing import input_paths
+    from bigpca.planner.fitting import natural_dtype, plan_fit
+    from bigpca.planner.streaming import product_layout
 
     inputs = input_paths(source)
     write_scores = scores_writer(folder / scores_name, inputs) if scores_name else None
+    if scores_name and not (wanted := settings.wanted(source.shape)).fraction:  # Refuse now what would fail later.
+        plan_fit(request_for(source.storage, source.traits, settings), resources := passes.resources(source))
+        product_layout(source.storage, wanted.count, natural_dtype(source.storage), False, resources)
     with results_folder(folder, [], inputs) as stage:
         model = fit(source, settings, passes)
         if scores_name and write_scores:

@@ -42,7 +42,7 @@ def command(
 
     Matches variants, puts swapped and flipped alleles right, allows for missing calls, and corrects shrinkage.
     """
-    from bigpca.genetics.projection import check_eigenvec_path, files_of_fit, project_genotypes
+    from bigpca.genetics.projection import check_eigenvec_path, files_of_fit, project_genotypes, rows_of
     from bigpca.model.file import load_model
     from bigpca.model.variants import Matching
     from bigpca.outputs.writing import input_paths
@@ -51,6 +51,6 @@ def command(
     with start_passes(running) as passes:
         model, source = load_model(files[0]), open_inputs(inputs, reading, running)
         check_eigenvec_path(out, [*input_paths(source), *(str(file) for file in files if file.exists())])
-        result = project_genotypes(model, source, matching, not no_correction, passes, files[1])
+        result = project_genotypes(model, source, matching, not no_correction, passes, rows_of(files[1]))
         result.save(out)
     click.echo("\n".join([*result.notes, f"Wrote {source.shape[0]:,} samples to {out}"]))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.base import FEATURES
+from bigpca.blocks.base import FEATURES, FLOAT64
 from bigpca.fit.settings import Settings
 from bigpca.model.model import Model
 from bigpca.passes.matrix import Matrix, Survey
@@ -15,6 +16,7 @@ from bigpca.solvers.base import EPSILON, Spectrum, rounding
 from bigpca.solvers.orthogonal import extend, rotate
 
 _TIE = 1e-5  # Loadings this near the largest count as equal to it, so that rounding does not decide a sign.
+_FAINT = 1e-4  # Of the largest variance. A direction above it is kept, however coarsely the input was rounded.
 _BAND = 32_768  # Features converted to float64 at once.
 
 
@@ -30,22 +32,27 @@ def input_epsilon(dtype: np.dtype) -> float:
 def null_directions(spectrum: Spectrum, survey: Survey, epsilon: float) -> np.ndarray:
     """Which directions vary by no more than the rounding of the input, or of a float64 SVD."""
     present, weight = survey.present, survey.scaling.weight
-    raw = (present.squares + present.count * present.mean**2) * (survey.squares > 0)
-    raw = raw if weight is None else raw * weight**2
-    svd = (EPSILON * np.clip(max(present.rows, len(raw)), 32, 10_000)) ** 2 * spectrum.values[:1].clip(0)
+    raw = (present.squares + present.count * present.mean**2) * (1 if weight is None else weight**2)
+    noise = np.minimum((epsilon / 2) ** 2 * raw, survey.squares)  # Rounding is no more than all of a feature's spread.
+    largest = spectrum.values[:1].clip(0)
+    svd = (EPSILON * np.clip(max(present.rows, len(raw)), 32, 10_000)) ** 2 * largest
     most = spectrum.values + (0 if spectrum.unsquared else spectrum.errors)
     null = most <= svd
-    for i in np.flatnonzero(~null & (most <= (epsilon / 2) ** 2 * (raw.max() + raw.sum() / present.rows) + svd)):
+    bound = np.minimum(noise.max() + noise.sum() / present.rows + svd, _FAINT * largest)
+    for i in np.flatnonzero(~null & (most <= bound)):
         size = np.abs(spectrum.vectors[i], dtype=np.float64)
         size /= np.linalg.norm(size) or 1
         # Along a direction that is fitted to them, the roundings of many features add up in about one sample.
-        null[i] = most[i] <= (epsilon / 2) ** 2 * (size**2 @ raw + (size @ np.sqrt(raw)) ** 2 / present.rows) + svd[0]
+        null[i] = most[i] <= size**2 @ noise + (size @ np.sqrt(noise)) ** 2 / present.rows + svd[0]
     return null
 
 
 def with_loadings(spectrum: Spectrum, matrix: Matrix, epsilon: float) -> Spectrum:
     """The non-null part of a sample-side spectrum, moved to the features by one pass, which also checks it."""
-    loadings = matrix.onto(FEATURES, spectrum.vectors.T.copy(), matrix.dtype, label="loadings").T
+    exact = copy.copy(matrix)
+    if matrix.source.storage.kind != "packed":  # Drifting sums would turn a large component, and with it the small.
+        exact.dtype = FLOAT64
+    loadings = exact.onto(FEATURES, spectrum.vectors.T.copy(), matrix.dtype, label="loadings").T
     matrix.passes.release()
     spectrum = _without(replace(spectrum, vectors=loadings), matrix.survey, epsilon)
     values, loadings = spectrum.values, spectrum.vectors

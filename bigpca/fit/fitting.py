@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from bigpca.errors import ConvergenceError, InputError, OutOfRange
 from bigpca.fit.finishing import input_epsilon, to_model, with_loadings
 from bigpca.fit.iterating import iterate
 from bigpca.fit.settings import Settings
+from bigpca.fit.starting import too_steep
 from bigpca.model.model import Model
 from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
@@ -36,12 +38,17 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
     """The principal components of `source`, with every residual under `settings.tol`."""
     request, first_pass = request_for(source.storage, source.traits, settings), passes.count
     plan, obstacle = plan_fit(request, passes.resources(source)), ""
+    if plan.solver == "covariance" and plan.dtype == FLOAT32:
+        with suppress(InputError):  # If float64 does not fit, or the sample holds a bad value, the fit will say so.
+            matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)
+            if too_steep(matrix, request.wanted, settings.tol):
+                plan = plan_fit(replace(request, dtype=FLOAT64), passes.resources(source))
     while True:
         model = None
         try:
             model = _attempt(source, request, plan, settings, passes)
-            model = replace(model, n_passes=math.ceil(passes.count - first_pass - 1e-9))
-            if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH):
+            model = replace(model, n_passes=round(passes.count - first_pass))
+            if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH) and not _noise_is_lost(model):
                 return model
         except OutOfRange:
             if plan.dtype == FLOAT64:
@@ -57,7 +64,7 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
             obstacle = f" A more exact method could not be used. {error}"
             break
     assert model is not None
-    if settings.tol == 0:
+    if settings.tol == 0 or model.residuals.max() <= settings.tol:
         return model
     first = int(np.argmax(model.residuals > settings.tol))
     fewer = f", or ask for {first} components" if first else ""
@@ -109,6 +116,12 @@ def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, p
         scatter_epsilon=0.0 if plan.solver == "tsqr" else matrix.epsilon,
         extras=extras,
     )
+
+
+def _noise_is_lost(model: Model) -> bool:
+    """Whether the variance left over, which likelihoods and control limits rest on, is near float32's rounding."""
+    left_out = min(model.n_samples - 1, np.count_nonzero(model.spread)) > model.n_components
+    return bool(model.precision == "float32" and left_out and model.ratios.sum() > 1 - 1e3 * np.finfo(FLOAT32).eps)
 
 
 def _look_for_nulls(spectrum: Spectrum, matrix: Matrix) -> Spectrum:

@@ -1,4 +1,4 @@
-"""A start for the Krylov solver from samples of the tiles, which saves its first few full passes."""
+"""What samples of the tiles tell a fit before its first full pass: a start for Krylov, and the precision to use."""
 
 from __future__ import annotations
 
@@ -8,25 +8,44 @@ from bigpca.passes.matrix import Matrix
 from bigpca.solvers.base import Wanted
 from bigpca.solvers.krylov import Limits
 from bigpca.solvers.orthogonal import extend
+from bigpca.sources.base import Tile
 
 _EVERY = (32, 32, 32, 16, 16, 8)  # Each power step takes one tile in this many.
+_PROBE_EVERY = 128
 _RANDOM_ROWS = 4  # These find whatever lies only in tiles that were not sampled.
 _TILES_A_LANE = 16  # With fewer, a sample takes nearly as long as a pass.
 
 
 def warm_start(matrix: Matrix, wanted: Wanted, limits: Limits, random: np.random.Generator) -> np.ndarray | None:
-    """Rows near the leading eigenvectors, or None where sampling would not pay.
-
-    The tiles of each step are spread evenly from a random offset, so that sorted data are sampled fairly.
-    """
+    """Rows near the leading eigenvectors, or None where sampling would not pay."""
     tiles, kept = matrix.layout.tiles(matrix.source), limits.width - _RANDOM_ROWS
-    lanes = matrix.layout.threads * max(1, matrix.workers)
-    if not matrix.one_read or len(tiles) < _TILES_A_LANE * lanes or wanted.fraction or wanted.count > kept:
+    if not matrix.one_read or len(tiles) < _TILES_A_LANE * _lanes(matrix) or wanted.fraction or wanted.count > kept:
         return None
     rows, nothing = random.standard_normal((limits.width, matrix.size)), np.empty((0, matrix.size))
     for every in _EVERY:
-        count = max(lanes, len(tiles) // every)
-        sample = [tiles[i] for i in np.unique(((np.arange(count) + random.random()) * len(tiles) / count).astype(int))]
-        image = matrix.times(rows.T.copy(), sample).T
+        image = matrix.times(rows.T.copy(), _sample(matrix, tiles, every, random)).T
         rows = extend(nothing, image / (np.abs(image).max() or 1), random)
     return rows[:kept]
+
+
+def too_steep(matrix: Matrix, wanted: Wanted, tol: float) -> bool:
+    """Whether a sample shows that the rounding of a covariance in this precision would be over `tol`."""
+    tiles, streamed = matrix.layout.tiles(matrix.source), matrix.source.shape[matrix.layout.axis]
+    if len(tiles) < _TILES_A_LANE * _lanes(matrix) or streamed < 4 * _PROBE_EVERY * matrix.size:
+        return False
+    gram = matrix.rough_gram(_sample(matrix, tiles, _PROBE_EVERY, np.random.default_rng(0)))
+    if gram is None:
+        return False
+    values = np.linalg.eigvalsh(gram)[::-1]
+    count = min(wanted.among(values, values.sum()), np.count_nonzero(np.diagonal(gram)), matrix.size - 1)
+    return bool(matrix.epsilon * values[0] > tol * values[max(count, 1) - 1])
+
+
+def _lanes(matrix: Matrix) -> int:
+    return matrix.layout.threads * max(1, matrix.workers)
+
+
+def _sample(matrix: Matrix, tiles: list[Tile], every: int, random: np.random.Generator) -> list[Tile]:
+    """Spread evenly from a random offset, so that sorted data are sampled fairly."""
+    count = max(_lanes(matrix), len(tiles) // every)
+    return [tiles[i] for i in np.unique(((np.arange(count) + random.random()) * len(tiles) / count).astype(int))]

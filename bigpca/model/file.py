@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from bigpca.atomic import staged
 from bigpca.blocks.moments import Moments
 from bigpca.blocks.scaling import Recipe
 from bigpca.blocks.scatter import ScatterRoot
+from bigpca.errors import InputError
 from bigpca.labels import Labels
 from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
 
@@ -36,9 +38,19 @@ _MOMENTS = ("count", "origin", "offset", "squares")
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write `model` to `path`, whole or not at all."""
-    with staged(Path(path).expanduser()) as temporary:
+    """Write `model` to `path`, whole or not at all. Only a model is ever replaced."""
+    path = Path(path).expanduser()
+    if path.is_dir() or (path.exists() and path.stat().st_size and not _is_model(path)):
+        raise InputError(f"{path} exists and is not a bigpca model, so saving would lose it. Choose another path.")
+    with staged(path) as temporary:
         write_model(model, temporary)
+
+
+def _is_model(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return {"header.npy", "components.npy", "residuals.npy"} <= set(archive.namelist())
 
 
 def write_model(model: Model, path: Path) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 import bigpca
 from bigpca.atomic import refuse_inputs, staged_files
+from bigpca.errors import InputError, listing
 from bigpca.model.file import write_model
 from bigpca.model.model import Model
 
@@ -24,13 +25,14 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
     """A place to write a model's files and `names`, which then all move into `folder`.
 
     What an earlier run's summary lists and this run did not write again is removed: it belongs to another model.
+    The results of a command that writes more than this one are not replaced.
     """
     for name in ("model.npz", "variance.tsv", SUMMARY, *names):
         refuse_inputs(folder / name, inputs)
     created = not folder.exists()
     try:
         with staged_files(folder) as stage:
-            earlier = _listed_files(folder)
+            earlier = _replaceable_files(folder, names)
             yield stage
             written = {item.name for item in stage.iterdir()}
     finally:
@@ -62,9 +64,13 @@ def write_fit(stage: Path, model: Model, **facts: Any) -> None:
     (stage / SUMMARY).write_text(json.dumps(summary | facts, indent=2) + "\n")
 
 
-def _listed_files(folder: Path) -> set[str]:
+def _replaceable_files(folder: Path, names: list[str]) -> set[str]:
     try:
         summary = json.loads((folder / SUMMARY).read_text())
-        return {*summary["files"], "report.html"} if "bigpca" in summary else set()
+        files, scores = set(summary["files"] if "bigpca" in summary else ()), summary.get("scores")
     except (OSError, ValueError, KeyError, TypeError):
         return set()
+    extra = files - {"model.npz", "variance.tsv", "pca.eigenval", scores, f"{scores}.samples.tsv", *names}
+    if extra := {name for name in extra if (folder / name).exists()}:
+        raise InputError(f"{folder} holds another command's results ({listing(sorted(extra))}). Choose another folder.")
+    return files and files | {"report.html"}

@@ -80,6 +80,12 @@ class Matrix:
         self.passes.release()
         return _finite(gram)
 
+    def rough_gram(self, tiles: list[Tile]) -> np.ndarray | None:
+        """About the part of the operator that `tiles` make, or None if that would take a survey first."""
+        if not self._scales_in_block(self._recipe, rough=True):
+            return None
+        return _finite(self._run(folds.gram, operator.add, self.side, self.size, label="sampling", tiles=tiles))
+
     def root(self, basis: np.ndarray | None = None) -> np.ndarray:
         """R with RᵀR equal to the operator, or to the operator in the coordinates of `basis`."""
         if basis is None and self._merges_moments:

@@ -146,7 +146,10 @@ def _likely_count(request: Request) -> int:
 def _need(request: Request, method: _Method) -> Need:
     features = request.storage.shape[FEATURES]
     loadings = method.count * method.dtype.itemsize * (method.side == SAMPLES)
-    return replace(_solver_need(request, method), gathered=features * max(32, loadings))
+    need = _solver_need(request, method)
+    if loadings and request.storage.kind == "dense":  # They are multiplied in float64.
+        need = replace(need, dense_copies=max(need.dense_copies, 8 / need.dtype.itemsize))
+    return replace(need, gathered=features * max(32, loadings))
 
 
 def _solver_need(request: Request, method: _Method) -> Need:

@@ -11,6 +11,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 # BLAS adds a few hundred products in a row. On data with few distinct values the roundings do not cancel, and
 # an entry can be off by this many times the precision.
 DRIFT = 16
+_OWN_DRIFT = 160  # The same for a variance, where one large square is followed by hundreds of equal small ones.
 
 
 class Operator(Protocol):
@@ -70,4 +71,4 @@ def rounding(values: np.ndarray, vectors: np.ndarray, epsilon: float) -> np.ndar
     for start in range(0, vectors.shape[1], 16_384):
         squares = np.square(vectors[:, start : start + 16_384], dtype=np.float64)
         leak += squares @ (shares**2 @ squares)
-    return epsilon * values[0] * (DRIFT * (np.sqrt(leak) + shares) + np.sqrt(shares))
+    return epsilon * values[0] * (DRIFT * np.sqrt(leak) + _OWN_DRIFT * shares + np.sqrt(shares))

@@ -45,6 +45,7 @@ class Lanczos:
     unit: float = 0.0
     steps: int = 0
     fewest_steps: int = 0
+    lap: int = 0
     fresh: int = 0  # How many random vectors the basis has grown from.
     resting: int = 0  # Rows at the end of P that the next step leaves for later.
 
@@ -120,6 +121,16 @@ class Lanczos:
         rotate(turn, self.basis[self.done : self.held])
         coupling[:], self.resting = turn @ coupling, resting
 
+    def refresh(self, more: int, random: np.random.Generator) -> None:
+        """Add `more` random rows to P or, if there is no room for any, exchange P for as many. They are given as
+        many steps as the first convergence took."""
+        if more < 1:
+            more, coupling = self.held - self.done, self.projection[self.done :]
+            self.noise, self.projection = self.noise + coupling.T @ coupling, self.projection[: self.done]
+        self.add(random.standard_normal((more, self.basis.shape[1])), random)
+        self.lap = self.lap or self.steps
+        self.fresh, self.fewest_steps = self.fresh + more, self.steps + self.lap
+
     def restart(self, coordinates: np.ndarray) -> None:
         """Keep only the Ritz vectors with these coordinates, and the next block."""
         done, held, kept = self.done, self.held, coordinates.shape[1]
@@ -160,15 +171,9 @@ def solve(
             ratios = _excess(top, falling, fixed + allowance, limits.tol, operator.epsilon)
             excess = float(ratios.max())
             if excess <= 1 and not final and _may_hide_copies(top, state.fresh, limits.tol, fixed + allowance):
-                more = min(state.fresh, (limits.capacity - count) // 3 - block)
-                final = more < 1
-                if final:  # No room to look: report what is not known.
-                    falling = falling + np.abs(top - top[_cluster_start(top, state.fresh, limits.tol)]).clip(0, top[-1])
-                else:
-                    state.restart(coordinates[:, :count])
-                    state.add(random.standard_normal((more, operator.size)), random)
-                    state.fresh, state.fewest_steps = state.fresh + more, 2 * state.steps
-                    continue
+                state.restart(coordinates[:, :count])
+                state.refresh(min(state.fresh, (limits.capacity - count) // 3 - block), random)
+                continue
             if final or excess <= 1:
                 return Spectrum(top * state.unit, vectors, (falling + fixed + allowance) * state.unit)
             del vectors
@@ -198,16 +203,11 @@ def _resized(values: np.ndarray, size: int) -> np.ndarray:
     return np.pad(values[:size], (0, max(0, size - len(values))))
 
 
-def _cluster_start(values: np.ndarray, size: int, tol: float) -> int:
-    """Where the first run of `size` nearly equal values begins that is followed by a smaller one, or -1."""
-    if size >= len(values):
-        return -1
-    first, last = values[:-size], values[size - 1 : -1]
-    found = np.flatnonzero((first - last <= 10 * max(tol, 1e-7) * first) & (last - values[-1] > tol * last))
-    return int(found[0]) if len(found) else -1
-
-
 def _may_hide_copies(values: np.ndarray, fresh: int, tol: float, errors: np.ndarray) -> bool:
-    """A Krylov space holds no more copies of an eigenvalue than it had random vectors, however small its residuals."""
-    start = _cluster_start(values, fresh, tol)
-    return start >= 0 and values[start] - values[-1] > errors[start] + errors[-1]
+    """Whether `fresh` nearly equal values are followed by a smaller one. A Krylov space holds no more copies of an
+    eigenvalue than it had random vectors, however small its residuals."""
+    if fresh >= len(values):
+        return False
+    first, last = values[:-fresh], values[fresh - 1 : -1]
+    distinct = last - values[-1] > np.maximum(tol * last, errors[:-fresh] + errors[-1])
+    return bool(np.any((first - last <= 10 * max(tol, 1e-7) * first) & distinct))

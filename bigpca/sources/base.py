@@ -70,6 +70,7 @@ class Traits:
     """What a source says about itself beyond its values. Views hand these on."""
 
     files: tuple[Location, ...] = ()  # The files and folders that it reads.
+    behind: tuple[str, ...] = ()  # Paths that a user's own array reads. They too are never overwritten.
     local: bool = False  # Only this process can read it.
     genotypes: bool = False  # Entries count an allele.
     masked: bool = False  # Features that are missing everywhere are no fault, like land in an ocean field.

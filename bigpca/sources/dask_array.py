@@ -27,7 +27,7 @@ class DaskSource(Source):
         if any(math.isnan(size) for size in array.shape):
             array = array.copy().compute_chunk_sizes()
         shape = matrix_shape(array.shape, array.dtype, "The Dask array")
-        self.traits = Traits(feature_shape=array.shape[1:] if array.ndim > 2 else None)
+        self.traits = Traits(behind=_paths_read(array), feature_shape=array.shape[1:] if array.ndim > 2 else None)
         self.array = array.reshape(shape)
         storage = Storage(shape, array.dtype, self.array.chunksize, rate=COMPRESSED_RATE)
         if _is_sparse(array._meta):
@@ -81,6 +81,22 @@ class DaskSource(Source):
         source = DaskSource(array, self.storage.density)
         source.traits = replace(self.traits)
         return source
+
+
+def _paths_read(array: Any) -> tuple[str, ...]:
+    """The files behind the sources, Zarr arrays, h5py datasets and memory maps that the graph holds."""
+    paths: list[Any] = []
+    for layer in filter(lambda layer: layer.is_materialized(), array.dask.layers.values()):
+        for item in (layer[key] for key in layer if isinstance(key, str)):
+            item = getattr(item, "value", item)
+            if isinstance(source := getattr(item, "source", item), Source):
+                paths += [*(file.path for file in source.traits.files if file.local), *source.traits.behind]
+            elif store := getattr(item, "store_path", None):
+                if root := getattr(store.store, "root", None) or getattr(store.store, "path", None):
+                    paths.append(f"{root}/{store.path}")
+            elif name := getattr(getattr(item, "file", item), "filename", None):
+                paths.append(name)
+    return tuple(map(str, paths))
 
 
 class Chunk(Source):

@@ -17,7 +17,7 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
 from bigpca.labels import Labels
 from bigpca.sources.base import Source, Storage, Tile, Traits
-from bigpca.sources.lining_up import fitting_axis, lined_up, part_names
+from bigpca.sources.lining_up import fitting_axis, lined_up, part_names, refuse_shared_variants
 
 _MOST_NOTES = 30
 _COUNTED = re.compile(r"Left out ([\d,]+) (variant)s? (.*)")
@@ -37,6 +37,8 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
                 raise InputError(f"Cannot join {names[0]} and {name}: {what}. Give inputs of one kind.")
     axis = fitting_axis(sources) if axis is None else axis
     parts = lined_up(sources, names, axis)
+    if axis != SAMPLES and parts[0].traits.genotypes:
+        refuse_shared_variants(parts, names)
     first, traits = parts[0], [part.traits for part in parts]
     ends = Labels.concatenate([part.labels(axis) for part in parts])
     shared = next((part.labels(1 - axis) for part in parts if part.labels(1 - axis)), Labels())
@@ -47,6 +49,7 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
     joined.traits = replace(
         first.traits,
         files=tuple(dict.fromkeys(file for trait in traits for file in trait.files)),
+        behind=tuple(path for trait in traits for path in trait.behind),
         local=any(trait.local for trait in traits),
         masked=any(trait.masked for trait in traits),
         feature_shape=first.traits.feature_shape if axis == SAMPLES else None,

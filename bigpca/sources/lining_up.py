@@ -73,6 +73,25 @@ def _like(model: Source, source: Source, axis: int, model_name: str, name: str) 
     return source
 
 
+def refuse_shared_variants(sources: Sequence[Source], names: Sequence[str]) -> None:
+    """A pattern that catches a merged file beside its parts would count their variants twice."""
+    columns = "CHROM", "POS", "ID", "REF", "ALT"
+    if not all(column in source.features.columns for source in sources for column in columns):
+        return
+    owners = np.repeat(np.arange(len(sources)), [source.shape[FEATURES] for source in sources])
+    keys = [np.concatenate([source.features[column] for source in sources]) for column in columns]
+    order = np.argsort(keys[1], kind="stable")
+    same = np.flatnonzero(np.diff(keys[1][order]) == 0)  # Few share a position, and only those are compared.
+    seen: dict[tuple[object, ...], int] = {}
+    for at in order[np.union1d(same, same + 1)]:
+        variant = tuple(key[at] for key in keys)
+        if (first := seen.setdefault(variant, owners[at])) != owners[at]:
+            raise InputError(
+                f"Cannot join {names[first]} and {names[owners[at]]}: both hold the variant {variant[2]} at "
+                f"{variant[0]}:{variant[1]}, which would count twice. Give inputs that do not overlap."
+            )
+
+
 def disagreement(one: Labels, other: Labels, columns: Iterable[str]) -> str | None:
     """The first entry, in words, at which labels of one length differ in any of `columns` that both have."""
     for name in (name for name in columns if name in one.columns and name in other.columns):

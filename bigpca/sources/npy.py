@@ -27,11 +27,10 @@ def open_file(location: Location) -> Source:
 
 def from_memmap(array: np.memmap) -> Source:
     """The file behind `array` if it maps all of it: pages read through the map would count as memory."""
-    if not (isinstance(array.base, mmap.mmap) and array.filename and array.mode != "c"):
+    if not (array.filename and (location := Location.of(array.filename)).exists()):
         return MemorySource(array)
-    location = Location.of(array.filename)
-    if not location.exists():
-        return MemorySource(array)
+    if not isinstance(array.base, mmap.mmap) or array.mode == "c":
+        return MemorySource(array).described(behind=(location.path,))
     array.flush()
     return _plain(location, array.offset, array.shape, array.dtype, not array.flags.c_contiguous)
 

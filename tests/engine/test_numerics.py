@@ -68,7 +68,7 @@ def test_float32_residuals_are_honest_on_data_with_two_values(solver, scale):
     ("ratio", "dtype", "ends"), [(3, "f4", "float32"), (1e3, "f4", "float64"), (1e8, "f8", "tsqr")]
 )
 def test_a_fit_moves_to_a_more_exact_method_by_itself(solver, ratio, dtype, ends):
-    x = with_singular_values(4000, 120, np.geomspace(ratio, 1, 8)).astype(dtype)
+    x = with_singular_values(4000, 120, np.r_[np.geomspace(ratio, 1, 8), 0.5]).astype(dtype)
     pca = bigpca.PCA(8, svd_solver=solver).fit(x)
     assert (pca.solver_, pca.model_.precision) == (("tsqr", "float64") if ends == "tsqr" else (solver, ends))
     assert_matches_svd(pca, x)
@@ -87,11 +87,11 @@ def test_float32_values_whose_squares_are_out_of_range(solver, unit):
     assert_matches_svd(bigpca.PCA(3, svd_solver=solver).fit(x), x)
 
 
-@pytest.mark.parametrize(("copies", "width"), [(40, 32), (40, 8), (16, 16)])
-def test_more_equal_eigenvalues_than_the_block_is_wide(copies, width):
+@pytest.mark.parametrize(("copies", "width", "capacity"), [(40, 32, 400), (40, 8, 400), (16, 16, 400), (40, 16, 93)])
+def test_more_equal_eigenvalues_than_the_block_is_wide(copies, width, capacity):
     values = np.r_[np.full(copies, 100.0), np.linspace(70, 60, 30), np.linspace(1, 0.1, 900)]
     operator = SimpleNamespace(size=len(values), epsilon=2.3e-16, times=lambda thin: values[:, None] * thin)
-    limits, random = krylov.Limits(width, 400, 1e-4), np.random.default_rng(0)
+    limits, random = krylov.Limits(width, capacity, 1e-4), np.random.default_rng(0)
     start = krylov.Lanczos.starting(len(values), limits, random, None)
     spectrum = krylov.solve(operator, Wanted(copies + 5), limits, start, random, lambda *_: None)
     np.testing.assert_allclose(spectrum.values, values[: copies + 5], rtol=1e-6)
@@ -206,3 +206,43 @@ def test_genotypes_take_other_recipes(missing, tmp_path):
     x = genotypes(90, 300, missing=0.2)
     pca = bigpca.PCA(3, svd_solver="randomized", scale="std", missing=missing).fit(write_bed(tmp_path / "g.bed", x))
     assert_matches_svd(pca, x, scale="std", missing=missing)
+
+
+@pytest.mark.parametrize("memory", ["14MB", "17MB", "22MB"])
+def test_equal_groups_give_all_their_components_under_a_tight_budget(memory):
+    groups = np.arange(1640) % 41
+    pca = bigpca.PCA(40, memory=memory, svd_solver="randomized").fit((groups[:, None] == groups).astype("f4"))
+    np.testing.assert_allclose(pca.explained_variance_, 1600 / 1639, rtol=1e-5)
+
+
+def test_a_feature_that_varies_by_its_rounding_hides_no_component():
+    x = matrix(1000, 10, decay=0.9)
+    x[:, 0], x[7, 0] = 1, np.nextafter(1, 0)
+    assert_matches_svd(bigpca.PCA(scale="std").fit(x), x, scale="std")
+    y = matrix(5000, 40, dtype=np.float32)
+    y[:, 0] = 1.7e9 + 128 * (np.arange(5000) % 2)
+    assert bigpca.PCA(2).fit(y).explained_variance_[0] == pytest.approx(4096, rel=0.01)
+
+
+def test_loadings_of_wide_data_with_few_distinct_values_have_honest_residuals():
+    n, d = 2000, 4000
+    x = np.outer(np.random.default_rng(0).integers(0, 2, n), np.full(d, 0.7))
+    x = x + np.outer(np.arange(n) % 2, np.arange(d) % 2) * 0.1 + np.outer(np.arange(n) % 3, np.arange(d) % 5) / 200
+    pca = bigpca.PCA(2).fit(x := x.astype("f4"))
+    z, v, values = standardise(x), pca.components_.astype(float), pca.explained_variance_
+    assert pca.model_.precision == "float32"
+    assert np.all(np.linalg.norm(v @ z.T @ z / (n - 1) - values[:, None] * v, axis=1) / values <= pca.residuals_)
+
+
+def test_faint_noise_beside_strong_components_is_measured():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((60_000, 3)) @ random.standard_normal((3, 30)) * 1e4
+    pca = bigpca.PCA(3).fit((x + random.standard_normal(x.shape)).astype("f4"))
+    assert pca.noise_variance_ == pytest.approx(1, rel=0.01)
+
+
+def test_a_sample_saves_the_float32_pass_over_steep_data(tmp_path):
+    x = matrix(100_000, 30, dtype=np.float32, decay=0.3)
+    pca = bigpca.PCA(6, memory="1MB").fit(npy(x, tmp_path))
+    assert (pca.model_.precision, pca.n_passes_) == ("float64", 1)
+    assert_matches_svd(pca, x)

@@ -78,3 +78,30 @@ def test_a_second_writer_to_one_path_is_refused(tmp_path):
             bigpca.PCA(2).fit_transform(matrix(9, 4), out=tmp_path / "a.npy")
         first.write_text("first")
     assert (tmp_path / "a.npy").read_text() == "first"
+
+
+def test_inputs_behind_lazy_arrays_and_slices_are_not_overwritten(tmp_path):
+    x = matrix(50, 8)
+    pca, path, store = bigpca.PCA(8).fit(x), npy(x, tmp_path), STORES["zarr-v2"](x, tmp_path)
+    turned = bigpca.open(path, transpose=True)
+    for data, out in (
+        (da.from_zarr(store) + 1, store),
+        (bigpca.open(store).to_dask(), store),
+        (pca.transform(path), path),
+        (bigpca.PCA(8).fit(turned).transform(turned), path),
+        (np.load(path, mmap_mode="r")[:9], path),
+    ):
+        with pytest.raises(bigpca.InputError, match="overwrite the input"):
+            pca.transform(data, out=out)
+
+
+def test_saving_replaces_nothing_but_a_model(tmp_path):
+    x = matrix(50, 8)
+    pca = bigpca.PCA(2).fit(x)
+    np.savez(tmp_path / "data.npz", x=x)
+    for path in (hdf5(x, tmp_path), STORES["zarr-v2"](x, tmp_path), tmp_path / "data.npz"):
+        with pytest.raises(bigpca.InputError, match="not a bigpca model"):
+            pca.save(path)
+    pca.save(tmp_path / "model.npz")
+    pca.leading(1).save(tmp_path / "model.npz")
+    assert bigpca.load(tmp_path / "model.npz").n_components_ == 1
