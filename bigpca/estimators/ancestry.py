@@ -10,7 +10,7 @@ from bigpca.fit.settings import Settings
 from bigpca.genetics.ancestry import DEFAULT_FILTERS, Steps, find_ancestry
 from bigpca.genetics.ancestry_result import Ancestry, ancestry_folder
 from bigpca.genetics.filters import Filters
-from bigpca.genetics.projection import Projected, check_eigenvec_path, files_of_fit, project_genotypes
+from bigpca.genetics.projection import Projected, check_eigenvec_path, files_of_fit, project_genotypes, rows_of
 from bigpca.model.file import load_model
 from bigpca.model.model import Model
 from bigpca.model.variants import Matching
@@ -106,6 +106,9 @@ def project(
     matching, runtime = Matching(min_match, ambiguous), _take(Runtime, options)
     _refuse_others("project", options)
     files = files_of_fit(model) if isinstance(model, str | os.PathLike) else ()
+    fitted = rows_of(files[1]) if files else None
+    if isinstance(model, Ancestry):
+        fitted = zip(*model.samples.columns.values(), *model.eigenvec.T, strict=True)
     model = load_model(files[0]) if files else model.model if isinstance(model, Ancestry) else model
     if not isinstance(model, Model) and not hasattr(type(model), "model_"):
         raise TypeError(f"model must be a path, a fitted PCA or a result of ancestry, not {type(model).__name__}.")
@@ -113,7 +116,7 @@ def project(
     if out is not None:
         check_eigenvec_path(out, [*input_paths(source), *(str(file) for file in files if file.exists())])
     with Passes(runtime) as passes:
-        result = project_genotypes(model, source, matching, correct_shrinkage, passes, *files[1:])
+        result = project_genotypes(model, source, matching, correct_shrinkage, passes, fitted)
     if out is not None:
         result.save(out)
     return result

@@ -13,6 +13,7 @@ from bigpca.fit.fitting import fit, request_for
 from bigpca.fit.projecting import scores as plain_scores
 from bigpca.fit.settings import Settings
 from bigpca.genetics.ancestry_result import Ancestry
+from bigpca.genetics.eigenvec import unit_scores
 from bigpca.genetics.filters import Filters, apply_filters
 from bigpca.genetics.kinship import Kinship, related_pairs
 from bigpca.genetics.least_squares import place
@@ -29,6 +30,7 @@ from bigpca.sources.kept_codes import KeptCodes
 
 DEFAULT_FILTERS = {"maf": 0.01, "geno": 0.1, "mind": 0.1}
 _NOISY_KINSHIP = 2000  # With fewer variants, chance alone takes some unrelated pairs to the second degree.
+_FEWEST_FOR_KINSHIP = 500  # With fewer, it takes most samples there.
 _OUTLIER_COMPONENTS = 10
 
 
@@ -73,7 +75,8 @@ def find_ancestry(source: Source, filters: Filters, steps: Steps, settings: Sett
     model = run.fit(settings)
     scores = run.scores(model)
     outliers = run.outliers(scores, model)
-    model = replace(model, notes=(*filtered.source.traits.notes, *run.notes), scatter=None)
+    notes = *filtered.source.traits.notes, *run.notes, *_on_sharing(scores[run.fitted], model)
+    model = replace(model, notes=notes, scatter=None)
     samples, variants = filtered.sample_status, filtered.variant_status
     passed_samples, passed_variants = np.flatnonzero(samples == ""), np.flatnonzero(variants == "")
     samples[passed_samples], samples[passed_samples[run.fitted]] = "related", "fitted"
@@ -102,6 +105,11 @@ class _Run:
         if (cutoff := self.steps.king_cutoff) is None:
             return
         view = self._view(None)  # Unpruned, two carriers of one large inversion could pass for relatives.
+        if view.shape[1] < _FEWEST_FOR_KINSHIP:
+            raise InputError(
+                f"Only {_counted(view.shape[1], 'variant')} passed the filters and pruning, and under "
+                f"{_FEWEST_FOR_KINSHIP} cannot tell relatives from chance. Give --no-kinship (king_cutoff=None)."
+            )
         self.kinship = related_pairs(view, cutoff, self.passes)
         self.fitted = unrelated(self.kinship, view.shape[0])
         pairs, aside = _counted(len(self.kinship), "pair"), _counted(np.sum(~self.fitted), "relative")
@@ -174,6 +182,13 @@ class _Run:
             self.notes.append(f"Removed {count:,} variants in long-range LD and fitted again: {_few(self.regions)}.")
         if remaining:
             self.notes.append(f"Long-range LD remains at {_few(remaining)}. Raise --long-range-rounds to remove it.")
+
+
+def _on_sharing(scores: np.ndarray, model: Model) -> list[str]:
+    """The loadings of a component that one sample drives are largely that sample's genotypes."""
+    driven = [f"PC{i + 1}" for i in np.flatnonzero(np.max(unit_scores(scores, model) ** 2, axis=0) > 0.25)]
+    advice = "whose genotypes the loadings reveal. Remove the outliers and run again before you share the model."
+    return [f"Over a quarter of {', '.join(driven)} is one sample, {advice}"] if driven else []
 
 
 def _few(regions: list[Region]) -> str:

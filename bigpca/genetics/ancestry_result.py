@@ -37,7 +37,7 @@ class Ancestry:
     Attributes
     ----------
     model
-        The fit on the unrelated samples. It holds nothing of any one of them. `bigpca.project` takes it.
+        The fit on the unrelated samples. It holds no sample's ID, calls or scores. `bigpca.project` takes it.
     samples, eigenvec, eigenval
         The rows of pca.eigenvec, as FID and IID and a (samples, k) array, and pca.eigenval.
     scores

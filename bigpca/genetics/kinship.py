@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -112,7 +112,7 @@ class _Search:
     limits: np.ndarray
     cutoff: float
     band: int
-    most_pairs: int
+    most_pairs: int = field(metadata={"digest": False})  # It follows the budget, and changes no result.
 
     def fold(self, squares: Blocks, sweeper: Sweeper) -> np.ndarray:
         related, waiting, count = np.empty((0, 7), np.int64), [], 0

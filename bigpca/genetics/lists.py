@@ -18,7 +18,7 @@ from bigpca.labels import Labels
 # A file, or several entries: each a name, a tuple of fields, or a `Path` to a file.
 Listed = str | os.PathLike[str] | Iterable[Any]
 
-_IID_HEADINGS = ("IID", "SAMPLE_ID", "SAMPLE", "ID")
+_IID_HEADINGS = ("IID", "SAMPLE_ID", "SAMPLE_NAME", "SAMPLE", "ID")
 _REGION = re.compile(r"(\S+):([\d,]+)-([\d,]+)(\s.*)?")
 _SEPARATORS = "\t;, "
 _LAST_POSITION = 2**53
@@ -145,16 +145,19 @@ def _names(labels: Labels, noun: str, option: str) -> np.ndarray:
 
 def _parts(listed: Listed) -> Iterator[tuple[Path | None, list[Any]]]:
     """The entries of each file, and then those that were given themselves."""
+    listed = listed.to_numpy() if hasattr(listed, "to_numpy") else listed  # A data frame's rows, not its headings.
     items = [Path(listed)] if isinstance(listed, str | os.PathLike) else list(listed)
+    if items and isinstance(items[0], bool | np.bool_):
+        raise TypeError("A list for a filter holds names, not a mask. For a mask, use source.select.")
     for path in (Path(item).expanduser() for item in items if isinstance(item, os.PathLike)):
         try:
             text = path.read_text("utf-8-sig")
         except OSError as error:
             raise InputError(f"Cannot read the list {path}: {error.strerror}.") from error
         except UnicodeError:
-            raise InputError(f"{path} is not UTF-8 text. Save it as that.") from None
+            text = "\0"
         if "\0" in text:
-            raise InputError(f"{path} is not UTF-8 text. Save it as that.")
+            raise InputError(f"{path} is not UTF-8 text. Save it as that: in a spreadsheet, as CSV UTF-8.")
         yield path, [line for line in text.splitlines() if line.strip(_SEPARATORS)]
     given = (item for item in items if not isinstance(item, os.PathLike))
     yield None, [tuple(map(str, x)) if isinstance(x, tuple | list | np.ndarray) else str(x) for x in given]
@@ -187,7 +190,7 @@ def _words(entry: str | tuple[str, ...]) -> list[str]:
 def _header(entry: str | tuple[str, ...]) -> tuple[str, tuple[int | None, int, int]] | None:
     """If the line has headings: its separator, and the column of FID, that of IID and the number of columns."""
     for separator, fields in _readings(entry, _SEPARATORS).items():
-        names = [field.upper().removeprefix("#") for field in fields]
+        names = [field.upper().removeprefix("#").replace(" ", "_") for field in fields]
         for heading in _IID_HEADINGS:
             if heading in names:
                 return separator, (names.index("FID") if "FID" in names else None, names.index(heading), len(names))

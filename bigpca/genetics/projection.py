@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bigpca.atomic import refuse_inputs, staged
+from bigpca.blocks.base import FLOAT32
 from bigpca.errors import InputError
 from bigpca.genetics.eigenvec import sample_ids, unit_scores, write_eigenvec
 from bigpca.genetics.least_squares import Placement, place
 from bigpca.genetics.shrinkage import shrinkage
+from bigpca.genetics.sweeps import reading_layout
 from bigpca.genetics.weights import has_alleles
 from bigpca.labels import Labels
 from bigpca.model.matching import match
 from bigpca.model.model import Model
 from bigpca.model.variants import Matching, line_up
+from bigpca.passes import folds
 from bigpca.passes.runner import Passes
+from bigpca.planner.layouts import Need
 from bigpca.sources.base import Source
 
 EIGENVEC = "pca.eigenvec"
+Rows = Iterable[Sequence[Any]]  # Each is an FID if there is one, an IID, and the scores.
 _SAME_CALLS = 1e-3  # Standard deviations from its recorded scores, for a sample that comes with the calls it had.
 _RETYPED = 0.25  # With other calls: its distance from them without the correction, over that with it.
 
@@ -76,12 +83,12 @@ def files_of_fit(model_path: str | os.PathLike[str]) -> tuple[Path, Path]:
 
 
 def project_genotypes(
-    model: Model, source: Source, matching: Matching, correct: bool, passes: Passes, fitted: Path | None = None
+    model: Model, source: Source, matching: Matching, correct: bool, passes: Passes, fitted: Rows | None = None
 ) -> Projected:
     """Least squares over each sample's calls, with shrinkage undone if `correct`.
 
-    A sample that was in the fit is not shrunk, and a model does not say who was. Those that the .eigenvec `fitted`
-    lists, with the scores that they now get without the correction, are left without it.
+    A sample that was in the fit is not shrunk, and a model does not say who was. Those among the rows `fitted`,
+    of its .eigenvec, with the scores that they now get without the correction, are left without it.
     """
     if not model.genotypes:
         raise InputError("The model was not fitted on genotypes. Use transform (bigpca transform) for other data.")
@@ -89,18 +96,46 @@ def project_genotypes(
         raise InputError("The input is not genotypes. If it holds allele counts, add --genotypes (genotypes=True).")
     named = has_alleles(model) and "ALT" in source.features.columns
     matched, view = line_up(model, source, matching) if named else match(model, source)
+    if view.shape[1] < model.n_features:
+        _refuse_variant_sites_only(view, matched, passes)
     placement, factors = place(view, matched, passes), shrinkage(model)
     scores, called, notes = placement.scores / model.score_scale, placement.called, list(view.traits.notes)
     if correct:
         scores /= factors
         notes.append(_on_shrinkage(factors))
-        if fitted is not None and fitted.is_file():
+        if fitted is None:
+            notes.append("Any samples that were in the fit now overshoot: project those with --no-correction.")
+        else:
             notes += _restore_fitted(scores, placement, _recorded(fitted, source.samples, scores.shape), model)
     if lost := int(np.isnan(scores[:, 0]).sum()):
         notes.append(f"{lost:,} of the samples have too few calls to be placed, and their scores are NA.")
     if few := int(np.sum(called < 0.1 * model.n_features)) - lost:
         notes.append(f"{few:,} of the samples have calls at under 10% of the model's variants: their scores are noisy.")
     return Projected(source.samples, unit_scores(scores, model), scores, called, tuple(notes))
+
+
+def rows_of(path: Path) -> Rows | None:
+    """Those of an .eigenvec file, if it is there."""
+
+    def rows() -> Iterator[list[str]]:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            yield from (line.rstrip().split("\t") for line in file)
+
+    return rows() if path.is_file() else None
+
+
+def _refuse_variant_sites_only(view: Source, model: Model, passes: Passes) -> None:
+    """A variant caller leaves out the sites at which nobody has ALT. The rest are far from a fair sample."""
+    expected = np.sum((1 - model.mean / 2) ** (2 * view.shape[0]))
+    if expected > max(50, 0.05 * view.shape[1]):
+        layout = reading_layout(view.storage, Need(FLOAT32), passes.resources(view), "the projection")
+        pieces = passes.run(view, layout, folds.moments, folds.merge_moments, FLOAT32, True, label="checking the calls")
+        if not any(np.any((part.mean == 0) & (part.count > 0)) for part in pieces.values()):
+            raise InputError(
+                f"Every one of the {view.shape[1]:,} matched variants has an ALT allele, where about {expected:,.0f} "
+                "should have none. A file of variant sites only would be placed wrongly. Call the genotypes at all "
+                "of the model's sites, homozygous reference ones too."
+            )
 
 
 def _on_shrinkage(factors: np.ndarray) -> str:
@@ -131,17 +166,16 @@ def _restore_fitted(scores: np.ndarray, placement: Placement, recorded: np.ndarr
     return notes
 
 
-def _recorded(path: Path, samples: Labels, shape: tuple[int, ...]) -> np.ndarray:
-    """Each sample's row in an .eigenvec file, or NaN. A sample is found by IID, and where that repeats also by FID."""
+def _recorded(rows: Rows, samples: Labels, shape: tuple[int, ...]) -> np.ndarray:
+    """Each sample's scores among `rows`, or NaN. A sample is found by IID, and where that repeats also by FID."""
     ids, k = sample_ids(samples, shape[0]), shape[1]
     places: dict[str, list[int]] = {}
     for number, name in enumerate(ids["IID"].tolist()):
         places.setdefault(str(name), []).append(number)
     recorded = np.full(shape, np.nan)
-    with open(path, encoding="utf-8", errors="replace") as file:
-        for cells in (line.rstrip().split("\t") for line in file):
-            for number in places.get(cells[-k - 1], ()) if len(cells) - k in (1, 2) else ():
-                if np.isnan(recorded[number, 0]) or ("FID" in ids and ids["FID"][number] == cells[0]):
-                    with suppress(ValueError):  # NA, or a file of some other kind.
-                        recorded[number] = np.array(cells[-k:], float)
+    for cells in rows:
+        for number in places.get(str(cells[-k - 1]), ()) if len(cells) - k in (1, 2) else ():
+            if np.isnan(recorded[number, 0]) or ("FID" in ids and ids["FID"][number] == cells[0]):
+                with suppress(ValueError):  # NA, or a file of some other kind.
+                    recorded[number] = np.array(cells[-k:], float)
     return recorded

@@ -41,6 +41,11 @@ def stored_scores(folder: Path, model: Model) -> Source:
     path = folder / Path(name).name
     if not path.exists():
         raise InputError(f"The scores {path} are missing. Put them back, or fit again.")
+    return scores_file(path, model)
+
+
+def scores_file(path: Path, model: Model) -> Source:
+    """Scores that a command wrote, with the samples' labels where the format keeps them."""
     source = _from_table(path, model) if path.suffix.lower() in _TABLES else open_source(path)
     if source.shape[1] != model.n_components:
         raise InputError(f"{path} has {source.shape[1]} columns, and the model {model.n_components}. Fit again.")

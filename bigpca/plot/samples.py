@@ -20,7 +20,7 @@ from bigpca.plot.annotating import colouring_for
 from bigpca.plot.axes import component_title, literal, new_axes, new_figure
 from bigpca.plot.cloud import Cloud, cloud_of
 from bigpca.plot.colours import Colouring
-from bigpca.plot.results import stored_scores
+from bigpca.plot.results import scores_file, stored_scores
 from bigpca.plot.subject import components_of, model_of, passes_for
 from bigpca.sources.base import Source
 from bigpca.sources.opening import open_source
@@ -163,7 +163,8 @@ def _scores_of(pca: Any, model: Model, needed: int, data: Any, given: Any, passe
         return stored_scores(Path(pca).expanduser(), model)
     if given is None:
         raise InputError("There is nothing to draw. Give the data as X, or their scores as scores=.")
-    source = open_source(given)
+    eigenvec = isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".eigenvec")
+    source = scores_file(Path(given).expanduser(), model) if eigenvec else open_source(given)
     if not needed <= source.shape[1] <= model.n_components:
         raise InputError(
             f"The scores have {source.shape[1]} columns, and the model {model.n_components} components. "
