@@ -42,6 +42,14 @@ class BadValue(InputError):
         )
 
 
+class TooLittleMemory(InputError):
+    """A budget under the `minimum` bytes that a step needs."""
+
+    def __init__(self, message: str, minimum: int = 0) -> None:
+        super().__init__(message)
+        self.minimum = minimum
+
+
 class OutOfRange(InputError):
     """Sums of squares overflowed or underflowed in the precision in use."""
 

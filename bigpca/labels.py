@@ -51,3 +51,24 @@ class Labels:
 
     def __bool__(self) -> bool:
         return bool(self.columns)
+
+
+def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:
+    """Append to each column in place, where joining the pieces at the end would hold everything twice."""
+    for name, piece in more.items():
+        column = columns.setdefault(name, np.empty(0, np.int64 if piece.dtype.kind == "i" else TEXT))
+        known = len(column)
+        column.resize(known + len(piece), refcheck=False)
+        column[known:] = piece
+
+
+def plain_chromosome(chromosome: str) -> str:
+    """The one spelling of a chromosome: chr1, Chr01 and 1 are all "1"."""
+    name = chromosome.upper().removeprefix("CHR")
+    return name.lstrip("0") or "0" if name.isdecimal() else name
+
+
+def chromosome_runs(chromosomes: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The plain name of each stretch of variants on one chromosome, and the edges of those stretches."""
+    starts = np.flatnonzero(np.append(True, chromosomes[1:] != chromosomes[:-1]))
+    return [plain_chromosome(name) for name in chromosomes[starts].tolist()], np.append(starts, len(chromosomes))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from dataclasses import replace
 
@@ -45,5 +44,5 @@ def fit_kernel(source: Source, kernel: Kernel, landmarks: int | None, settings: 
     model = fit(view, replace(settings, n_components=count or settings.n_components), passes)
     if settings.n_components is None:
         model = model.leading(max(1, int(np.count_nonzero(model.variances))))
-    reads = math.ceil(passes.count - first_pass - 1e-9)
+    reads = passes.since(first_pass)
     return replace(model, extras=model.extras | features.extras(), scatter=None, n_passes=reads)

@@ -6,7 +6,6 @@ outliers can mask, and the inner ones are fitted. All rows are then judged again
 
 from __future__ import annotations
 
-import math
 import numbers
 from dataclasses import replace
 from functools import partial
@@ -67,18 +66,19 @@ def fit_robustly(source: Source, settings: Settings, most: float, confidence: fl
 
     if sample is not view:  # Work on a sample in memory does not read the data.
         first_pass += passes.count - read
+    del sample, found
+    passes.release()
     if len(rows) < source.shape[0]:
         kept = np.zeros(source.shape[0], bool)
         kept[rows[fitted]] = True
         kept, _ = judge(source, model, kept)
-    del sample
     for _ in range(_ROUNDS):
         fitted, model = kept, fit(source.select(samples=kept), settings, passes)
         kept, far = judge(source, model, fitted)
         # Rows near a limit come and go for ever, and do not matter.
         if np.count_nonzero(kept != fitted) <= 0.002 * len(kept) and not np.any(fitted & ~kept & far):
             break
-    return replace(_with_outliers(model, source, fitted, most), n_passes=math.ceil(passes.count - first_pass - 1e-9))
+    return replace(_with_outliers(model, source, fitted, most), n_passes=passes.since(first_pass))
 
 
 def _rough_fit(sample: Source, settings: Settings, passes: Passes) -> Model:

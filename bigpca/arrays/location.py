@@ -31,6 +31,7 @@ class Location:
 
     path: str
     options: dict[str, Any] = field(default_factory=dict, compare=False)
+    opened_as: list[str] = field(default_factory=list, compare=False, init=False)  # Its fingerprint then, if noted.
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Location:
@@ -53,7 +54,7 @@ class Location:
         return replace(self, path=joined(self.path, name))
 
     def __str__(self) -> str:
-        return redacted(split_query(self.path)[0])
+        return redacted(self.path if "@" in split_query(self.path)[1] else split_query(self.path)[0])
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
@@ -104,6 +105,20 @@ class Location:
         """
         digests = (hashlib.blake2b(repr(stamp).encode(), digest_size=16).digest() for stamp in self._stamps())
         return f"{sum(map(int.from_bytes, digests)) % 2**128:032x}"  # A sum, because listings come in any order.
+
+    def vouches(self) -> bool:
+        """Whether `fingerprint` would see a change of the values. Some servers give no listing, or no version."""
+        if self.local:
+            return True
+        info = self._info() or {}
+        return self.remote().files() is not None if info.get("type") == "directory" else any(map(info.get, _VERSIONS))
+
+    def check_unchanged(self, since: str) -> None:
+        if self.fingerprint() != since:
+            raise InputError(
+                f"{self} changed while it was being read, or after it was opened, so the result would mix old and new "
+                "values. Open it again once nothing is writing to it."
+            )
 
     def remote(self) -> Remote:
         from bigpca.arrays.remote import Remote

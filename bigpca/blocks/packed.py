@@ -23,14 +23,6 @@ ALLELE_COUNTS = np.array([2, np.nan, 1, 0])  # What each code stands for.
 _SAMPLES_AT_ONCE = 8192  # Half a megabyte of float32 vectors.
 
 
-def pack(codes: np.ndarray) -> np.ndarray:
-    """(variants, samples) codes from 0 to 3, four to a byte with the first sample in the lowest bits."""
-    padded = np.zeros((len(codes), -(-codes.shape[1] // 4) * 4), np.uint8)
-    padded[:, : codes.shape[1]] = codes
-    words = padded.view("<u4")
-    return (words | words >> 6 | words >> 12 | words >> 18).astype(np.uint8)
-
-
 class PackedBlock(Block):
     """`codes` has one row of ⌈samples / 4⌉ bytes a variant. No operation changes it."""
 

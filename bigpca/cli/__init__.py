@@ -9,11 +9,15 @@ import os
 import pkgutil
 import signal
 import sys
+import threading
+import time
 
 import click
 
 import bigpca
 from bigpca.errors import ConvergenceError, InputError
+
+_GRACE = 1.7  # Seconds in which to clean up after Ctrl-C.
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -31,6 +35,7 @@ def main() -> None:
     # Idle BLAS threads otherwise spin for a tenth of a second after each step, on the cores that the next pass needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that partial outputs are removed.
+    threading.Thread(target=_stop_soon_after_a_signal, args=(_signal_pipe(),), daemon=True).start()
     status = _run()
     # Not sys.exit: tearing the libraries down takes longer than a small fit, and a Ctrl-C that lands while a pool
     # starts a thread leaves one that Python would wait for without end.
@@ -39,6 +44,21 @@ def main() -> None:
         with contextlib.suppress(OSError):
             stream.flush()
     os._exit(status)
+
+
+def _signal_pipe() -> int:
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    return reader
+
+
+def _stop_soon_after_a_signal(pipe: int) -> None:
+    """LAPACK cannot be interrupted. What is left half-written then is aside, and the next run removes it."""
+    while os.read(pipe, 1)[0] != signal.SIGINT:
+        pass
+    time.sleep(_GRACE)
+    os._exit(128 + signal.SIGINT)
 
 
 def _run() -> int:

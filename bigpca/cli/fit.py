@@ -12,15 +12,13 @@ from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import fitting, settings_from
 from bigpca.cli.running import running, start_passes
 from bigpca.cli.summary import command_line, describe
-from bigpca.errors import InputError
+from bigpca.errors import InputError, TooLittleMemory
 
 if TYPE_CHECKING:
     from bigpca.fit.settings import Settings
     from bigpca.model.model import Model
     from bigpca.passes.runner import Passes
     from bigpca.sources.base import Source
-
-EIGENVEC = "pca.eigenvec"
 
 
 @click.command("fit")
@@ -53,6 +51,8 @@ def command(
         raise InputError("--scores and --no-scores contradict each other. Give one of them.")
     if scores_name and Path(scores_name).name != scores_name:
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
+    if scores_name == "variance.tsv":
+        raise InputError("variance.tsv is the table of variances. Give --scores another name.")
     with start_passes(running) as passes:
         source = cells.prepare(open_inputs(inputs, reading, running), preparing, passes)
         source = genotype_filters.apply(source, filtering, passes)
@@ -62,25 +62,24 @@ def command(
 
 
 def default_scores_name(source: Source) -> str:
+    from bigpca.genetics.eigenvec import EIGENVEC
+
     return EIGENVEC if source.traits.genotypes else "scores.tsv" if source.samples else "scores.zarr"
 
 
 def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str | None, passes: Passes) -> Model:
     """Fit, and write the folder of results."""
     from bigpca.cli.transform import scores_writer
-    from bigpca.fit.fitting import fit, request_for
+    from bigpca.fit.fitting import fit
     from bigpca.genetics.eigenvec import write_eigenval
     from bigpca.outputs.folder import results_folder, write_fit
     from bigpca.outputs.writing import input_paths
-    from bigpca.planner.fitting import natural_dtype, plan_fit
-    from bigpca.planner.streaming import product_layout
 
     inputs = input_paths(source)
     write_scores = scores_writer(folder / scores_name, inputs) if scores_name else None
-    if scores_name and not (wanted := settings.wanted(source.shape)).fraction:  # Refuse now what would fail later.
-        plan_fit(request_for(source.storage, source.traits, settings), resources := passes.resources(source))
-        product_layout(source.storage, wanted.count, natural_dtype(source.storage), False, resources)
-    with results_folder(folder, [], inputs) as stage:
+    if scores_name:
+        _check_budget(source, settings, passes)
+    with results_folder(folder, [name for name in (scores_name,) if name], inputs) as stage:
         model = fit(source, settings, passes)
         if scores_name and write_scores:
             write_scores(source, model, stage / scores_name, passes)
@@ -88,3 +87,23 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
             write_eigenval(stage / "pca.eigenval", model)
         write_fit(stage, model, command=command_line(), scores=scores_name)
     return model
+
+
+def _check_budget(source: Source, settings: Settings, passes: Passes) -> None:
+    """Refuse now a budget that would hold the fit but not its scores, with the minimum for both."""
+    from bigpca.fit.fitting import request_for
+    from bigpca.planner.fitting import natural_dtype, plan_fit
+    from bigpca.planner.streaming import product_layout
+
+    request, resources = request_for(source.storage, source.traits, settings), passes.resources(source)
+    width, refusals = 1 if request.wanted.fraction else request.wanted.count, []
+    for plan in (
+        lambda: plan_fit(request, resources),
+        lambda: product_layout(source.storage, width, natural_dtype(source.storage), False, resources),
+    ):
+        try:
+            plan()
+        except TooLittleMemory as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise max(refusals, key=lambda refusal: refusal.minimum)

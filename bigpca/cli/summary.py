@@ -19,7 +19,8 @@ def describe(model: Model) -> str:
     """The fit in a few lines, and a table of its leading components."""
     kind = "variants" if model.genotypes else "features"
     lines = [
-        f"{model.n_components} components of {model.n_samples:,} samples × {model.n_features:,} {kind} "
+        f"{model.n_components} component{'s' * (model.n_components > 1)} of {model.n_samples:,} samples × "
+        f"{model.n_features:,} {kind} "
         f"({model.solver} solver, {model.precision}, {model.n_passes} pass{'es' * (model.n_passes != 1)})",
         *model.notes,
         f"{'':6}{'variance':>13}{'share':>9}{'total':>9}{'residual':>10}",

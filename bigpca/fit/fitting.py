@@ -47,7 +47,7 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
         model = None
         try:
             model = _attempt(source, request, plan, settings, passes)
-            model = replace(model, n_passes=round(passes.count - first_pass))
+            model = replace(model, n_passes=passes.since(first_pass))
             if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH) and not _noise_is_lost(model):
                 return model
         except OutOfRange:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from bigpca.genetics import eigenvec as tables
+from bigpca.genetics.eigenvec import EIGENVEC
 from bigpca.genetics.kinship import Kinship
 from bigpca.genetics.long_range import Region
-from bigpca.genetics.projection import EIGENVEC
 from bigpca.genetics.weights import FREQUENCIES, WEIGHTS, has_alleles, write_weights
 from bigpca.labels import Labels
 from bigpca.model.model import Model

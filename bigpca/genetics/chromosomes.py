@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from bigpca.labels import chromosome_runs
 from bigpca.sources.base import Source
 
 _NOT_AUTOSOMES = {"X", "Y", "MT", "M", "W", "Z"}
@@ -12,25 +13,13 @@ _HUMAN_CODES = {"23", "24", "26"}  # PLINK's X, Y and MT. 25 is the pseudo-autos
 _SETTLED = "Chromosomes numbered 23 to 26 are taken as autosomes, not as PLINK's codes for X, Y and MT."
 
 
-def plain_name(chromosome: str) -> str:
-    """The one spelling of a chromosome: chr1, Chr01 and 1 are all "1"."""
-    name = chromosome.upper().removeprefix("CHR")
-    return name.lstrip("0") or "0" if name.isdecimal() else name
-
-
-def runs(chromosomes: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The plain name of each stretch of variants on one chromosome, and the edges of those stretches."""
-    starts = np.flatnonzero(np.append(True, chromosomes[1:] != chromosomes[:-1]))
-    return [plain_name(name) for name in chromosomes[starts].tolist()], np.append(starts, len(chromosomes))
-
-
 def autosomal(source: Source, autosomes: int | None) -> tuple[np.ndarray, tuple[str, ...]]:
     """A mask of the variants that are not on a sex chromosome or the mitochondria, and notes for the view of them.
 
     After `autosomes` pairs, PLINK numbers X, Y, the pseudo-autosomal region and MT. Without a count the genome is
     taken as human, unless it has a number above 26.
     """
-    names, edges = runs(source.features["CHROM"])
+    names, edges = chromosome_runs(source.features["CHROM"])
     numbers = {name: int(name) for name in set(names) if name.isdecimal() and len(name) < 10}
     settled = _SETTLED in source.traits.notes
     if autosomes is not None:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigpca.genetics.chromosomes import runs
-from bigpca.labels import Labels
+from bigpca.labels import Labels, chromosome_runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +23,7 @@ class Genome:
         """Variants that do not say where they lie are taken as one chromosome, in order, all at position 0."""
         if not {"CHROM", "POS"} <= variants.columns.keys():
             return cls(np.arange(count), ["0"], np.array([0, count]), np.zeros(count, np.int64))
-        names, edges = runs(variants["CHROM"])
+        names, edges = chromosome_runs(variants["CHROM"])
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
         chromosomes = np.repeat([numbers[name] for name in names], np.diff(edges))
         order = np.lexsort((variants["POS"], chromosomes))

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import InputError
-from bigpca.genetics.chromosomes import plain_name, runs
-from bigpca.labels import Labels
+from bigpca.labels import Labels, chromosome_runs, plain_chromosome
 
 # A file, or several entries: each a name, a tuple of fields, or a `Path` to a file.
 Listed = str | os.PathLike[str] | Iterable[Any]
@@ -80,7 +79,7 @@ def in_regions(listed: Listed, variants: Labels) -> np.ndarray:
     regions: dict[str, list[tuple[int, int]]] = {}
     for chromosome, first, last in read_regions(listed):
         regions.setdefault(chromosome, []).append((first, last))
-    names, edges = runs(variants["CHROM"])
+    names, edges = chromosome_runs(variants["CHROM"])
     if regions and regions.keys().isdisjoint(names) and not any(name.isdecimal() for name in names):
         raise InputError(
             f"The regions are on chromosomes such as {next(iter(regions))!r}, and the variants on ones such as "
@@ -118,7 +117,7 @@ def read_regions(listed: Listed) -> Iterator[tuple[str, int, int]]:
                 )
             count += 1
             number = _position(fields[0])  # A data frame may have turned chromosome 6 into 6.0.
-            yield plain_name(fields[0]) if number < 0 else str(number), bounds[0] + zero_based, bounds[1]
+            yield plain_chromosome(fields[0]) if number < 0 else str(number), bounds[0] + zero_based, bounds[1]
         if path and not count:
             raise InputError(f"{path} lists no region. Give a chromosome, a start and an end on each line.")
 

@@ -14,7 +14,7 @@ import numpy as np
 from bigpca.atomic import refuse_inputs, staged
 from bigpca.blocks.base import FLOAT32
 from bigpca.errors import InputError
-from bigpca.genetics.eigenvec import sample_ids, unit_scores, write_eigenvec
+from bigpca.genetics.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
 from bigpca.genetics.least_squares import Placement, place
 from bigpca.genetics.shrinkage import shrinkage
 from bigpca.genetics.sweeps import reading_layout
@@ -28,7 +28,6 @@ from bigpca.passes.runner import Passes
 from bigpca.planner.layouts import Need
 from bigpca.sources.base import Source
 
-EIGENVEC = "pca.eigenvec"
 Rows = Iterable[Sequence[Any]]  # Each is an FID if there is one, an IID, and the scores.
 _SAME_CALLS = 1e-3  # Standard deviations from its recorded scores, for a sample that comes with the calls it had.
 _RETYPED = 0.25  # With other calls: its distance from them without the correction, over that with it.

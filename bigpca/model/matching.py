@@ -32,6 +32,8 @@ def match_features(source: Source, features: Labels, count: int, estimator: str)
     """`source` with the `count` features that an estimator knows, by name if both have names."""
     names, given = features.names, source.features.names
     if names is not None and given is not None and not np.array_equal(names, given):
+        if names[0] not in given and source.samples.names is not None and names[0] in source.samples.names:
+            raise InputError(f"The model's features, such as {names[0]!r}, are this input's rows. Add --transpose.")
         source = source.select(features=names)
     if source.shape[1] != count:
         turned = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigpca.errors import InputError
-from bigpca.labels import Labels
+from bigpca.labels import Labels, chromosome_runs
 from bigpca.model.model import Model
 from bigpca.sources.base import Source
 
@@ -156,10 +156,9 @@ def _places(*tables: Labels) -> list[np.ndarray]:
     known: dict[str, int] = {}
     places = []
     for table in tables:
-        names = table["CHROM"]
-        starts = np.flatnonzero(np.append(True, names[1:] != names[:-1]))
-        codes = [known.setdefault(name.upper().removeprefix("CHR"), len(known)) for name in _values(names[starts])]
-        places.append((np.repeat(codes, np.diff(starts, append=len(names))) << 40) + table["POS"])
+        names, edges = chromosome_runs(table["CHROM"])
+        codes = [known.setdefault(name, len(known)) for name in names]
+        places.append((np.repeat(codes, np.diff(edges)) << 40) + table["POS"])
     return places
 
 
@@ -189,7 +188,12 @@ def _related(ours: Labels, theirs: Labels, left: np.ndarray, right: np.ndarray) 
 
     ways = [agree(*alleles) for alleles in (given, given[::-1], mirrored, mirrored[::-1])]
     relation = np.select(ways, [SAME, SWAPPED, FLIPPED, FLIPPED_AND_SWAPPED], OTHER_ALLELES)
-    return _Pairs(left, right, relation).take(np.lexsort((ours["ID"][left] != theirs["ID"][right], relation)))
+    # AT>A and A>AT are different variants. Only a shared ID, with both alleles known, makes them one.
+    renamed = ours["ID"][left] != theirs["ID"][right]
+    indel = np.maximum(np.maximum(ref, alt), given.max(axis=0)) > 3
+    doubtful = renamed | (ours["ID"][left] == ".") | (given.min(axis=0) < 0)
+    relation[indel & doubtful & (relation != SAME)] = OTHER_ALLELES
+    return _Pairs(left, right, relation).take(np.lexsort((renamed, relation)))
 
 
 def _allele_codes(alleles: np.ndarray, known: dict[str, int]) -> np.ndarray:

@@ -82,6 +82,8 @@ def fill_zarr(source: Source, array: Any, passes: Passes) -> None:
 
     if array.shape != source.shape:
         raise InputError(f"The output array has shape {array.shape}, and the result {source.shape}.")
+    if array.dtype.kind != "f":
+        raise InputError(f"The output array holds {array.dtype}, which would cut the results short. Give floats.")
     shared = isinstance(array.store, zarr.storage.LocalStore | zarr.storage.FsspecStore | zarr.storage.ObjectStore)
     source = source.described(local=source.traits.local or not shared)
     unit, layout = (array.shards or array.chunks)[SAMPLES], copy_layout(source.storage, passes.resources(source))

@@ -33,6 +33,9 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
     try:
         with staged_files(folder) as stage:
             earlier = _replaceable_files(folder, names)
+            for name in {"model.npz", "variance.tsv", SUMMARY, *names} - earlier:
+                if (folder / name).exists():
+                    raise InputError(f"{folder / name} would be lost: no earlier run wrote it. Move it first.")
             yield stage
             written = {item.name for item in stage.iterdir()}
     finally:
@@ -73,4 +76,4 @@ def _replaceable_files(folder: Path, names: list[str]) -> set[str]:
     extra = files - {"model.npz", "variance.tsv", "pca.eigenval", scores, f"{scores}.samples.tsv", *names}
     if extra := {name for name in extra if (folder / name).exists()}:
         raise InputError(f"{folder} holds another command's results ({listing(sorted(extra))}). Choose another folder.")
-    return files and files | {"report.html"}
+    return files and files | {"report.html", SUMMARY}

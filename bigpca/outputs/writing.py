@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Callable
 from functools import partial
@@ -27,6 +28,7 @@ _WRITERS: dict[str, Writer] = {
     ".csv": tables.write_text,
     ".parquet": tables.write_parquet,
 }
+_LIBRARIES: dict[Writer, str] = {tables.write_text: "pyarrow.csv", tables.write_parquet: "pyarrow.parquet"}
 _NAMELESS = (".npy", ".zarr")  # Formats with no room for labels, which go in a file beside them.
 
 
@@ -40,6 +42,8 @@ def writer_for(path: Path, inputs: list[str]) -> Writer:
     if writer is None:
         raise InputError(f"Cannot tell the format of the output {path}. End its name in {', '.join(_WRITERS)}.")
     refuse_inputs(path, inputs)
+    if library := _LIBRARIES.get(writer):  # Loaded now, it is counted before anything is planned.
+        importlib.import_module(library)
     if path.exists() and _holds_other_data(path, writer):
         raise InputError(f"The output {path} exists and holds other data, which would be lost. Choose another path.")
     if path.suffix.lower() not in _NAMELESS:

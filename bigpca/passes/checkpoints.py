@@ -48,7 +48,8 @@ class Checkpoints:
     def identity(self, source: Source) -> str | None:
         """A digest of the files and of every view of them, or None if only the values could tell."""
         if source not in self.identities:
-            self.identities[source] = digest(source, self._fingerprint) if source.traits.files else None
+            vouched = source.traits.files and all(file.vouches() for file in source.traits.files)
+            self.identities[source] = digest(source, self._fingerprint) if vouched else None
         return self.identities[source]
 
     def name(self, identity: str | None, *settings: Any) -> str | None:

@@ -46,11 +46,13 @@ class _Pickler(pickle.Pickler):
             raise pickle.PicklingError
         if isinstance(item, Labels):
             return Labels, ()
+        if kind.__name__ == "FileMetaData":  # Parquet's. The file's fingerprint covers it.
+            return str, ("",)
         if isinstance(item, Location):
             return str, (self.fingerprint(item),)
         if type(item) is np.ndarray and item.ndim and item.dtype.kind in "biuf":
             return str, (_array_digest(item),)
-        if package == "bigpca" and kind is not item and hasattr(item, "__dict__"):
+        if package == "bigpca" and kind is not item and hasattr(item, "__dict__") and "__reduce__" not in vars(kind):
             state = item.__getstate__()
             if isinstance(state, dict):
                 state = {n: v for n, v in state.items() if not isinstance(getattr(kind, n, None), cached_property)}

@@ -5,14 +5,13 @@ from __future__ import annotations
 import time
 
 from bigpca.arrays.location import Location
-from bigpca.errors import InputError
 from bigpca.sources.base import Source
 
 _PATIENCE = 50  # Times what a look costs, between two that could wait. A large Zarr store takes seconds.
 
 
 class Inputs:
-    """The fingerprints that files had when they were first read. A file that is opened anew starts afresh."""
+    """The fingerprints that files had when they were opened, or else first read."""
 
     def __init__(self) -> None:
         self._first: dict[int, tuple[Location, str]] = {}
@@ -20,7 +19,7 @@ class Inputs:
 
     def fingerprint(self, file: Location) -> str:
         if id(file) not in self._first:
-            self._first[id(file)] = file, file.fingerprint()
+            self._first[id(file)] = file, file.opened_as[0] if file.opened_as else file.fingerprint()
         return self._first[id(file)][1]
 
     def note(self, source: Source) -> None:
@@ -32,9 +31,5 @@ class Inputs:
         start = time.monotonic()
         if surely or start >= self._next_look:
             for file in source.traits.files:
-                if self.fingerprint(file) != file.fingerprint():
-                    raise InputError(
-                        f"{file} changed while it was being read, so the result would mix old and new values. "
-                        "Run again once nothing is writing to it."
-                    )
+                file.check_unchanged(self.fingerprint(file))
             self._next_look = start + _PATIENCE * (time.monotonic() - start)

@@ -83,6 +83,10 @@ class Passes:
         """Bytes sent to workers so far."""
         return self._cluster.sent if self._cluster else 0
 
+    def since(self, count: float) -> int:
+        """The passes made since `count` was that, to the nearest whole one."""
+        return round(self.count - count)
+
     def resources(self, source: Source) -> Resources:
         """What passes over `source` may use. Blocks kept for an earlier plan are let go."""
         if self._kept:

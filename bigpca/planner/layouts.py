@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES
-from bigpca.errors import InputError
+from bigpca.errors import TooLittleMemory
 from bigpca.passes.layout import Layout
 from bigpca.passes.runtime import Resources
 from bigpca.sizes import MB, format_size
@@ -131,15 +131,19 @@ def any_direction(storage: Storage, need: Need) -> list[tuple[int, bool, Need]]:
     return [*((axis, True, need) for axis in storage.axes), *tiled] or [(FEATURES, False, need)]
 
 
-def too_little_memory(least: tuple[int, int], resources: Resources, task: str, remedy: str = "") -> InputError:
+def too_little_memory(least: tuple[int, int], resources: Resources, task: str, remedy: str = "") -> TooLittleMemory:
     caller, worker = least[0] + resources.reserved, least[1]
     if caller <= resources.memory:
-        return InputError(
+        return TooLittleMemory(
             f"Each worker needs {format_size(1.02 * worker)} for {task}, and may use "
-            f"{format_size(resources.worker_memory)}: the lesser of `memory` and half its limit. Raise that{remedy}."
+            f"{format_size(resources.worker_memory)}: the lesser of `memory` and half its limit. Raise that{remedy}.",
+            worker,
         )
     loaded = f", of which {format_size(resources.reserved)} is for libraries and labels" if resources.reserved else ""
-    return InputError(
+    remedy *= resources.reserved < resources.memory  # Else no other remedy helps.
+    margin = 0.02 * caller + 0.04 * resources.reserved  # What libraries hold differs a little from run to run.
+    return TooLittleMemory(
         f"A memory budget of {format_size(resources.memory)} is too small for {task}: the minimum is "
-        f"{format_size(1.02 * caller)}{loaded}. Raise memory (--memory){remedy}."
+        f"{format_size(caller + margin)}{loaded}. Raise memory (--memory){remedy}.",
+        caller,
     )

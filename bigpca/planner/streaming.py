@@ -7,12 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.errors import TooLittleMemory
 from bigpca.passes.layout import Layout
 from bigpca.passes.runtime import Resources
 from bigpca.planner import costs
 from bigpca.planner.layouts import Need, any_direction, best_layout
 from bigpca.sizes import MB
 from bigpca.sources.base import Storage
+from bigpca.sources.mapped import mapped_storage
 
 _WRITTEN_AT_ONCE = 8 * MB
 
@@ -30,10 +32,22 @@ def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool,
     ]
 
     def seconds(layout: Layout) -> float:
-        holding = 1 if layout.axis == SAMPLES and layout.in_panels(storage.shape) else 1.5
-        return holding * (costs.reading(storage, layout) + costs.product(storage, layout, width, dtype))
+        work = costs.reading(storage, layout) + costs.product(storage, layout, width, dtype)
+        return work if layout.axis == SAMPLES and layout.in_panels(storage.shape) else 1.5 * work + 0.1
 
-    return best_layout(storage, options, resources, seconds, "the transform")
+    layout = best_layout(storage, options, resources, seconds, "the transform")
+    while layout.axis == SAMPLES and layout.in_panels(
+        storage.shape
+    ):  # The result is a view, and has yet to be written.
+        height = layout.tile[SAMPLES]
+        try:
+            copy_layout(mapped_storage(storage, width, FLOAT64, height), resources)
+            break
+        except TooLittleMemory:
+            if height == 1:
+                raise
+            layout = replace(layout, tile=(height // 2, d), step=min(layout.step, height // 2))
+    return layout
 
 
 def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layout:

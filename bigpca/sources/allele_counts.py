@@ -43,7 +43,8 @@ def as_genotypes(source: Source, missing_code: float | None) -> Source:
     if isinstance(source, DaskSource):  # Its chunks come from the user's graph, so this has to be a part of it.
         view: Source = DaskSource(source.array.map_blocks(_convert_chunk, counter, meta=np.empty((0, 0), FLOAT32)))
     elif FEATURES in storage.axes and source.shape[0] * _grain(source) / 4 <= _LARGEST_PANEL:
-        view = KeptCodes(Packing(source, counter))
+        view = PackedCounts(source, counter)
+        view = KeptCodes(view) if source.traits.files else view  # Nothing would tell of a change in memory.
     else:
         view = _Floats(source, counter)
     view.traits = replace(source.traits, genotypes=True)
@@ -54,11 +55,13 @@ def hard_calls(source: Source) -> Source:
     """Any genotypes as packed ones. As in PLINK, a dosage further than 0.1 from a whole number is a missing call."""
     if source.storage.kind == "packed":
         return source
-    packing = Packing(source, _nearest_calls).described(local=source.traits.local or isinstance(source, DaskSource))
+    packing = PackedCounts(source, _nearest_calls).described(
+        local=source.traits.local or isinstance(source, DaskSource)
+    )
     return KeptCodes(packing).described(source.samples, source.features)
 
 
-class Packing(PackedSource):
+class PackedCounts(PackedSource):
     """`parent`, turned into counts by `counter` and packed as it is read."""
 
     def __init__(self, parent: Source, counter: Counter) -> None:

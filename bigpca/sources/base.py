@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -176,10 +177,11 @@ class Source(ABC):
         size = max(storage.grain[axis], int(chunk_bytes / max(1, entry * self.shape[1 - axis])))
         edges = [self.cuts(a, size if a == axis else self.shape[a]) for a in (SAMPLES, FEATURES)]
         graph: dict[Any, Any] = {f"source-{name}": DataNode(f"source-{name}", self)}
+        graph[f"open-{name}"] = Task(f"open-{name}", unchanged, TaskRef(f"source-{name}"), os.uname().nodename)
         for i, rows in enumerate(spans(edges[0])):
             for j, columns in enumerate(spans(edges[1])):
                 bounds = (rows.start, rows.stop, columns.start, columns.stop)
-                graph[name, i, j] = Task((name, i, j), _read_array, TaskRef(f"source-{name}"), *bounds)
+                graph[name, i, j] = Task((name, i, j), _read_array, TaskRef(f"open-{name}"), *bounds)
         meta: Any = np.empty((0, 0), self.dtype.newbyteorder("="))
         if storage.kind == "sparse":
             import scipy.sparse
@@ -237,6 +239,14 @@ def split(tile: Tile, block: Block, axis: int, size: int) -> Iterator[tuple[Tile
         stop = min(start + size, length)
         part = Tile(EVERY, EVERY).with_span(axis, slice(start, stop))
         yield tile.with_span(axis, slice(corner + start, corner + stop)), block.take(*part)
+
+
+def unchanged(source: Source, host: str) -> Source:
+    """`source`, if its files are as they were opened. Only on that `host` is a fingerprint sure to be the same."""
+    for file in source.traits.files if os.uname().nodename == host else ():
+        for since in file.opened_as:
+            file.check_unchanged(since)
+    return source
 
 
 def _read_array(source: Source, top: int, bottom: int, left: int, right: int) -> Any:

@@ -67,8 +67,20 @@ def open_file(location: Location) -> Source:
             f"{bed} has {bed.size():,} bytes, but the {n:,} samples in {fam.name} and {m:,} variants in {bim.name} "
             f"need {expected:,}. One of the files is truncated or belongs to another data set."
         )
+    if n % 4 and _padding_varies(bed, n, m):
+        raise InputError(
+            f"{bed} holds calls of more samples than the {n:,} in {fam.name}, so names would be given to the wrong "
+            "ones. Restore the .fam; to leave samples out, use --remove."
+        )
     source = PackedFile(bed, len(_MAGIC), n, m).described(samples, files=(bed, bim, fam))
     return usable_variants(source, variants, multiallelic=np.zeros(m, bool))
+
+
+def _padding_varies(bed: Location, samples: int, variants: int) -> bool:
+    """Whether the spare bits that end each variant differ among the first few. They hold a call if they do."""
+    width = (samples + 3) // 4
+    start = bed.read(len(_MAGIC), width * min(variants, 100, 1 + 4_000_000 // width)) or b""
+    return len({byte >> 2 * (samples % 4) for byte in start[width - 1 :: width]}) > 1
 
 
 def sibling(location: Location, suffix: str) -> Location:

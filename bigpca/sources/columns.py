@@ -20,7 +20,7 @@ SAMPLE_ROWS = 200  # That a column's role is judged by.
 MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", ".", "?")
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
 # Also what is meant as a number but cannot be read as one, such as 1,234 or $5: an error, rather than a label.
-_NUMBER_LIKE = re.compile(rf"{NUMBER}|[-+−($€£ ]*[.,]?\d[\d.,;'’\s]*(e[-+]?\d+)?[ %)€$£-]*", re.I)  # noqa: RUF001
+_NUMBER_LIKE = re.compile(rf"{NUMBER}|[-+−($€£<>≤≥ ]*[.,]?\d[\d.,;'’\s]*(e[-+]?\d+)?[ %)€$£-]*", re.I)  # noqa: RUF001
 _CODE = re.compile(r"0\d+|\d\d?\.\d\d?\.\d{4}")  # Digits with a leading zero, or a date.
 _UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__")
 _ID_NAME = re.compile(
@@ -113,8 +113,8 @@ def assign_roles(
     def of_kind(*wanted: str) -> list[int]:
         return [i for i, kind in enumerate(kinds) if kind in wanted and i not in dropped and i not in key]
 
-    # A delimiter at the end of each line makes a last column with no name and no cells.
-    taken = {*unnamed, *ids} | ({len(table) - 1} if not "".join([names[-1], *table[-1].cells]).strip() else set())
+    # Delimiters at the end of each line make columns with no name and no cells.
+    taken = {*unnamed, *ids} | {i for i, c in enumerate(table) if not (c.name or "".join(c.cells).strip())}
     numbers, vectors = [i for i in of_kind("real", "integer") if i not in taken], of_kind("vector")
     beside: list[int] = []  # Numbers that only describe the vectors.
     if columns is not None:

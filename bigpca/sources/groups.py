@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +16,9 @@ from bigpca.errors import InputError
 from bigpca.labels import Labels, as_text
 from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Source
+from bigpca.sources.packing import Packing, Unpacked
 
+_CF = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "valid_range", "valid_min", "valid_max"
 _SPARSE_AXES = {"csr": SAMPLES, "csr_matrix": SAMPLES, "csc": FEATURES, "csc_matrix": FEATURES}
 
 
@@ -66,8 +71,23 @@ def compressed_matrix(group: Any, shape: tuple[int, ...], axis: int, location: L
 def matrix(node: Any, location: Location | None) -> Source:
     """A dense array, or a sparse matrix in AnnData's encoding."""
     if (axis := sparse_axis(node)) is None:
-        return ArraySource(stored(node, location), location)
+        return _dense(node, location)
     return compressed_matrix(node, matrix_shape_of(node), axis, location)
+
+
+def _dense(node: Any, location: Location | None) -> Source:
+    """With the fill values and packing that xarray and others record by the CF conventions decoded."""
+    array, attributes = stored(node, location), {name: node.attrs[name] for name in _CF if name in node.attrs}
+    if "_ARRAY_DIMENSIONS" in node.attrs and getattr(node, "fill_value", None) is not None:
+        attributes.setdefault("_FillValue", node.fill_value)  # As xarray writes Zarr 2.
+    if not attributes.keys() & _CF[:5] or array.dtype.kind not in "iuf":
+        return ArraySource(array, location)
+    if isinstance(fill := attributes.get("_FillValue"), str):  # As it writes a float in Zarr 3.
+        with contextlib.suppress(ValueError):
+            attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
+    source = ArraySource(Unpacked(array, Packing.of(attributes, array.dtype, raw=True)), location)
+    source.storage = replace(source.storage, copies=3)
+    return source.described(masked=True)
 
 
 def text_column(array: Any) -> np.ndarray:

@@ -28,6 +28,25 @@ def apply(function: Callable[[Block], Block], source: Source, tile: Tile, block:
         raise source.located(error.moved(tile.rows.start, tile.columns.start)) from None
 
 
+def _step(stored: Storage) -> int:
+    return max(_FEWEST_ROWS, int(_STEP_BYTES / max(1.0, stored.entry_bytes * stored.shape[1])))
+
+
+def mapped_storage(stored: Storage, width: int, dtype: np.dtype, height: int) -> Storage:
+    """Of `width` new features, made from `height` samples of `stored` at a time."""
+    row_bytes = max(1.0, stored.entry_bytes * stored.shape[1])
+    working = min(_step(stored), height) * (11 * stored.shape[1] if stored.kind == "dense" else 3 * row_bytes)
+    return Storage(
+        shape=(stored.shape[0], width),
+        dtype=dtype,
+        grain=(stored.grain[SAMPLES], width),
+        axes=(SAMPLES,),
+        rate=stored.rate * min(1, width * dtype.itemsize / row_bytes),
+        scratch=stored.scratch + int(height * row_bytes * stored.copies + working),
+        copies=4,
+    )
+
+
 class Mapped(Source):
     """See `Source.map`."""
 
@@ -36,27 +55,15 @@ class Mapped(Source):
     ) -> None:
         self.parent, self.function, self.width = parent, function, width
         self.samples, self.traits = parent.samples, parent.traits
-        stored = parent.storage
-        row_bytes = max(1.0, stored.entry_bytes * parent.shape[1])
-        self.step = max(_FEWEST_ROWS, int(_STEP_BYTES / row_bytes))
+        stored, self.step = parent.storage, _step(parent.storage)
         self.height = min(parent.shape[0], height or max(stored.grain[SAMPLES], self.step))
         if width is None:
             self.features = parent.features
             grain = stored.grain[SAMPLES], parent.shape[1]
             self.storage = replace(stored, dtype=dtype, grain=grain, axes=(SAMPLES,), copies=stored.copies + 1)
         else:
-            reading = self.height * row_bytes * stored.copies
-            working = min(self.step, self.height) * (11 * parent.shape[1] if stored.kind == "dense" else 3 * row_bytes)
             self.traits = replace(parent.traits, genotypes=False, masked=False, feature_shape=None)
-            self.storage = Storage(
-                shape=(parent.shape[0], width),
-                dtype=dtype,
-                grain=(stored.grain[SAMPLES], width),
-                axes=(SAMPLES,),
-                rate=stored.rate * min(1, width * dtype.itemsize / row_bytes),
-                scratch=stored.scratch + int(reading + working),
-                copies=4,
-            )
+            self.storage = mapped_storage(stored, width, dtype, self.height)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         return self.parent.cuts(axis, size) if axis == SAMPLES else super().cuts(axis, size)

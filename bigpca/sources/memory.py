@@ -16,16 +16,20 @@ class MemorySource(Source):
     def __init__(self, values: np.ndarray) -> None:
         shape = matrix_shape(values.shape, values.dtype, "The array")
         self.traits = Traits(local=True, feature_shape=values.shape[1:] if values.ndim > 2 else None)
-        self.values = np.asarray(values).reshape(shape)
+        self.values = np.asarray(values)
+        if values.flags.c_contiguous:  # Any other, such as cropped images, is flattened a tile at a time.
+            self.values = self.values.reshape(shape)
         self.mask = np.ma.getmaskarray(values).reshape(shape) if np.ma.is_masked(values) else None
         by_column = abs(self.values.strides[0]) < abs(self.values.strides[1])
         grain = (min(shape[0], 64), 1) if by_column else (1, min(shape[1], 64))
+        grain = grain if self.values.ndim == 2 else (1, shape[1])
         dtype = values.dtype if self.mask is None else np.promote_types(values.dtype, np.float32)
-        self.storage = Storage(shape, dtype, grain, rate=2e10, copies=0 if self.mask is None else 2)
+        self.storage = Storage(shape, dtype, grain, rate=2e10, copies=self.values.ndim > 2 if self.mask is None else 3)
 
     def read(self, tile: Tile, space: Workspace) -> DenseBlock:
+        values = self.values[tile.rows].reshape(tile.shape[0], -1)[:, tile.columns]
         if self.mask is None:
-            return DenseBlock(self.values[tile], space)
-        values = self.values[tile].astype(self.dtype)
+            return DenseBlock(values, space)
+        values = values.astype(self.dtype)
         values[self.mask[tile]] = np.nan
         return DenseBlock(values, space, owned=True)

@@ -168,7 +168,12 @@ def _classic_variables(location: Location) -> Iterator[dict[str, _Variable]]:
     with _classic_file(location) as file:
         items = file.variables.items()
         # The library reads zeros past the end of a truncated file.
-        if (needed := sum(item.size * item.dtype.itemsize for _, item in items)) > location.size():
+        attributes = (pair for owner in (file, *file.variables.values()) for pair in owner.__dict__.items())
+        header = sum(
+            len(name) + 12 + (len(v) if isinstance(v, str) else np.asarray(v).nbytes) for name, v in attributes
+        )
+        header += sum(len(name) + 28 for name in file.variables) + sum(len(name) + 8 for name in file.dimensions)
+        if (needed := header + sum(item.size * item.dtype.itemsize for _, item in items)) > location.size():
             raise InputError(f"{location} is truncated: its variables need {needed:,} bytes. Copy or write it again.")
         yield {
             name: _Variable(item.dimensions, item.__dict__, item, partial(_ClassicVariable, item, location))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import tokenize
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,17 @@ def open_file(location: Location) -> Source:
 
 
 def from_memmap(array: np.memmap) -> Source:
-    """The file behind `array` if it maps all of it: pages read through the map would count as memory."""
+    """The file behind `array`, if it is contiguous: pages read through the map would count as memory."""
+    whole: Any = array
+    while isinstance(whole.base, np.memmap):
+        whole = whole.base
     if not (array.filename and (location := Location.of(array.filename)).exists()):
         return MemorySource(array)
-    if not isinstance(array.base, mmap.mmap) or array.mode == "c":
+    if not isinstance(whole.base, mmap.mmap) or array.mode == "c" or not array.flags.forc:
         return MemorySource(array).described(behind=(location.path,))
-    array.flush()
-    return _plain(location, array.offset, array.shape, array.dtype, not array.flags.c_contiguous)
+    whole.flush()
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    return _plain(location, offset, array.shape, array.dtype, not array.flags.c_contiguous)
 
 
 _read_long_header = np.lib.format.read_array_header_2_0

@@ -14,6 +14,7 @@ from bigpca.errors import InputError
 from bigpca.sources.base import Source
 from bigpca.sources.memory import MemorySource
 from bigpca.sources.paths import expand
+from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 
 _JOIN_AXES = {None: None, "rows": 0, "columns": 1}
 _HINTS = {"n_jobs"}  # Options that an opener with no use for them is not given.
@@ -118,6 +119,8 @@ def _parts(data: Any, storage_options: dict[str, Any] | None, options: dict[str,
                     raise InputError(f"{location} is given twice, and would count double. Give it once.")
                 if location not in opened:  # A pattern may match a .bed file and its .bim and .fam too.
                     parts.append(_call(_format_of(location), "open_file", location, options))
+                    for file in parts[-1].traits.files:  # Its layout and labels hold only for the file as it is now.
+                        file.opened_as[:] = [] if file.name.startswith(SCRATCH_PREFIX) else [file.fingerprint()]
                     opened |= dict.fromkeys((location, *parts[-1].traits.files), location)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or location}: {error.strerror or error}.") from error
@@ -147,7 +150,7 @@ def _format_of(location: Location) -> str:
         if start.startswith(signature):
             return module
     known = ", ".join(endings[0] for endings in _BY_ENDING.values())
-    raise InputError(f"{location} is not in a format that bigpca reads. The formats are: {known}.")
+    raise InputError(f"{location} is not in a format that bigpca reads. Save it as one of: {known}.")
 
 
 def _from_object(data: Any, options: dict[str, Any]) -> Source:

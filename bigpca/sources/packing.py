@@ -95,6 +95,7 @@ class Unpacked(StoredArray):
     def __init__(self, inner: StoredArray, packing: Packing) -> None:
         self.inner, self.packing, self.shape, self.dtype = inner, packing, inner.shape, packing.dtype
         self.grain, self.rate, self.scratch = inner.grain, inner.rate, inner.scratch
+        self.notes, self.linked = inner.notes, inner.linked
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         entries = out if self.inner.dtype == self.dtype else space.array("packed", out.shape, self.inner.dtype)

@@ -19,7 +19,7 @@ from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
-from bigpca.labels import TEXT, Labels
+from bigpca.labels import TEXT, Labels, extend
 from bigpca.sources import arrow
 from bigpca.sources.base import Source, Storage, Tile, spans
 from bigpca.sources.columns import (
@@ -79,7 +79,8 @@ def _files_in(folder: Location) -> dict[str, Location]:
     if (folder / "_delta_log").exists():
         raise InputError(f"{folder} is a Delta table, whose folder also holds deleted rows. Give its current files.")
     # Names that start with _ or a dot are Spark's metadata, or files that are still being written.
-    keys = (key for key in folder.keys() or () if key.lower().endswith(_ENDINGS) and not re.search("(^|/)[_.]", key))
+    shown = (key for key in folder.keys() or () if not re.search("(^|/)[_.]", key))
+    keys = (key for key in shown if key.lower().endswith(_ENDINGS) or (folder / key).read(0, 4) == b"PAR1")
     if files := {key: folder / key for key in sorted(keys, key=natural)}:
         return files
     raise InputError(f"{folder} is a folder with no Zarr array, matrix.mtx or Parquet files. Give a file or a pattern.")
@@ -103,8 +104,11 @@ def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
         ) from error
 
 
-def _chunks(file: Any, name: str) -> list[Any]:
-    return [batch.column(name) for batch in file.iter_batches(columns=[name], use_threads=False)]
+def _labels(file: Any, name: str) -> np.ndarray:
+    column: dict[str, np.ndarray] = {}
+    for batch in file.iter_batches(columns=[name], use_threads=False):
+        extend(column, {name: arrow.to_labels([batch.column(name)])})
+    return column[name]
 
 
 def _open_one(
@@ -119,11 +123,15 @@ def _open_one(
         indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         table = [Column(f.name, "index") if f.name in indexes else _describe(f, file) for f in fields]
         roles = assign_roles(table, location, id_column, columns, drop_columns)
-        labels = [arrow.to_labels(_chunks(file, table[position].name)) for position in roles.labels.values()]
+        labels = [_labels(file, table[position].name) for position in roles.labels.values()]
         numeric, types = [table[i] for i in roles.features], {fields[i].type for i in roles.features}
         single = all(getattr(kind, "value_type", kind) in (pa.float16(), pa.float32()) for kind in types)
         source: Source = (groups := _RowGroups(location, file.metadata, numeric, FLOAT32 if single else FLOAT64))
     samples = roles.labelled(labels, location)
+    for counted in (index for index in indexes if isinstance(index, dict) and not samples):  # pandas' RangeIndex.
+        rows = range(counted["start"], counted["stop"], counted["step"])
+        if len(rows) == groups.shape[0] and rows != range(len(rows)):
+            samples = Labels.named(np.asarray(rows), counted.get("name") or "id")
     if groups.storage.grain[SAMPLES] * groups.shape[1] * groups.dtype.itemsize > _LARGEST_GROUP:
         source = groups.decoded(n_jobs)
     return source.described(samples, feature_names(numeric), files=(location, *source.traits.files), notes=roles.notes)

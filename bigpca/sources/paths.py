@@ -12,10 +12,10 @@ from bigpca.arrays.urls import split_query
 from bigpca.errors import InputError
 
 
-def natural(name: object) -> list[str | int]:
-    """A sort key that puts chr2 before chr10, and chr22 before chrX."""
-    parts = re.split(r"(\d+)", str(name).casefold())
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)]
+def natural(name: object) -> list[list[str | int]]:
+    """A sort key that puts chr2 before chr10, chr22 before chrX, and raw.h5 before raw2.h5."""
+    words = (re.split(r"(\d+)", word) for word in str(name).casefold().split("."))
+    return [[int(part) if position % 2 else part for position, part in enumerate(parts)] for parts in words]
 
 
 def expand(location: Location) -> list[Location]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, listing, optional
-from bigpca.labels import TEXT, Labels
+from bigpca.labels import Labels, extend
 
 LONGEST_LINE = 16_000_000
 _PIECE = 1_000_000  # Characters parsed at once.
@@ -66,15 +66,6 @@ def check_unique(samples: Labels, where: object) -> None:
         counts = Counter(map(" ".join, zip(*columns, strict=True)))
         if twice := [name for name, count in counts.items() if count > 1]:
             raise InputError(f"{where} has more than one sample named {listing(twice)}. Give each its own ID.")
-
-
-def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:
-    """Append to each column in place, where joining the pieces at the end would hold everything twice."""
-    for name, piece in more.items():
-        column = columns.setdefault(name, np.empty(0, np.int64 if name == "POS" else TEXT))
-        known = len(column)
-        column.resize(known + len(piece), refcheck=False)
-        column[known:] = piece
 
 
 def _wrong_width(location: Location, first: list[str], layout: list[str]) -> InputError:

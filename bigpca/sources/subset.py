@@ -22,6 +22,12 @@ _GAP_BYTES = 256_000  # Unwanted, that are cheaper to read than to skip.
 def as_index(wanted: Any, length: int, labels: Labels, noun: str) -> np.ndarray:
     """Positions from names, indices, a mask or a slice."""
     wanted = sorted(wanted) if isinstance(wanted, set | frozenset) else wanted
+    if hasattr(wanted, "iloc") and wanted.dtype.kind == "b" and not np.array_equal(wanted.index, np.arange(length)):
+        own, names = as_text(wanted.index), labels.names  # A pandas mask is aligned by its index.
+        if names is None and np.array_equal(np.sort(wanted.index), np.arange(length)):
+            wanted = wanted.sort_index()
+        elif names is not None and not np.array_equal(own, names):
+            wanted = wanted.iloc[positions(names, Labels.named(own), noun)]
     given = np.arange(length)[wanted] if isinstance(wanted, slice) else np.atleast_1d(np.asarray(wanted))
     if given.dtype.kind == "O":  # As pandas hands over nullable masks and mixed indexes.
         given = np.array(given.tolist()) if given.size and not isinstance(given.flat[0], str) else given
@@ -35,6 +41,8 @@ def as_index(wanted: Any, length: int, labels: Labels, noun: str) -> np.ndarray:
         raise InputError(f"The selection leaves no {noun}s.")
     if given.dtype.kind not in "iu":
         return positions(as_text(given), labels, noun)
+    if len(given) == length > 2 and given.min() >= 0 and given.max() <= 1:
+        raise InputError(f"Zeros and ones would repeat the first two {noun}s. For a mask, give booleans.")
     if np.any(outside := (given < -length) | (given >= length)):
         raise InputError(f"There is no {noun} {given[outside][0]}: the input has {length:,}, counted from 0.")
     return given.astype(np.int64) % length

@@ -14,7 +14,7 @@ import pyarrow.csv
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
 from bigpca.errors import InputError
-from bigpca.labels import Labels
+from bigpca.labels import Labels, as_text, extend
 from bigpca.sources import arrow
 from bigpca.sources.base import Source
 from bigpca.sources.columns import SAMPLE_ROWS, Names, assign_roles, feature_names, find
@@ -47,20 +47,24 @@ def open_file(
     numeric = [layout.columns[position] for position in roles.features]
     mark = decimal or decimal_mark(numeric, layout.dialect.delimiter, location)
     parser = Parser(location, layout, roles.features, list(roles.labels.values()), mark, grouped=decimal is not None)
-    scratch, rows = ScratchFile(), 0
-    labels: list[list[Any]] = [[] for _ in roles.labels]
+    scratch, rows, sums, final = ScratchFile(), 0, np.zeros(len(numeric)), np.zeros(len(numeric))
+    labels = {name: as_text([]) for name in roles.labels}
     for values, texts in in_order(parser.parse, _blocks(location, encoding, layout), n_jobs):
         write_at(scratch, rows * len(numeric) * FLOAT64.itemsize, values)
         rows += len(values)
-        for chunks, chunk in zip(labels, texts, strict=True):
-            chunks.append(chunk)
-    samples = roles.labelled([arrow.to_labels(chunks) for chunks in labels], location)
+        if len(values):
+            sums, final = sums + values.sum(axis=0), values[-1]
+        extend(labels, {name: arrow.to_labels([chunk]) for name, chunk in zip(labels, texts, strict=True)})
+    samples = roles.labelled(list(labels.values()), location)
     pa.default_memory_pool().release_unused()
     features = feature_names(numeric) if layout.has_header else None
     notes, last = layout.notes + roles.notes, [column[-1] for column in samples.columns.values()]
     if totals := [cell for cell in last if cell.lower().rstrip(":") in _TOTALS and _only_once(cell, samples)]:
         rows, samples = rows - 1, samples.take(slice(-1))
         notes += (f"Left out the last row, which is labelled {totals[0]!r}.",)
+    elif rows > 2 and last and (np.isnan(final).all() or (not any(last) and np.allclose(2 * final, sums, atol=0))):
+        rows, samples = rows - 1, samples.take(slice(-1))
+        notes += (f"Left out the last row, {last[0][:60]!r}, which has no numbers or is the sum of the others.",)
     source = Decoded(scratch, (rows, len(numeric)), FLOAT64)
     return source.described(samples, features, files=(location, scratch.location), notes=notes)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
 import tempfile
@@ -172,12 +173,23 @@ def _is_header(row: list[str], body: list[list[str]], numeric: list[bool], line:
         return True  # As pandas writes a frame without names.
     texts = [i for i, number in enumerate(numeric) if not number]
     label_recurs = any(cells[i] == row[i] for cells in body for i in texts)
-    if not words and row[0].strip() and (label_recurs if texts else not _is_scale(over, body[0])):
+    unlike = (over == counting and len(over) > 2) or _is_scale(over, body[0]) or _stands_apart(row, body)
+    if not words and row[0].strip() and (label_recurs if texts else not unlike):
         return False
     raise InputError(
         f"Cannot tell whether line {line} of {where} is a header or data: it begins {', '.join(row[:4])!r}. "
         "Say which with header=True or False (--header, --no-header)."
     )
+
+
+def _stands_apart(row: list[str], body: list[list[str]]) -> bool:
+    """Whether most of `row` lies far outside the range of the cells below, as numbers that are names do."""
+    apart = 0
+    for column in islice(zip(row, *body, strict=True), 999):
+        with contextlib.suppress(ValueError):
+            first, *rest = (float(cell.replace(",", ".")) for cell in column)
+            apart += len(rest) > 2 and abs(first - rest[0]) > 10 * (max(rest) - min(rest))
+    return 2 * apart > min(len(row), 999)
 
 
 def _is_scale(cells: list[str], below: list[str]) -> bool:

@@ -14,11 +14,11 @@ from bigpca.arrays.location import Location
 from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt, pack_counts
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
-from bigpca.labels import Labels
+from bigpca.labels import Labels, extend
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
 from bigpca.sources.decoded import write_at
-from bigpca.sources.plink_tables import check_unique, extend
+from bigpca.sources.plink_tables import check_unique
 from bigpca.sources.scratch import ScratchFile
 
 _VARIANTS_AT_ONCE = 4096

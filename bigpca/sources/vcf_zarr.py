@@ -14,12 +14,12 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
-from bigpca.labels import TEXT, Labels, as_text
-from bigpca.sources.allele_counts import Packing
+from bigpca.labels import TEXT, Labels, as_text, extend
+from bigpca.sources.allele_counts import PackedCounts
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import usable_variants
 from bigpca.sources.kept_codes import KeptCodes
-from bigpca.sources.plink_tables import check_unique, extend
+from bigpca.sources.plink_tables import check_unique
 
 _LABELS_AT_ONCE = 50_000
 
@@ -35,7 +35,7 @@ def from_group(group: Any, location: Location | None) -> Source:
     array = zarr_array(calls)
     counts = _Counts(array, multiallelic, str(where))
     counts.traits = Traits((location,) if location else (), local=location is None, notes=getattr(array, "notes", ()))
-    return usable_variants(KeptCodes(Packing(counts, _as_read)).described(samples), variants, multiallelic)
+    return usable_variants(KeptCodes(PackedCounts(counts, _as_read)).described(samples), variants, multiallelic)
 
 
 def _array(group: Any, name: str, shape: tuple[int | None, ...], where: object) -> Any:

@@ -59,7 +59,7 @@ def test_kinship_on_a_few_variants_is_refused(cohort):
 
 def test_a_plain_fit_does_not_replace_the_results_of_ancestry(cohort):
     bed, out = cohort[0], cohort[0].with_name("out")
-    with pytest.raises(bigpca.InputError, match="covariates.tsv"):
+    with pytest.raises(bigpca.InputError, match="covariates"):
         commands.main(["fit", str(bed), "-o", str(out)], standalone_mode=False)
     assert (out / "kinship.tsv").exists()
 

@@ -20,7 +20,7 @@ import zarr
 import bigpca
 from bigpca import machine
 from bigpca.simulate import simulate
-from tests.engine.stores import npy
+from tests.engine.stores import npy, zarr_store
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
 from tests.samples import genotypes, matrix, run, shared, write_bed
 
@@ -79,6 +79,19 @@ def test_errors_are_one_message_and_status_2(tmp_path):
     assert "the minimum is" in run("fit", path, "--memory", "20MB", "-o", tmp_path / "out", status=2).stderr
     assert "overwrite the input" in run("fit", path, "--scores", "x.npy", "-o", tmp_path, status=2).stderr
     assert os.listdir(tmp_path) == ["x.npy"]
+
+
+def test_the_minimum_that_a_refusal_gives_holds_the_fit_and_its_scores(tmp_path):
+    path = zarr_store(matrix(3000, 1200, dtype=np.float32), tmp_path, chunks=(1000, 1200))
+    arguments = "fit", path, "-k", 3, "--tol", 0.01, "--scores", "s.parquet", "-o", tmp_path / "out", "--memory"
+    minimum = re.search(r"minimum is (\d+ MB)", run(*arguments, "50MB", status=2).stderr)[1]
+    assert "PC3" in run(*arguments, minimum).stdout
+
+
+def test_the_users_own_files_in_the_folder_are_not_replaced(tmp_path):
+    (tmp_path / "variance.tsv").write_text("mine")
+    assert "would be lost" in run("fit", npy(matrix(50, 5), tmp_path), "-o", tmp_path, status=2).stderr
+    assert (tmp_path / "variance.tsv").read_text() == "mine"
 
 
 def test_a_read_only_folder_is_refused_before_the_fit(tmp_path):

@@ -1,5 +1,6 @@
 import gc
 import gzip
+import os
 import tracemalloc
 
 import numpy as np
@@ -148,7 +149,9 @@ def test_a_file_is_parsed_once_and_its_scratch_file_goes_with_it(read, tmp_path,
     monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path))
     x = matrix(40, 1500)
     source = read(pd.DataFrame(x).add_prefix("g").to_csv(index=False))
-    (tmp_path / "t.csv").write_text("gone")
+    before = (path := tmp_path / "t.csv").stat()
+    path.write_bytes(b"x" * before.st_size)  # Unreadable now, in a way that its fingerprint does not show.
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert_matches_svd(bigpca.PCA(3, svd_solver="randomized").fit(source), x)
     assert_matches_svd(bigpca.PCA(3, client=client).fit(bigpca.open(source)), x)
     source = read(CLEAN)
