@@ -56,7 +56,7 @@ class Labels:
 def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:
     """Append to each column in place, where joining the pieces at the end would hold everything twice."""
     for name, piece in more.items():
-        column = columns.setdefault(name, np.empty(0, np.int64 if piece.dtype.kind == "i" else TEXT))
+        column = columns.setdefault(name, np.empty(0, np.int64 if piece.dtype.kind in "iuf" else TEXT))
         known = len(column)
         column.resize(known + len(piece), refcheck=False)
         column[known:] = piece

@@ -120,7 +120,7 @@ def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, p
 
 def _noise_is_lost(model: Model) -> bool:
     """Whether the variance left over, which likelihoods and control limits rest on, is near float32's rounding."""
-    left_out = min(model.n_samples - 1, np.count_nonzero(model.spread)) > model.n_components
+    left_out = min(model.n_samples - 1, int(np.count_nonzero(model.spread))) > model.n_components
     return bool(model.precision == "float32" and left_out and model.ratios.sum() > 1 - 1e3 * np.finfo(FLOAT32).eps)
 
 

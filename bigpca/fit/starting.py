@@ -37,7 +37,7 @@ def too_steep(matrix: Matrix, wanted: Wanted, tol: float) -> bool:
     if gram is None:
         return False
     values = np.linalg.eigvalsh(gram)[::-1]
-    count = min(wanted.among(values, values.sum()), np.count_nonzero(np.diagonal(gram)), matrix.size - 1)
+    count = min(wanted.among(values, values.sum()), int(np.count_nonzero(np.diagonal(gram))), matrix.size - 1)
     return bool(matrix.epsilon * values[0] > tol * values[max(count, 1) - 1])
 
 

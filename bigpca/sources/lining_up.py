@@ -67,7 +67,9 @@ def _like(model: Source, source: Source, axis: int, model_name: str, name: str) 
     if axis == FEATURES and None not in grids and grids[0] != grids[1]:
         raise InputError(f"{refusal}: their samples have the shapes {grids[0]} and {grids[1]}. {remedy}")
     # Without names, coordinates say what an entry is. With them, alleles still have to agree.
-    identifying = wanted.columns if wanted.key is None else ("REF", "ALT") if model.traits.genotypes else ()
+    identifying: Iterable[str] = (
+        wanted.columns if wanted.key is None else ("REF", "ALT") if model.traits.genotypes else ()
+    )
     if "FID" in wanted.columns and wanted.names is not None and len(set(wanted.names.tolist())) < len(wanted.names):
         identifying = ("FID",)  # Families number their members alike.
     if fault := disagreement(wanted, source.labels(axis), identifying):
