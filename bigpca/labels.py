@@ -54,9 +54,12 @@ class Labels:
 
 
 def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:
-    """Append to each column in place, where joining the pieces at the end would hold everything twice."""
+    """Append to each column in place, where joining the pieces at the end would hold everything twice.
+
+    A new column is text, unless it is the variants' POS.
+    """
     for name, piece in more.items():
-        column = columns.setdefault(name, np.empty(0, np.int64 if piece.dtype.kind in "iuf" else TEXT))
+        column = columns.setdefault(name, np.empty(0, np.int64 if name == "POS" else TEXT))
         known = len(column)
         column.resize(known + len(piece), refcheck=False)
         column[known:] = piece

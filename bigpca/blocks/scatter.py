@@ -15,9 +15,10 @@ _PENDING = 64  # Rank-one corrections saved up for one matrix product.
 
 
 def triangle(*parts: np.ndarray) -> np.ndarray:
-    """R of the QR factorisation of `parts` stacked, so that RᵀR is the sum of their Gram matrices."""
-    stack = np.empty((sum(len(part) for part in parts), parts[0].shape[1]), order="F")
-    return np.asarray(np.linalg.qr(np.concatenate(parts, out=stack), mode="r"))
+    """`householder.triangle`. Its import of SciPy takes longer than a small fit by any other solver."""
+    from bigpca.blocks import householder
+
+    return householder.triangle(*parts)
 
 
 def _between(a: Moments, b: Moments) -> np.ndarray:

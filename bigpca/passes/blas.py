@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +11,12 @@ from typing import Any
 
 _lock = threading.Lock()
 _limits: list[int] = []
-_original: list[int] = []
+_original: dict[str, int] = {}
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries(with_scipy: bool) -> list[Any]:
+    """Looking takes milliseconds, so it is done again only once SciPy has loaded its own BLAS."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
@@ -24,8 +26,6 @@ def _libraries() -> list[Any]:
 def blas_threads(limit: int) -> Iterator[None]:
     """Hold BLAS to `limit` threads. Some builds limit each thread separately, so every lane enters this too."""
     with _lock:
-        if not _limits:
-            _original[:] = [library.num_threads for library in _libraries()]
         _limits.append(limit)
         _apply()
     try:
@@ -37,5 +37,9 @@ def blas_threads(limit: int) -> Iterator[None]:
 
 
 def _apply() -> None:
-    for library, original in zip(_libraries(), _original, strict=True):
-        library.set_num_threads(min([original, *_limits]))
+    for library in _libraries("scipy.linalg.cython_lapack" in sys.modules):
+        if library.filepath not in _original:
+            _original[library.filepath] = library.num_threads
+        library.set_num_threads(min([_original[library.filepath], *_limits]))
+    if not _limits:
+        _original.clear()

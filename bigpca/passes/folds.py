@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import importlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +15,7 @@ from bigpca.blocks.base import FEATURES, Standardised
 from bigpca.blocks.moments import Moments
 from bigpca.blocks.scaling import Recipe, Scaling
 from bigpca.blocks.scatter import Scatter, ScatterRoot, triangle
+from bigpca.passes.blas import blas_threads
 from bigpca.passes.lanes import Blocks
 from bigpca.sources.base import Tile
 
@@ -30,6 +33,14 @@ def merge_rows(earlier: RowPieces, later: RowPieces) -> RowPieces:
     return earlier | {at: earlier[at] + part if at in earlier else part for at, part in later.items()}
 
 
+@contextlib.contextmanager
+def _qr_threads() -> Iterator[None]:
+    """QR runs on SciPy's BLAS, which may not have been loaded when the lane set its limit."""
+    importlib.import_module("bigpca.blocks.householder")
+    with blas_threads(1):
+        yield
+
+
 def moments(blocks: Blocks, dtype: np.dtype, missing_ok: bool) -> MomentPieces:
     pieces: MomentPieces = {}
     for tile, block in blocks:
@@ -39,7 +50,8 @@ def moments(blocks: Blocks, dtype: np.dtype, missing_ok: bool) -> MomentPieces:
 
 
 def scatter(blocks: Blocks, form: type[Scatter] | type[ScatterRoot], dtype: np.dtype) -> Scatter | ScatterRoot:
-    return form.of((block for _, block in blocks), dtype)
+    with _qr_threads() if form is ScatterRoot else contextlib.nullcontext():
+        return form.of((block for _, block in blocks), dtype)
 
 
 def standardising(
@@ -83,6 +95,7 @@ def gram_times(blocks: Standardiseds, side: int, thin: np.ndarray) -> np.ndarray
     return functools.reduce(np.add, (kind.sum_gram_times(run, side, thin) for kind, run in kinds))
 
 
+@_qr_threads()
 def root(blocks: Standardiseds, side: int, basis: np.ndarray | None) -> np.ndarray:
     """R of the QR factorisation of the rows streamed, or of their coordinates in `basis`."""
     factors: list[np.ndarray] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from bigpca.blocks.base import FLOAT64
 from bigpca.passes.layout import Layout
 from bigpca.sources.base import Storage
 
@@ -54,4 +55,4 @@ def gram(storage: Storage, layout: Layout, dtype: np.dtype) -> float:
 
 def qr(storage: Storage, layout: Layout) -> float:
     size = storage.shape[1 - layout.axis]
-    return entries(storage) * 2 * (size + 30) * (1 + size / layout.step) / LAPACK_FLOPS
+    return entries(storage) * 2 * (size + 30) * (1 + size / layout.step) / (flops(FLOAT64) * 0.8)

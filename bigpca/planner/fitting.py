@@ -61,7 +61,7 @@ class _Method:
 def plan_fit(request: Request, resources: Resources) -> Plan:
     """The fastest plan that fits, or an error that gives the least memory that would do."""
     storage, plans, failed = request.storage, [], []
-    if resources.workers > 8 and storage.nbytes > resources.workers * resources.worker_memory:
+    if resources.workers > 8 and storage.nbytes > resources.workers * resources.worker_memory / 2:
         # So many readers of data that they cannot keep share one file system's speed.
         request = replace(request, storage=(storage := replace(storage, rate=min(storage.rate, SLOW_RATE))))
     for family in _families(request):

@@ -59,9 +59,9 @@ def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layo
 
 
 def qr_need(size: int) -> Need:
-    """Of a QR factorisation of rows of this `size`. NumPy copies the stack twice, and its SVD takes ten squares."""
+    """Of a QR factorisation of rows of this `size`. The SVD at the end takes ten squares."""
     square = 8 * size**2
-    return Need(FLOAT64, square, 6 * square, after=10 * square, dense_copies=4.5, step=4 * size)
+    return Need(FLOAT64, square, 6 * square, after=10 * square, dense_copies=2.5, step=8 * size)
 
 
 def streaming_layout(storage: Storage, resources: Resources) -> Layout:
