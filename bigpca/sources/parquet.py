@@ -105,7 +105,7 @@ def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
 
 
 def _labels(file: Any, name: str) -> np.ndarray:
-    column = {name: np.empty(0, TEXT)}
+    column: dict[str, np.ndarray] = {name: np.empty(0, TEXT)}
     for batch in file.iter_batches(columns=[name], use_threads=False):
         extend(column, {name: arrow.to_labels([batch.column(name)])})
     return column[name]
