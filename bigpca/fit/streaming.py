@@ -50,7 +50,8 @@ class Stream:
             raise InputError(f"n_components={count} is more than the {source.shape[1]:,} features. Ask for fewer.")
         layout = streaming_layout(source.storage, passes.resources(source))
         try:
-            scatter = passes.run(source, layout, folds.scatter, ScatterRoot.merge, ScatterRoot, FLOAT64, label="QR")
+            with folds.qr_threads():
+                scatter = passes.run(source, layout, folds.scatter, ScatterRoot.merge, ScatterRoot, FLOAT64, label="QR")
         except BadValue as error:
             cause = str(error).partition(". ")[0]
             raise InputError(f"{cause}. partial_fit needs finite values; fit can impute missing ones.") from None

@@ -34,8 +34,9 @@ def merge_rows(earlier: RowPieces, later: RowPieces) -> RowPieces:
 
 
 @contextlib.contextmanager
-def _qr_threads() -> Iterator[None]:
-    """QR runs on SciPy's BLAS, which may not have been loaded when the lane set its limit."""
+def qr_threads() -> Iterator[None]:
+    """QR runs on SciPy's BLAS, which may not have been loaded when the limit was set. The caller of a pass enters this
+    as well as its lanes, because threadpoolctl heeds only one thread's limits on OpenBLAS."""
     importlib.import_module("bigpca.blocks.householder")
     with blas_threads(1):
         yield
@@ -50,7 +51,7 @@ def moments(blocks: Blocks, dtype: np.dtype, missing_ok: bool) -> MomentPieces:
 
 
 def scatter(blocks: Blocks, form: type[Scatter] | type[ScatterRoot], dtype: np.dtype) -> Scatter | ScatterRoot:
-    with _qr_threads() if form is ScatterRoot else contextlib.nullcontext():
+    with qr_threads() if form is ScatterRoot else contextlib.nullcontext():
         return form.of((block for _, block in blocks), dtype)
 
 
@@ -91,11 +92,13 @@ def gram(blocks: Standardiseds, side: int, size: int) -> np.ndarray:
 
 
 def gram_times(blocks: Standardiseds, side: int, thin: np.ndarray) -> np.ndarray:
-    kinds, thin = itertools.groupby((z for _, z in blocks), lambda z: type(z)), np.asarray(thin, np.float64)
-    return functools.reduce(np.add, (kind.sum_gram_times(run, side, thin) for kind, run in kinds))
+    """Summed in float64, and handed back in the precision of `thin`."""
+    kinds, exact = itertools.groupby((z for _, z in blocks), lambda z: type(z)), np.asarray(thin, np.float64)
+    total = functools.reduce(np.add, (kind.sum_gram_times(run, side, exact) for kind, run in kinds))
+    return total.astype(thin.dtype, copy=False)
 
 
-@_qr_threads()
+@qr_threads()
 def root(blocks: Standardiseds, side: int, basis: np.ndarray | None) -> np.ndarray:
     """R of the QR factorisation of the rows streamed, or of their coordinates in `basis`."""
     factors: list[np.ndarray] = []

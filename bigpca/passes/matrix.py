@@ -86,6 +86,7 @@ class Matrix:
             return None
         return _finite(self._run(folds.gram, operator.add, self.side, self.size, label="sampling", tiles=tiles))
 
+    @folds.qr_threads()
     def root(self, basis: np.ndarray | None = None) -> np.ndarray:
         """R with RᵀR equal to the operator, or to the operator in the coordinates of `basis`."""
         if basis is None and self._merges_moments:
@@ -99,8 +100,9 @@ class Matrix:
     def times(self, thin: np.ndarray, tiles: list[Tile] | None = None) -> np.ndarray:
         """The operator times `thin`. Where that takes `one_read`, `tiles` gives roughly their part of it."""
         if self.one_read:
-            thin = thin.astype(self.dtype) if self.workers else thin  # It is rounded anyway, and less is sent.
-            return _finite(self._run(folds.gram_times, operator.add, self.side, thin, label="iterating", tiles=tiles))
+            thin = thin.astype(self.dtype) if self.workers else thin  # Half as much is sent, each way.
+            image = self._run(folds.gram_times, operator.add, self.side, thin, label="iterating", tiles=tiles)
+            return _finite(image.astype(FLOAT64, copy=False))
         return _finite(self.onto(self.side, self.onto(1 - self.side, thin, label="iterating"), label="iterating"))
 
     def onto(

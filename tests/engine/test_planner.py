@@ -1,5 +1,7 @@
 """Plans keep to the budget and to LAPACK's limits, from shapes alone; and fits keep to their plans."""
 
+import subprocess
+import sys
 import threading
 import tracemalloc
 
@@ -119,3 +121,22 @@ def test_lazy_scores_read_nothing_until_they_are_computed():
     scores = bigpca.PCA(3).fit(source.x).transform(source)
     assert source.entries == [0]
     assert scores.compute().shape == (2000, 3)
+
+
+def test_a_blas_that_qr_loads_late_is_limited_too():
+    script = """
+import numpy as np, threadpoolctl
+from bigpca.blocks import scatter
+from bigpca.fit.fitting import Passes, Settings, fit
+from bigpca.passes.runtime import Runtime
+from bigpca.sources.memory import MemorySource
+def watched(*parts, triangle=scatter.triangle):
+    result = triangle(*parts)
+    print(*(library["num_threads"] for library in threadpoolctl.threadpool_info()))
+    return result
+scatter.triangle = watched
+with Passes(Runtime(n_jobs=2)) as passes:
+    fit(MemorySource(np.random.default_rng(0).random((500, 9))), Settings(2, "tsqr"), passes)
+"""
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert set(shown) - set(" \n") == {"1"}
