@@ -68,6 +68,14 @@ def with_loadings(spectrum: Spectrum, matrix: Matrix, epsilon: float) -> Spectru
     return replace(spectrum, errors=np.hypot(spectrum.errors, found))
 
 
+def _fill_rounding(survey: Survey) -> float:
+    """How far the matrix may be from the one meant, because what stands for a gap is rounded to float64."""
+    gaps, weight = survey.present.rows - survey.present.count, survey.scaling.weight
+    filled = np.flatnonzero(gaps * survey.squares)
+    fill = survey.fill[filled] * (1 if weight is None else weight[filled])
+    return EPSILON * float(np.sqrt(gaps[filled] @ fill**2))
+
+
 def _without(spectrum: Spectrum, survey: Survey, epsilon: float) -> Spectrum:
     real = ~null_directions(spectrum, survey, epsilon)
     real[rank_bound(survey) :] = False
@@ -89,7 +97,8 @@ def to_model(spectrum: Spectrum, survey: Survey, count: int, epsilon: float, set
         size = np.abs(component)
         component *= np.sign(component[np.argmax(size >= size.max() * (1 - _TIE))])
     values, scaling, degrees = spectrum.values.clip(0), survey.scaling, max(survey.present.rows - 1, 1)
-    residuals = np.divide(spectrum.errors, values, out=np.full(len(values), np.inf), where=values > 0)
+    errors = spectrum.errors + 2 * _fill_rounding(survey) * np.sqrt(values if spectrum.unsquared else values[:1])
+    residuals = np.divide(errors, values, out=np.full(len(values), np.inf), where=values > 0)
     weight = np.ones(len(survey.fill)) if scaling.weight is None else scaling.weight
     return Model(
         components=components,
