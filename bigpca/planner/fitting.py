@@ -192,7 +192,7 @@ def _plan(request: Request, method: _Method, layout: Layout, need: Need, resourc
         algebra = (
             size * held * (method.width * 1.5e-10 + 1e-9)
             + size * method.width * 3e-8
-            + 6 * held**3 / costs.LAPACK_FLOPS
+            + held**3 / 2 / costs.LAPACK_FLOPS
         )
         serial = typical * (algebra + method.reads * costs.PASS_SECONDS)
         extra = int(not surveyed)
