@@ -164,7 +164,7 @@ class Passes:
         except Exception as error:
             self._inputs.check(source)
             if isinstance(error, BadValue):
-                raise (error if error.where else source.located(error)) from None
+                raise source.located(error) from None
             raise
         to_the_end = tiles[-1][layout.axis].stop == source.shape[layout.axis]
         self._inputs.check(source, surely=to_the_end and not self._iterating)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import tokenize
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from bigpca.sources.memory import MemorySource
 def open_file(location: Location) -> Source:
     with location.open() as file:
         try:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else _read_long_header)(file)
+            shape, fortran, dtype = read_header(file)
         except (ValueError, SyntaxError, tokenize.TokenError) as error:
             raise InputError(f"{location} is not a .npy file, or its header is damaged ({error}).") from error
         return _plain(location, file.tell(), shape, dtype, fortran)
@@ -40,7 +39,10 @@ def from_memmap(array: np.memmap) -> Source:
     return _plain(location, offset, array.shape, array.dtype, not array.flags.c_contiguous)
 
 
-_read_long_header = np.lib.format.read_array_header_2_0
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the order is Fortran's, and the dtype."""
+    short = np.lib.format.read_magic(file) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(file)
 
 
 def _plain(location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool) -> Source:

@@ -6,7 +6,6 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import IO
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from bigpca.errors import InputError
 from bigpca.labels import as_text
 from bigpca.sources.array import ArraySource, choose_key
 from bigpca.sources.base import Source
+from bigpca.sources.npy import read_header
 from bigpca.sources.scratch import ScratchFile
 from bigpca.sources.sparse import SparseSource
 from bigpca.sources.triples import BATCH, ScratchArray, Triples, from_triples
@@ -57,7 +57,7 @@ def _dense(archive: zipfile.ZipFile, key: str | None, location: Location) -> Sou
     for name in archive.namelist():
         if name.endswith(".npy"):
             with archive.open(name) as file:
-                shape, _, dtype = _header(file)
+                shape, _, dtype = read_header(file)
             if dtype.kind in "biuf":
                 shapes[name.removesuffix(".npy")] = shape
     array, fortran = _unpacked(archive, choose_key(shapes, key, location))
@@ -66,15 +66,10 @@ def _dense(archive: zipfile.ZipFile, key: str | None, location: Location) -> Sou
     return ArraySource(array, location).T if fortran else ArraySource(array, location)
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    short = np.lib.format.read_magic(file) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(file)
-
-
 def _unpacked(archive: zipfile.ZipFile, name: str) -> tuple[ScratchArray, bool]:
     """An array, and whether it is the transpose of what was saved."""
     with archive.open(f"{name}.npy") as file:
-        shape, fortran, dtype = _header(file)
+        shape, fortran, dtype = read_header(file)
         if dtype.hasobject:
             raise ValueError(f"{name} holds Python objects")
         scratch = ScratchFile()
