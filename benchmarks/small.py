@@ -1,6 +1,6 @@
 """Small work, start-up, scaling with the data, and whether the planner picks the fastest solver.
 
-python benchmarks/small.py [startup] [scaling] [planner] [avx2] [outputs]
+python benchmarks/small.py [startup] [scaling] [planner] [avx2]
 """
 
 import os
@@ -75,32 +75,6 @@ def planner(out):
             print(f"{n:,} x {d:,}, k={k}: {each}; chose {chosen}, {times[chosen] / min(times.values()):.2f}x the best")
 
 
-def outputs(out):
-    """Each direction, against reading its input plus writing its output with the format's own library."""
-    import h5py
-    import zarr
-
-    import bigpca
-
-    def write_hdf5(path, values):
-        with h5py.File(path, "w") as file:
-            file["X"] = values
-
-    def write_zarr(path, values):
-        zarr.create_array(path, data=values, chunks=(2_000_000 // values.shape[1], values.shape[1]), compressors=None)
-
-    np.save(data := out / "x.npy", np.vstack(list(dense_blocks(1_000_000, 300, seed=9))))
-    pca = bigpca.PCA(20, memory="1GB").fit(data)
-    pca.transform(data, out=(scores := out / "scores.npy"))
-    for method, path in ((pca.transform, data), (pca.inverse_transform, scores)):
-        values, reading = np.asarray(method(path)), timeit.timeit(partial(warm, path), number=1)
-        for ending, write in ((".npy", np.save), (".h5", write_hdf5), (".zarr", write_zarr)):
-            with tempfile.TemporaryDirectory(dir=out) as folder:
-                alone = reading + timeit.timeit(partial(write, f"{folder}/a{ending}", values), number=1)
-                ours = timeit.timeit(partial(method, path, out=f"{folder}/b{ending}"), number=1)
-            print(f"{method.__name__} to {ending}: {ours:.2f} s, {ours / alone:.1f}x reading and writing alone")
-
-
 def avx2(out):
     limits = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt"}
     limits |= {"OPENBLAS_CORETYPE": "Haswell", "NUMBA_CACHE_DIR": str(out / "cache")}
@@ -110,7 +84,7 @@ def avx2(out):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, scaling, planner, avx2, outputs)}
+    parts = {part.__name__: part for part in (startup, scaling, planner, avx2)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

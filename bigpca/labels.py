@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 TEXT = np.dtypes.StringDType()
+_FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![\d.]*$))")
 
 
 def as_text(values: Iterable[object]) -> np.ndarray:
@@ -15,6 +17,19 @@ def as_text(values: Iterable[object]) -> np.ndarray:
     if isinstance(values, np.ndarray) and values.dtype.kind in "TUiu":
         return values.astype(TEXT, copy=False)
     return np.array([v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values], TEXT)
+
+
+def as_cell(text: str) -> str:
+    """`text` with an apostrophe before what a spreadsheet would run as a formula, or what looks guarded already."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_cells(cells: np.ndarray) -> np.ndarray:
+    """The text that `as_cell` made `cells` from, in their place."""
+    for at in np.flatnonzero(np.strings.startswith(cells, "'")).tolist():
+        if _FORMULA.match(cells[at]):
+            cells[at] = cells[at][1:]
+    return cells
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES, Block
-from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.dense import DenseBlock, DenseStandardised
 from bigpca.blocks.scaling import Scaling
 from bigpca.errors import InputError
 from bigpca.labels import Labels
@@ -49,9 +49,10 @@ def reconstruction(source: Source, model: Model) -> Source:
     if source.shape[1] != model.n_components:
         raise InputError(f"The scores have {source.shape[1]} columns, and the model {model.n_components} components.")
     dtype = result_dtype(source)
-    basis = (model.components * model.score_scale[:, None] * model.scale).astype(dtype)
-    mean = np.where(model.recipe.masked & (model.present == 0), np.nan, model.mean).astype(dtype)
-    return source.map(_Reconstruction(basis, mean), model.n_features, dtype).described(features=model.features)
+    basis = model.components * model.score_scale[:, None] * model.scale
+    mean = np.where(model.recipe.masked & (model.present == 0), np.nan, model.mean)
+    rebuilt = _Reconstruction(np.vstack([basis, mean], dtype=dtype))
+    return source.map(rebuilt, model.n_features, dtype).described(features=model.features)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +68,16 @@ class Projection:
     def _thin(self) -> np.ndarray:
         return np.ascontiguousarray(self.weights, FLOAT64)
 
+    @cached_property
+    def _rounded(self) -> np.ndarray:
+        return np.ascontiguousarray(self.weights, self.precision)
+
     def __call__(self, block: Block) -> Block:
-        z, out = block.standardised(self.scaling, self.precision), np.zeros((block.shape[0], self._thin.shape[1]))
-        z.times(self._thin, out)
+        z = block.standardised(self.scaling, self.precision)
+        if isinstance(z, DenseStandardised):  # One product, with no sum to keep in float64.
+            out = z.dense() @ self._rounded
+        else:
+            z.times(self._thin, out := np.zeros((block.shape[0], self._thin.shape[1])))
         return DenseBlock(np.column_stack([out, z.row_squares()]) if self.squares else out, block.space, owned=True)
 
 
@@ -89,13 +97,11 @@ def project(source: Source, projection: Projection, passes: Passes, dtype: np.dt
 
 @dataclass(frozen=True, eq=False)
 class _Reconstruction:
-    basis: np.ndarray
-    mean: np.ndarray
+    basis: np.ndarray  # Its last row is the mean, which a column of ones adds within the product.
 
     def __call__(self, block: Block) -> Block:
-        nothing = np.zeros(block.shape[1])
-        checked = block.standardised(Scaling(nothing, nothing, nothing, fill=nothing + np.nan), self.basis.dtype)
-        out = block.space.array("reconstruction", (block.shape[0], len(self.mean)), self.basis.dtype)
-        np.matmul(checked.dense(), self.basis, out=out)
-        out += self.mean
-        return DenseBlock(out, block.space, owned=True)
+        nothing, dtype = np.zeros(block.shape[1]), self.basis.dtype
+        checked = block.standardised(Scaling(nothing, nothing, nothing, fill=nothing + np.nan), dtype)
+        scores = np.column_stack([checked.dense(), np.ones(block.shape[0], dtype)])
+        out = block.space.array("reconstruction", (len(scores), self.basis.shape[1]), dtype)
+        return DenseBlock(np.matmul(scores, self.basis, out=out), block.space, owned=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ def write_npy(source: Source, path: Path, passes: Passes) -> None:
     header = {"descr": np.lib.format.dtype_to_descr(source.dtype), "fortran_order": False, "shape": source.shape}
     with open(path, "wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-    _copy(source, _FileRows(path, path.stat().st_size), passes)
+    _copy(source, partial(_put_rows, path, path.stat().st_size), passes)
 
 
 def write_hdf5(source: Source, path: Path, passes: Passes) -> None:
@@ -56,7 +56,7 @@ def write_hdf5(source: Source, path: Path, passes: Passes) -> None:
                 dataset = file.create_dataset(key, names.shape, h5py.string_dtype())
                 for start in range(0, len(names), 65_536):
                     dataset[start : start + 65_536] = names[start : start + 65_536].tolist()
-    _copy(source, _FileRows(path, offset), passes)
+    _copy(source, partial(_put_rows, path, offset), passes)
 
 
 def write_zarr(source: Source, path: Path, passes: Passes) -> None:
@@ -71,9 +71,9 @@ def write_zarr(source: Source, path: Path, passes: Passes) -> None:
         chunks=layout.tile,
         compressors=None,
         attributes={"columns": names.tolist()} if names is not None and len(names) <= 100_000 else {},
-        config={"write_empty_chunks": True},
+        zarr_format=3,
     )
-    _copy(source, array.__setitem__, passes, layout)
+    _copy(source, partial(_put_chunk, path, array.chunks[SAMPLES]), passes, layout)
 
 
 def fill_zarr(source: Source, array: Any, passes: Passes) -> None:
@@ -111,14 +111,21 @@ def _gather(blocks: Blocks) -> folds.RowPieces:
     return {tile.rows.start: block.to_array().copy() for tile, block in blocks}
 
 
-@dataclass(frozen=True)
-class _FileRows:
-    """C-ordered rows from `offset` on, in a file that exists."""
+def _put_rows(path: Path, offset: int, rows: slice, values: np.ndarray) -> None:
+    """Into a file whose C-ordered rows start at `offset`."""
+    _write_at(path, offset + rows.start * values[0].nbytes, values)
 
-    path: Path
-    offset: int
 
-    def __call__(self, rows: slice, values: np.ndarray) -> None:
-        with open(os.open(self.path, os.O_WRONLY), "wb") as file:
-            file.seek(self.offset + rows.start * values[0].nbytes)
-            file.write(np.ascontiguousarray(values).data)
+def _put_chunk(store: Path, height: int, rows: slice, values: np.ndarray) -> None:
+    """An uncompressed chunk is its bytes, which Zarr itself would copy twice. The last one is padded."""
+    path = store / f"c/{rows.start // height}/0"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _write_at(path, 0, values.astype(values.dtype.newbyteorder("<"), copy=False))
+    os.truncate(path, height * values[0].nbytes)
+
+
+def _write_at(path: Path, offset: int, values: np.ndarray) -> None:
+    """The file is never emptied: a lane that was given up for lost may write the same bytes late."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.seek(offset)
+        file.write(np.ascontiguousarray(values).data)

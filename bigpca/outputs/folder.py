@@ -18,6 +18,7 @@ from bigpca.model.file import write_model
 from bigpca.model.model import Model
 
 SUMMARY = "summary.json"
+_ALWAYS = ("model.npz", "variance.tsv", SUMMARY)
 
 
 @contextmanager
@@ -27,13 +28,15 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
     What an earlier run's summary lists and this run did not write again is removed: it belongs to another model.
     The results of a command that writes more than this one are not replaced.
     """
-    for name in ("model.npz", "variance.tsv", SUMMARY, *names):
+    if taken := [name for name in names if name.lower() in _ALWAYS]:
+        raise InputError(f"{taken[0]} is one of the model's own files in {folder}. Give the scores another name.")
+    for name in (*_ALWAYS, *names):
         refuse_inputs(folder / name, inputs)
     created = not folder.exists()
     try:
         with staged_files(folder) as stage:
             earlier = _replaceable_files(folder, names)
-            for name in {"model.npz", "variance.tsv", SUMMARY, *names} - earlier:
+            for name in {*_ALWAYS, *names} - earlier:
                 if (folder / name).exists():
                     raise InputError(f"{folder / name} would be lost: no earlier run wrote it. Move it first.")
             yield stage
@@ -73,7 +76,7 @@ def _replaceable_files(folder: Path, names: list[str]) -> set[str]:
         files, scores = set(summary["files"] if "bigpca" in summary else ()), summary.get("scores")
     except (OSError, ValueError, KeyError, TypeError):
         return set()
-    extra = files - {"model.npz", "variance.tsv", "pca.eigenval", scores, f"{scores}.samples.tsv", *names}
+    extra = files - {*_ALWAYS, "pca.eigenval", scores, f"{scores}.samples.tsv", *names}
     if extra := {name for name in extra if (folder / name).exists()}:
         raise InputError(f"{folder} holds another command's results ({listing(sorted(extra))}). Choose another folder.")
     return files and files | {"report.html", SUMMARY}

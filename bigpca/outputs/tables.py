@@ -5,64 +5,53 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bigpca.arrays.location import Location
+from bigpca.blocks.base import SAMPLES
 from bigpca.blocks.workspace import Workspace
-from bigpca.labels import Labels, as_text
+from bigpca.labels import Labels, as_cell, as_text
 from bigpca.outputs.arrays import write_npy
+from bigpca.passes.blas import blas_threads
+from bigpca.passes.inputs import Inputs
 from bigpca.passes.runner import Passes
+from bigpca.planner.streaming import copy_layout
+from bigpca.sizes import MB
 from bigpca.sources import npy
 from bigpca.sources.base import Source, Tile, spans
-from bigpca.sources.decoded import in_order
-from bigpca.sources.memory import MemorySource
+from bigpca.sources.dask_array import DaskSource
+from bigpca.sources.streams import in_order
 
-_BATCH_ENTRIES = 125_000
-_GROUP_ENTRIES = 4_000_000  # In a row group of Parquet.
-_BUDGET_A_THREAD = 100_000_000  # Bytes of the memory budget for each thread that formats text.
-_SUSPECT = re.compile(r"\0[-+=@\t\r]")  # The start of what may be a formula, in cells joined by NUL.
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*$)")
-
-
-def as_cell(text: str) -> str:
-    """`text` with an apostrophe before anything that a spreadsheet would run as a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
+# The bytes of numbers in a batch, and of the memory budget for each lane that holds one.
+_TEXT_BATCH, _TEXT_LANE = 1 * MB, 100 * MB
+_ROW_GROUP, _PARQUET_LANE = 32 * MB, 400 * MB
+_TURNED_AT_ONCE = 250_000  # Bytes of rows that stay in cache while they become columns.
+_SUSPECT = re.compile(r"\0[-+=@\t\r']")  # The start of what `as_cell` may change, in cells joined by NUL.
 
 
-def row_batches(
-    source: Source, scratch: Path, passes: Passes, entries: int | None = None
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """The rows in order, here. Lanes compute them into the file `scratch` first, unless they are in memory."""
-    if not isinstance(source, MemorySource):
-        write_npy(source, scratch, passes)
-        passes.release()
-        source = npy.open_file(Location.of(scratch))
-    space = Workspace()
-    for rows in spans(source.cuts(0, max(8, (entries or _BATCH_ENTRIES) // source.shape[1]))):
-        yield rows, source.read(Tile(rows, source.whole.columns), space).to_array()
-    scratch.unlink(missing_ok=True)
-
-
-def column_names(source: Source) -> list[str]:
-    names = source.features.names
-    return [*source.samples.columns, *(map(str, range(source.shape[1])) if names is None else names.tolist())]
+def row_batches(source: Source, scratch: Path, passes: Passes) -> Iterator[tuple[slice, np.ndarray]]:
+    """The rows in order, here. A pass computes them into the file `scratch` first."""
+    with _computed(source, scratch, passes) as stored:
+        for rows in spans(stored.cuts(SAMPLES, _height(stored, _TEXT_BATCH))):
+            yield rows, stored.read(Tile(rows, stored.whole.columns), Workspace()).to_array()
 
 
 def write_text(source: Source, path: Path, passes: Passes) -> None:
     """Comma-separated if `path` ends in .csv, else tab-separated. Numbers read back exactly."""
-    batches = ((rows, values.T.copy()) for rows, values in row_batches(source, _beside(path), passes))
-    _write_lines(path, column_names(source), source.samples, batches, passes)
+    with _text_file(path, _column_names(source), source.samples, passes) as (lines, write):
+        _in_batches(source, path, passes, _TEXT_BATCH, _TEXT_LANE, lines, write)
 
 
 def write_labels(labels: Labels, path: Path, passes: Passes) -> None:
     """`labels` alone, as `write_text` would write them."""
-    edges = [*range(0, count := len(next(iter(labels.columns.values()))), 65_536), count]
-    _write_lines(path, list(labels.columns), labels, ((rows, ()) for rows in spans(edges)), passes)
+    with _text_file(path, list(labels.columns), labels, passes) as (lines, write):
+        for start in range(0, len(next(iter(labels.columns.values()))), 65_536):
+            write(lines(slice(start, start + 65_536), np.empty((0, 0))))
 
 
 def write_parquet(source: Source, path: Path, passes: Passes) -> None:
@@ -70,54 +59,113 @@ def write_parquet(source: Source, path: Path, passes: Passes) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from bigpca.sources.arrow import from_numpy
+    from bigpca.sources.arrow import from_numpy, from_rows
 
-    names, labels = column_names(source), source.samples.columns
-    entries = min(_GROUP_ENTRIES, passes.runtime.budget // 400)
-    with ExitStack() as stack:
-        writer = None
-        for rows, values in row_batches(source, _beside(path), passes, entries):
-            columns = [*(column[rows] for column in labels.values()), *values.T.copy()]
-            table = pa.Table.from_arrays([from_numpy(column) for column in columns], names)
-            if writer is None:
-                options = {"use_dictionary": list(labels), "write_statistics": list(labels)}
-                compression = dict.fromkeys(labels, "snappy") or "none"
-                writer = stack.enter_context(pq.ParquetWriter(path, table.schema, compression=compression, **options))
-            writer.write_table(table)
+    names, labels = _column_names(source), source.samples.columns
+
+    def table(rows: slice, numbers: np.ndarray) -> Any:
+        return pa.Table.from_arrays([*(from_numpy(c[rows]) for c in labels.values()), *from_rows(numbers)], names)
+
+    schema = table(slice(0), np.empty((source.shape[1], 0), source.dtype)).schema
+    options = {"use_dictionary": list(labels), "write_statistics": list(labels)}
+    with pq.ParquetWriter(path, schema, compression=dict.fromkeys(labels, "snappy") or "none", **options) as writer:
+        size = min(_ROW_GROUP, passes.runtime.budget // 16)
+        _in_batches(source, path, passes, size, _PARQUET_LANE, table, writer.write_table)
 
 
-def _beside(path: Path) -> Path:
-    return path.with_name(f"{path.name}.rows")
+def _column_names(source: Source) -> list[str]:
+    names = source.features.names
+    return [*source.samples.columns, *(map(str, range(source.shape[1])) if names is None else names.tolist())]
 
 
-def _write_lines(
-    path: Path, names: list[str], labels: Labels, batches: Iterable[tuple[slice, Any]], passes: Passes
+def _height(source: Source, size: int) -> int:
+    """How many rows take about `size` bytes, with their labels."""
+    return max(1, size // (source.shape[1] * source.dtype.itemsize + 64 * len(source.samples.columns)))
+
+
+@contextmanager
+def _computed(source: Source, scratch: Path, passes: Passes) -> Iterator[Source]:
+    write_npy(source, scratch, passes)
+    passes.release()
+    yield npy.open_file(Location.of(scratch))
+    scratch.unlink()
+
+
+def _in_batches(
+    source: Source,
+    path: Path,
+    passes: Passes,
+    size: int,
+    lane_bytes: int,
+    encode: Callable[[slice, np.ndarray], Any],
+    write: Callable[[Any], object],
 ) -> None:
-    """Each batch is some rows, and their columns of numbers. Turning those into digits is the slow part."""
+    """`write(encode(rows, their numbers transposed))` for batches of `size` bytes, in order.
+
+    The lanes that encode also compute the rows, unless a pass into a file beside `path` can use more threads or
+    machines, or has to read more rows at once.
+    """
+    resources, height, inputs = passes.resources(source), max(8, _height(source, size)), Inputs()
+    layout = copy_layout(source.storage, resources)
+    lanes = max(1, min(passes.runtime.threads, passes.runtime.budget // lane_bytes))
+    elsewhere = resources.workers or isinstance(source, DaskSource)
+    direct = not elsewhere and lanes == layout.threads and source.storage.grain[SAMPLES] <= min(height, layout.step)
+
+    def work(rows: slice, space: Workspace) -> Any:
+        numbers = space.array("columns", (source.shape[1], rows.stop - rows.start), source.dtype)
+        step = max(32, _height(source, _TURNED_AT_ONCE))
+        for part in spans([rows.start, *edges[(edges > rows.start) & (edges < rows.stop)].tolist(), rows.stop]):
+            values = source.read(Tile(part, source.whole.columns), space.child("rows")).to_array()
+            out = numbers[:, part.start - rows.start : part.stop - rows.start]
+            for start in range(0, len(values), step):
+                out[:, start : start + step] = values[start : start + step].T
+        passes.progress.advance(numbers.shape[1] / source.shape[0])
+        return encode(rows, numbers)
+
+    passes.release()
+    with ExitStack() as stack:
+        if not direct:
+            source = stack.enter_context(_computed(source, path.with_name(f"{path.name}.rows"), passes))
+        edges = np.array(source.cuts(SAMPLES, layout.step))
+        inputs.note(source)
+        passes.progress.begin("writing")
+        with blas_threads(1):
+            in_order(spans(source.cuts(SAMPLES, height)), work, write, lanes)
+        inputs.check(source)
+
+
+@contextmanager
+def _text_file(path: Path, names: list[str], labels: Labels, passes: Passes) -> Iterator[tuple[Any, Any]]:
+    """With the header written: a function from some rows and their columns of numbers to lines, and one that writes."""
     import pyarrow as pa
     import pyarrow.csv
 
-    from bigpca.sources.arrow import from_numpy
+    from bigpca.sources.arrow import from_numpy, from_rows
 
     separator, header = "," if path.suffix.lower() == ".csv" else "\t", io.StringIO()
     csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(as_cell, names))
-    special = re.compile(f'["\r\n{separator}]')
+    special, guarded = re.compile(f'["\r\n{separator}]'), [name for name in names if as_cell(name) != name]
 
-    def lines(batch: tuple[slice, Any]) -> Any:
-        columns, quoted = [column[batch[0]] for column in labels.columns.values()], False
+    def lines(rows: slice, numbers: np.ndarray) -> Any:
+        columns, quoted = [column[rows] for column in labels.columns.values()], False
         for number, column in enumerate(columns):
             if column.dtype.kind in "TU":
                 joined = "\0" + "\0".join(column.tolist())
                 quoted |= special.search(joined) is not None
                 if _SUSPECT.search(joined):
                     columns[number] = as_text(map(as_cell, column.tolist()))
-        table = pa.Table.from_arrays([from_numpy(column) for column in (*columns, *batch[1])], names)
+                    guarded.extend(column[columns[number] != column][:1].tolist())
+        table = pa.Table.from_arrays([*map(from_numpy, columns), *from_rows(numbers)], names)
         style, text = "needed" if quoted else "none", pa.BufferOutputStream()
         options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=style)
         pyarrow.csv.write_csv(table, text, options)
         return text.getvalue()
 
-    threads = max(1, min(passes.runtime.threads, passes.runtime.budget // _BUDGET_A_THREAD))
     with open(path, "wb") as file:
         file.write(header.getvalue().encode())
-        file.writelines(in_order(lines, batches, threads))
+        yield lines, file.write
+    if guarded:
+        passes.runtime.say(
+            f"In {path.name}, names such as {min(guarded)!r} have a leading apostrophe, so that a spreadsheet does not "
+            "run them. bigpca takes it off when it reads the table; .parquet and .h5 outputs need none."
+        )

@@ -65,6 +65,12 @@ def from_numpy(values: np.ndarray) -> Any:
     return pa.Array.from_buffers(pa.string(), len(cells), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(cells))])
 
 
+def from_rows(values: np.ndarray) -> list[Any]:
+    """An Arrow array for each row of a matrix of numbers."""
+    flat, (count, length) = from_numpy(values.ravel()), values.shape
+    return [flat.slice(row * length, length) for row in range(count)]
+
+
 def to_matrix(columns: Sequence[Any], dtype: np.dtype) -> np.ndarray:
     """Arrays of numbers side by side in C order, with NaN for null."""
     batch = pa.RecordBatch.from_arrays(list(columns), names=[""] * len(columns))

@@ -77,6 +77,8 @@ class Mapped(Source):
         for part, block in self._parts(tile.rows, space.child("parent")):
             space.pulse()
             result = apply(self.function, self.parent, part, block).to_array()
+            if part.rows == tile.rows and result.dtype == self.dtype:
+                return DenseBlock(result[:, tile.columns], space)
             out[part.rows.start - top : part.rows.stop - top] = result[:, tile.columns]
         return DenseBlock(out, space, owned=True)
 

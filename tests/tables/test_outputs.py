@@ -20,8 +20,8 @@ def pca():
 
 @pytest.mark.parametrize("ending", ["csv", "tsv", "parquet"])
 def test_tables_hold_the_labels_and_the_exact_scores_in_order(ending, pca, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_BATCH_ENTRIES", 1)
-    monkeypatch.setattr(tables, "_GROUP_ENTRIES", 1)
+    monkeypatch.setattr(tables, "_TEXT_BATCH", 1)
+    monkeypatch.setattr(tables, "_ROW_GROUP", 1)
     path = tmp_path / f"scores.{ending}"
     pca.transform(FRAME, out=path)
     text = {"sep": "," if ending == "csv" else "\t", "float_precision": "round_trip"}
