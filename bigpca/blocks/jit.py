@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 _compiling = threading.Lock()
 
 
@@ -34,17 +35,21 @@ class Kernel:
         return self._compiled[key](*args)
 
     def _compile(self, types: tuple[Any, ...]) -> Callable[..., Any]:
-        options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
         try:
-            cached = numba.njit(cache=True, **options)(self._function)
+            cached = numba.njit(cache=True, **_OPTIONS)(self._function)
             with open(Path(cached.stats.cache_path) / "bigpca.lock", "ab") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 cached.compile(types)
             return cached
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-            return numba.njit(types, **options)(self._function)
+            return numba.njit(types, **_OPTIONS)(self._function)
+
+
+def called(function: Callable[..., Any]) -> Any:
+    """Make `function` callable from kernels, as code of its own."""
+    return numba.njit(**_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Make `function` callable from kernels."""
+    """Make `function` callable from kernels, as part of their code."""
     return numba.njit(inline="always")(function)

@@ -113,7 +113,7 @@ class PackedStandardised(Standardised):
 
     @cached_property
     def _words(self) -> np.ndarray:
-        shape = -(-self.shape[1] // (4 * kernels.QUADS)), 4 * self.codes.shape[1]
+        shape = 2 * -(-self.shape[1] // kernels.BATCH), 4 * self.codes.shape[1]
         words = self.space.array("words", shape, np.uint64)
         kernels.interleave(self.codes, words, self.space.array("squares", (kernels.QUADS, 528), np.uint32))
         return words

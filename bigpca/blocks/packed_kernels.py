@@ -14,13 +14,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from bigpca.blocks.jit import Kernel, inlined
-from bigpca.blocks.simd import LANES, add, add_scaled, load, popcount, store, zero
+from bigpca.blocks.jit import Kernel, called, inlined
+from bigpca.blocks.simd import LANES, add, add_scaled, keep_apart, load, popcount, store, zero
 
-QUADS = 8  # Tables in use at once, each for four variants: one 64-bit word a sample indexes them all.
+QUADS = 8  # Bytes in a word, each for four variants.
+# Tables in use at once. An addition to a table waits for the one before it, and with fewer the processor stands idle.
+_TABLES = 2 * QUADS
+BATCH = 4 * _TABLES  # Variants.
 _STRIDE = 263  # Rows from one table to the next. At 256 their busiest entries would compete for the same cache sets.
 # After the tables: two sets of 16 partial sums, and a row for each of four variants.
-_LOW, _HIGH, _FOUR, TABLE_ROWS = (_STRIDE * QUADS + offset for offset in (0, 16, 32, 36))
+_LOW, _HIGH, _FOUR, TABLE_ROWS = (_STRIDE * _TABLES + offset for offset in (0, 16, 32, 36))
 _EVEN_BITS = np.uint64(0x5555555555555555)
 
 
@@ -87,8 +90,48 @@ def interleave(codes: np.ndarray, words: np.ndarray, squares: np.ndarray) -> Non
 
 
 @inlined
-def _entry(word: np.uint64, g: int) -> np.uint64:
-    return np.uint64(_STRIDE * g) + ((word >> np.uint64(8 * g)) & np.uint64(255))
+def _entry(word: np.uint64, half: int, g: int) -> np.uint64:
+    return np.uint64(_STRIDE * (QUADS * half + g)) + ((word >> np.uint64(8 * g)) & np.uint64(255))
+
+
+@called
+def _scatter(first: np.ndarray, second: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+    """Add each sample's row to the entries that its two words index."""
+    keep_apart()
+    for i in range(len(first)):
+        row, words = load(rows, i), (first[i], second[i])
+        for half in range(2):
+            for g in range(QUADS):
+                store(table, _entry(words[half], half, g), add(load(table, _entry(words[half], half, g)), row))
+
+
+@called
+def _gather(first: np.ndarray, second: np.ndarray, rows: np.ndarray, table: np.ndarray) -> None:
+    """Add to each sample's row the entries that its two words index."""
+    keep_apart()
+    for i in range(len(first)):
+        left, right = load(table, _entry(first[i], 0, 0)), load(table, _entry(second[i], 1, 0))
+        for g in range(1, QUADS):
+            left = add(left, load(table, _entry(first[i], 0, g)))
+            right = add(right, load(table, _entry(second[i], 1, g)))
+        store(rows, i, add(load(rows, i), add(left, right)))
+
+
+@called
+def _empty_into_pairs(table: np.ndarray, at: int) -> None:
+    """Sum one table over each half of its index, which leaves 16 sums for each pair of variants, and zero it."""
+    keep_apart()
+    for high in range(16):
+        total = load(table, at + 16 * high)
+        for low in range(1, 16):
+            total = add(total, load(table, at + 16 * high + low))
+        store(table, _HIGH + high, total)
+    for low in range(16):
+        total = zero(table)
+        for high in range(16):
+            total = add(total, load(table, at + 16 * high + low))
+            store(table, at + 16 * high + low, zero(table))
+        store(table, _LOW + low, total)
 
 
 @inlined
@@ -123,23 +166,12 @@ def transpose_times(
             _copy_panel(thin, start, stop, column, rows, 0)
             for entry in range(_LOW):
                 store(table, entry, zero(table))
-            for first in range(0, variants, 4 * QUADS):
-                for i, word in enumerate(words[first // (4 * QUADS)][start:stop]):
-                    row = load(rows, i)
-                    for g in range(QUADS):
-                        store(table, _entry(word, g), add(load(table, _entry(word, g)), row))
-                for g in range(QUADS):
+            for first in range(0, variants, BATCH):
+                pair_of_words = words[2 * (first // BATCH) :]
+                _scatter(pair_of_words[0][start:stop], pair_of_words[1][start:stop], rows, table)
+                for g in range(_TABLES):
                     v = first + 4 * g
-                    for low in range(16):
-                        store(table, _LOW + low, zero(table))
-                    for high in range(16):
-                        total = zero(table)
-                        for low in range(16):
-                            row = load(table, _STRIDE * g + 16 * high + low)
-                            store(table, _STRIDE * g + 16 * high + low, zero(table))
-                            store(table, _LOW + low, add(load(table, _LOW + low), row))
-                            total = add(total, row)
-                        store(table, _HIGH + high, total)
+                    _empty_into_pairs(table, _STRIDE * g)
                     present = max(0, min(4, variants - v))
                     for j in range(present):
                         total, sums, shift = zero(table), _LOW + 16 * (j >> 1), 2 * (j & 1)
@@ -160,8 +192,8 @@ def times(
         for column in range(0, thin.shape[1], LANES):
             for i in range(stop - start):
                 store(rows, i, zero(rows))
-            for first in range(0, variants, 4 * QUADS):
-                for g in range(QUADS):
+            for first in range(0, variants, BATCH):
+                for g in range(_TABLES):
                     v = first + 4 * g
                     present = max(0, min(4, variants - v))
                     _copy_panel(thin, v, v + present, column, table, _FOUR)
@@ -176,9 +208,6 @@ def times(
                         row = load(table, _HIGH + high)
                         for low in range(16):
                             store(table, _STRIDE * g + 16 * high + low, add(row, load(table, _LOW + low)))
-                for i, word in enumerate(words[first // (4 * QUADS)][start:stop]):
-                    row = load(table, _entry(word, 0))
-                    for g in range(1, QUADS):
-                        row = add(row, load(table, _entry(word, g)))
-                    store(rows, i, add(load(rows, i), row))
+                pair_of_words = words[2 * (first // BATCH) :]
+                _gather(pair_of_words[0][start:stop], pair_of_words[1][start:stop], rows, table)
             _add_panel(rows, 0, out, start, stop, column)

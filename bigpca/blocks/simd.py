@@ -79,3 +79,9 @@ def add_scaled(_: Any, total: Any, factor: Any, x: Any) -> Any:
 def popcount(_: Any, word: Any) -> Any:
     """Set bits in a uint64."""
     return numba.int64(numba.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def keep_apart(_: Any) -> Any:
+    """Forbid LLVM to inline the function that calls this. Inside other loops, its addresses spill out of registers."""
+    return numba.void(), lambda _, builder, __, ___: builder.function.attributes.add("noinline")

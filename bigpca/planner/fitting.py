@@ -175,7 +175,7 @@ def _solver_need(request: Request, method: _Method) -> Need:
         shape[1 - method.axis] * item * {"dense": 3 * method.width, "sparse": 96, "packed": 0}[kind] * method.panels
     )
     lane = max(block, between * (not method.panels))
-    step = int(200 / max(request.storage.density, 1e-4)) if kind == "sparse" else 512 if kind == "packed" else 128
+    step = int(200 / max(request.storage.density, 1e-4)) if kind == "sparse" else 1024 if kind == "packed" else 128
     return Need(method.dtype, lane, thread, max(held, result), result, per_row=24 * max(method.width, count), step=step)
 
 
