@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-import math
 import os
-import tokenize
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,15 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.errors import InputError
+from bigpca.errors import InputError, brief
 from bigpca.labels import TEXT
+from bigpca.npy_format import UNREADABLE, read_member
 
 _TEXT_SUFFIX = ":text"
 
 
+class NewerFormat(InputError):
+    """A sound file that only a later release can read."""
+
+
 def write_archive(path: Path, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """Arrays of strings are stored as UTF-8, each string ended by a NUL."""
-    stored = {"header": _bytes(json.dumps({"format": f"bigpca {kind}", "version": version, **header}))}
+    header = {"format": f"bigpca {kind}", "version": version, "arrays": sorted(arrays), **header}
+    stored = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     for name, array in arrays.items():
         if array.dtype.kind in "TUO":
             text = b"".join(_terminated(array[start : start + 65_536]) for start in range(0, len(array), 65_536))
@@ -43,47 +47,41 @@ def read_archive(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str,
         raise InputError(f"{path} is not a file. Give the path of a bigpca {kind}.")
     try:
         with zipfile.ZipFile(path) as archive:
-            header = json.loads(_read_member(archive, "header.npy").tobytes())
+            size = path.stat().st_size
+            header = json.loads(read_member(archive, "header", size).tobytes())
             if header["format"] != f"bigpca {kind}":
                 raise ValueError(f"it is a {header['format']}")
             if header["version"] > newest:
-                raise InputError(
-                    f"{path} is in {kind} format {header['version']}, and this bigpca reads up to format {newest}. "
-                    "Upgrade bigpca."
+                raise NewerFormat(
+                    f"{path} is in {kind} format {brief(header['version'])}, and this bigpca reads up to format "
+                    f"{newest}. Upgrade bigpca."
                 )
-            arrays = {}
-            for member in set(archive.namelist()) - {"header.npy"}:
-                name, array = member.removesuffix(".npy"), _read_member(archive, member)
-                arrays[name.removesuffix(_TEXT_SUFFIX)] = _strings(array) if name.endswith(_TEXT_SUFFIX) else array
+            arrays = _arrays(archive, size)
+        # A damaged zip directory can hide a member, and no checksum covers that. The first files had no list.
+        if absent := set(header.get("arrays", ())) - arrays.keys():
+            raise ValueError(f"it lacks {min(absent)}")
         yield header, arrays
-    except InputError:
+    except NewerFormat:
         raise
-    except _DAMAGE as error:
-        raise InputError(f"{path} is not a bigpca {kind}, or is damaged ({str(error)[:200]}).") from error
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Ask its owner for access.") from error
+    except (*UNREADABLE, AttributeError, OSError) as error:
+        raise InputError(
+            f"{path} is not a bigpca {kind}, or is damaged ({brief(error)}). Copy it again, or repeat the fit."
+        ) from error
 
 
-_DAMAGE = (
-    *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, EOFError, OSError, RuntimeError),
-    *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile),
-)
-
-
-def _read_member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    """No more is allocated than the file holds, whatever its headers claim."""
-    member = archive.getinfo(name)
-    if member.compress_type != zipfile.ZIP_STORED or member.file_size > os.path.getsize(str(archive.filename)):
-        raise ValueError(f"{name} is compressed, or larger than the file")
-    with archive.open(member) as file:
-        np.lib.format.read_magic(file)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        if dtype.kind not in "biuf" or math.prod(shape) * dtype.itemsize != member.file_size - file.tell():
-            raise ValueError(f"{name} is not the size that its header gives")
-    with archive.open(member) as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
-
-
-def _bytes(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode(), np.uint8)
+def _arrays(archive: zipfile.ZipFile, size: int) -> dict[str, np.ndarray]:
+    """No more is read than the `size` of the file, whatever its headers claim."""
+    if sum(member.file_size for member in archive.infolist()) > size:
+        raise ValueError("its arrays are compressed, or larger than the file")
+    arrays = {}
+    for name in {member.removesuffix(".npy") for member in archive.namelist()} - {"header"}:
+        array = read_member(archive, name, size)
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{name} does not hold numbers")
+        arrays[name.removesuffix(_TEXT_SUFFIX)] = _strings(array) if name.endswith(_TEXT_SUFFIX) else array
+    return arrays
 
 
 def _terminated(strings: np.ndarray) -> bytes:

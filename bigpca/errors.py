@@ -57,6 +57,12 @@ class OutOfRange(InputError):
         return "The values are too large or too small to square in floating point. Change their units."
 
 
+def brief(cause: object) -> str:
+    """A library's complaint, which may quote a whole damaged file, cut down for a message."""
+    text = " ".join(str(cause).split()).rstrip(".")
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few of `items`, quoted, for a message."""
     rest = iter(items)

@@ -5,10 +5,11 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # Idle BLAS threads woul
 import pytest
 from hypothesis import HealthCheck, settings
 
-# BIGPCA_EXAMPLES=100 runs a hundred times as many examples.
+EXAMPLES = int(os.environ.get("BIGPCA_EXAMPLES", "1"))  # Multiplies the count of cases in each random test.
+
 settings.register_profile(
     "seeded",
-    max_examples=60 * int(os.environ.get("BIGPCA_EXAMPLES", "1")),
+    max_examples=60 * EXAMPLES,
     derandomize=True,
     deadline=None,
     database=None,

@@ -8,8 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bigpca.archive import read_archive, write_archive
 from bigpca.atomic import staged
 from bigpca.blocks.moments import Moments
@@ -17,7 +15,9 @@ from bigpca.blocks.scaling import Recipe
 from bigpca.blocks.scatter import ScatterRoot
 from bigpca.errors import InputError
 from bigpca.labels import Labels
+from bigpca.model.checks import MOMENTS, check
 from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
+from bigpca.npy_format import UNREADABLE
 
 VERSION = 1
 _SCALARS = {
@@ -34,7 +34,6 @@ _SCALARS = {
     "estimator": str,
     "parameters": dict,
 }
-_MOMENTS = ("count", "origin", "offset", "squares")
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -47,10 +46,11 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def _is_model(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"header.npy", "components.npy", "residuals.npy"} <= set(archive.namelist())
+    except UNREADABLE:
         return False
-    with zipfile.ZipFile(path) as archive:
-        return {"header.npy", "components.npy", "residuals.npy"} <= set(archive.namelist())
 
 
 def write_model(model: Model, path: Path) -> None:
@@ -61,7 +61,7 @@ def write_model(model: Model, path: Path) -> None:
     arrays |= {f"features.{number}": column for number, column in enumerate(model.features.columns.values())}
     arrays |= {f"extras.{name}": array for name, array in model.extras.items()}
     if isinstance(model.scatter, ScatterRoot) and model.solver == "streaming":
-        arrays |= {f"scatter.{name}": getattr(model.scatter.moments, name) for name in _MOMENTS}
+        arrays |= {f"scatter.{name}": getattr(model.scatter.moments, name) for name in MOMENTS}
         arrays["scatter.factor"] = model.scatter.factor
     write_archive(path, "model", VERSION, header, arrays)
 
@@ -74,7 +74,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         fields |= {name: arrays[name] for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
         columns = {name: arrays[f"features.{number}"] for number, name in enumerate(header["feature_columns"])}
         if "scatter.factor" in arrays:
-            moments = Moments(fields["n_samples"], *(arrays[f"scatter.{name}"] for name in _MOMENTS))
+            moments = Moments(fields["n_samples"], *(arrays[f"scatter.{name}"] for name in MOMENTS))
             fields["scatter"] = ScatterRoot(moments, arrays["scatter.factor"])
         model = Model(
             recipe=Recipe(**header["recipe"]),
@@ -83,19 +83,5 @@ def load_model(path: str | os.PathLike[str]) -> Model:
             extras={name[7:]: array for name, array in arrays.items() if name.startswith("extras.")},
             **fields,
         )
-        _check(model)
+        check(model)
         return model
-
-
-def _check(model: Model) -> None:
-    k, d = model.components.shape
-    per_feature = [*(getattr(model, name) for name in PER_FEATURE), *model.features.columns.values()]
-    if isinstance(model.scatter, ScatterRoot):
-        per_feature += [model.scatter.factor[0], *(getattr(model.scatter.moments, name) for name in _MOMENTS)]
-    shaped = all(getattr(model, name).shape == (k,) for name in PER_COMPONENT) and min(k, d, model.n_samples) > 0
-    if not (shaped and all(array.shape == (d,) for array in per_feature)):
-        raise ValueError("its arrays disagree in shape")
-    if model.precision not in ("float32", "float64") or model.features.key not in (None, *model.features.columns):
-        raise ValueError("its header is inconsistent")
-    if not all(np.isfinite(array.sum()) for array in (model.components, model.variances, model.mean, model.scale)):
-        raise ValueError("it holds values that are not finite")

@@ -12,6 +12,7 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.scaling import Scaling
 from bigpca.errors import BadValue, InputError, OutOfRange
 from bigpca.labels import Labels
+from bigpca.model.checks import check_floats
 from bigpca.model.model import Model
 from bigpca.sources.base import Source
 
@@ -86,11 +87,14 @@ class Nystrom:
         try:
             kernel = Kernel(str(extras["kernel"][0]), *extras["kernel_parameters"].tolist())
             origin, landmarks, basis = (extras[name] for name in ("origin", "landmarks", "basis"))
-            if landmarks.shape != (len(basis), len(origin)) or basis.shape[1:] != (model.n_features,):
-                raise ValueError("its arrays disagree in shape")
+            check_floats("landmarks", landmarks, (len(basis), len(origin)))
+            check_floats("origin", origin, landmarks.shape[1:])
+            check_floats("basis", basis, (len(landmarks), model.n_features))
+            features = Labels.named(extras["input_names"]) if "input_names" in extras else Labels()
+            if features and features["name"].shape != origin.shape:
+                raise ValueError("it has not one name for each feature")
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The kernel of this model is damaged ({error}). Fit it again.") from error
-        features = Labels.named(extras["input_names"]) if "input_names" in extras else Labels()
         return cls(kernel, origin, landmarks, basis, features)
 
     def extras(self) -> dict[str, np.ndarray]:

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.archive import read_archive, write_archive
+from bigpca.archive import NewerFormat, read_archive, write_archive
 from bigpca.arrays.location import Location
-from bigpca.errors import InputError
+from bigpca.errors import InputError, brief
 from bigpca.passes.digests import digest
 from bigpca.passes.inputs import Inputs
 from bigpca.passes.trees import flatten, rebuild
@@ -61,17 +61,17 @@ class Checkpoints:
 
     def load(self, name: str) -> Any:
         """None if there is nothing of use. Only a newer format is an error."""
-        if not (path := self.folder / f"{name}.npz").exists():
+        if not (path := self.folder / f"{name}.npz").is_file():
             return None
         try:
             with read_archive(path, "checkpoint", FORMAT) as (header, arrays):
                 if header["seal"] != _seal(name, header["tree"], arrays):
                     raise ValueError("its contents are not those that were saved under its name")
                 return rebuild(header["tree"], arrays)
+        except NewerFormat:
+            raise
         except InputError as error:
-            if error.__cause__ is None:
-                raise
-            self.tell(f"{error} Its work will be done again.")
+            self.tell(f"cannot use the damaged checkpoint {path} ({brief(error.__cause__)}); doing its work again")
             return None
 
     def worth_saving(self, item: Any, seconds: float) -> bool:
@@ -86,6 +86,7 @@ class Checkpoints:
         tree, temporary = flatten(item, arrays), None
         header = {"tree": tree, "seal": _seal(name, tree, arrays)}
         try:
+            self.discard(f"{name}.*.partial")  # What a run left that was killed while saving.
             descriptor, temporary = tempfile.mkstemp(".partial", f"{name}.", self.folder)  # Private to this user.
             os.close(descriptor)
             write_archive(Path(temporary), "checkpoint", FORMAT, header, arrays)

@@ -59,13 +59,13 @@ def open_file(location: Location) -> Source:
     if magic == b"\x6c\x1b\x00":
         raise InputError(f"{bed} is in the old sample-major order. Rewrite it with: plink2 --bfile ... --make-bed")
     if magic != _MAGIC:
-        raise InputError(f"{bed} is not a PLINK .bed file: it does not start with the bytes 6c 1b 01.")
+        raise InputError(f"{bed} is not a PLINK .bed file: it does not start with the bytes 6c 1b 01. Copy it again.")
     samples, variants = read_samples(fam), read_variants(bim)
     n, m = len(samples["IID"]), len(variants["ID"])
     if bed.size() != (expected := len(_MAGIC) + m * ((n + 3) // 4)):
         raise InputError(
             f"{bed} has {bed.size():,} bytes, but the {n:,} samples in {fam.name} and {m:,} variants in {bim.name} "
-            f"need {expected:,}. One of the files is truncated or belongs to another data set."
+            f"need {expected:,}. One of the files is truncated or belongs to another data set. Copy them again."
         )
     if n % 4 and _padding_varies(bed, n, m):
         raise InputError(

@@ -7,28 +7,33 @@ import csv
 import gzip
 import io
 import re
+import warnings
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from itertools import islice
+from typing import IO, Any, AnyStr
 
 import numpy as np
 
 from bigpca.arrays.location import Location
-from bigpca.errors import InputError
-from bigpca.labels import Labels, as_text
+from bigpca.errors import InputError, brief
+from bigpca.labels import Labels, as_text, extend
 from bigpca.sources import groups, tenx
 from bigpca.sources.base import Source
+from bigpca.sources.claims import check_lines
 from bigpca.sources.triples import Triples, from_triples
 
 _BATCH_BYTES = 4_000_000
-_EMPTY_LINE = re.compile(rb"\n[ \t\r]*(?=\n)")
+_LONGEST_LINE = 100_000
+_MOST_COMMENTS = 1_000_000  # Bytes.
+_MIRRORS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}  # The sign of an entry's mirror image.
 
 
 @dataclass(frozen=True)
 class _Header:
     field: str
-    symmetry: str
+    mirror: int
     shape: tuple[int, int]
     count: int
     from_10x: bool
@@ -39,14 +44,15 @@ def open_file(location: Location, key: str | None = None) -> Source:
     if location.is_folder():
         location = next(file for name in ("matrix.mtx", "matrix.mtx.gz") if (file := location / name).exists())
     barcodes, features = _beside(location, "barcodes"), _beside(location, "features", "genes")
-    cells = _table(barcodes, ("cell",), "cell")
-    genes = _table(features, ("id", "gene", "feature_type"), "gene")
     with _opened(location) as file:
         header = _header(file, location)
+        cells = _table(barcodes, ("cell",), "cell", max(header.shape))
+        genes = _table(features, ("id", "gene", "feature_type"), "gene", max(header.shape))
         counts = [len(labels[labels.key]) if labels.key else None for labels in (cells, genes)]
         upright = tuple(counts) == header.shape != header.shape[::-1]
         turned = (header.from_10x or bool(barcodes or features)) and not upright
         shape = header.shape[::-1] if turned else header.shape
+        check_lines(shape[0], header.count, location)
         dtype = np.dtype(np.int32 if header.field in ("integer", "pattern") else np.float64)
         source = from_triples(_batches(file, header, turned, location), shape, dtype, location)
     source = groups.labelled(source, cells, genes, f"The folder of {location}")
@@ -60,7 +66,7 @@ def _opened(location: Location) -> Iterator[Any]:
         with location.open() as file, reader(file) as text:
             yield text
     except (gzip.BadGzipFile, zlib.error, EOFError, UnicodeError, csv.Error) as error:
-        raise InputError(f"Cannot read {location} ({error}). Copy or write it again.") from error
+        raise InputError(f"Cannot read {location} ({brief(error)}). Copy or write it again.") from error
 
 
 def _beside(matrix: Location, *stems: str) -> Location | None:
@@ -71,60 +77,91 @@ def _beside(matrix: Location, *stems: str) -> Location | None:
     return next((file for file in files if found and file.exists()), None)
 
 
-def _table(location: Location | None, names: tuple[str, ...], key: str) -> Labels:
-    """The first columns of a table without a header. A single column is the `key`."""
+def _line(file: IO[AnyStr], location: Location) -> AnyStr:
+    if len(line := file.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+        raise InputError(f"{location} has a line of over {_LONGEST_LINE:,} characters. Copy or write it again.")
+    return line
+
+
+def _table(location: Location | None, names: tuple[str, ...], key: str, most: int) -> Labels:
+    """The first columns of a table of at `most` so many rows, without a header. A single column is the `key`."""
     if location is None:
         return Labels()
+    columns, width = dict[str, np.ndarray](), 0
     with _opened(location) as file:
-        lines = (line.rstrip() for line in io.TextIOWrapper(file, "utf-8-sig"))
-        rows = [row[: len(names)] for row in csv.reader(lines, delimiter="\t") if row]
-    unsplit = len(names) > 1 and any(len(row) == 1 and re.search("[,;]", row[0]) for row in rows[:1])
-    if unsplit or len(set(map(len, rows))) > 1:
-        raise InputError(f"{location} needs the same columns in every line, separated by tabs. Save it that way.")
-    columns = [as_text([cell.strip() for cell in column]) for column in zip(*rows, strict=True)] or [as_text([])]
-    return Labels(dict(zip(names if len(columns) > 1 else (key,), columns, strict=False)), key)
+        text = io.TextIOWrapper(file, "utf-8-sig")
+        lines = map(str.rstrip, iter(lambda: _line(text, location), ""))
+        rows = (row[: len(names)] for row in csv.reader(lines, delimiter="\t") if row)
+        while batch := list(islice(rows, 16_384)):
+            unsplit = len(names) > 1 and len(batch[0]) == 1 and not width and re.search("[,;]", batch[0][0])
+            if unsplit or set(map(len, batch)) != {width := width or len(batch[0])}:
+                raise InputError(f"{location} needs the same columns in every line, separated by tabs. Save it so.")
+            cells = (as_text(map(str.strip, column)) for column in zip(*batch, strict=True))
+            extend(columns, dict(zip(names if width > 1 else (key,), cells, strict=False)))
+            if len(columns[key]) > most:
+                raise InputError(f"{location} names more {key}s than its matrix has. Copy or write both again.")
+    return Labels(columns or {key: as_text([])}, key)
 
 
 def _header(file: IO[bytes], location: Location) -> _Header:
-    banner = file.readline(1000).decode("utf-8-sig", "replace").lower().split()
-    if len(banner) != 5 or banner[:2] != ["%%matrixmarket", "matrix"]:
-        raise InputError(f"{location} does not begin with a line like '%%MatrixMarket matrix coordinate real general'.")
+    banner = file.readline(200).decode("utf-8-sig", "replace").lower().split()
+    if len(banner) != 5 or banner[:2] != ["%%matrixmarket", "matrix"] or banner[4] not in _MIRRORS:
+        raise InputError(f"{location} must begin with a line like '%%MatrixMarket matrix coordinate real general'.")
     if banner[2] != "coordinate" or banner[3] not in ("real", "double", "integer", "pattern"):
         raise InputError(
             f"{location} is a Matrix Market file of the kind '{banner[2]} {banner[3]}', and bigpca reads real, integer "
             "and pattern matrices in the coordinate form. Write it from a sparse matrix, or as .npy."
         )
     from_10x = False
-    while (line := file.readline()).startswith(b"%") or line.isspace():
+    while ((line := _line(file, location)).startswith(b"%") or line.isspace()) and file.tell() < _MOST_COMMENTS:
         from_10x |= line.startswith(b"%metadata_json")
-    if len(sizes := line.split()) != 3 or not all(size.isdigit() for size in sizes):
+    if not (sizes := re.fullmatch(rb"\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*", line)):
         raise InputError(f"{location} lacks the line that gives its rows, columns and entries. Write it again.")
-    return _Header(banner[3], banner[4], (int(sizes[0]), int(sizes[1])), int(sizes[2]), from_10x)
+    rows, columns, count = map(int, sizes.groups())
+    # An entry takes four bytes or more, which gzip shrinks at most 1,032 times.
+    if count > location.size() * (258 if isinstance(file, gzip.GzipFile) else 0.25):
+        raise InputError(f"{location} announces {count:,} entries, and is too short for them. Copy or write it again.")
+    if _MIRRORS[banner[4]] and rows != columns:
+        raise InputError(f"{location} is marked {banner[4]}, and is not square. Put 'general' in its first line.")
+    return _Header(banner[3], _MIRRORS[banner[4]], (rows, columns), count, from_10x)
 
 
 def _batches(file: IO[bytes], header: _Header, turned: bool, location: Location) -> Iterator[Triples]:
-    """SciPy reads only whole files, so each stretch of lines is handed to it as one."""
-    from scipy.io import mmread
-
-    seen, columns = 0, 2 if header.field == "pattern" else 3
-    field = "pattern" if header.field == "pattern" else "real"
-    while text := file.read(_BATCH_BYTES) + file.readline():
-        if not (text := text.strip()):
-            continue
-        count = text.count(b"\n") + 1 - len(_EMPTY_LINE.findall(text))
-        top = (
-            f"%%MatrixMarket matrix coordinate {field} {header.symmetry}\n{header.shape[0]} {header.shape[1]} {count}\n"
-        )
+    seen, triangles = 0, set()
+    while seen <= header.count and (text := file.read(_BATCH_BYTES) + _line(file, location)):
         try:
-            if stray := text.translate(None, b"0123456789 \t\r\n.+-eEnNaAiIfF")[:1]:  # SciPy would read 1,5 as 1.
-                raise ValueError(f"one holds {stray.decode('latin-1')!r}")
-            part = mmread(io.BytesIO(top.encode() + text + b"\n"), spmatrix=False)
-            if header.field == "integer" and np.any((part.data != np.rint(part.data)) | (np.abs(part.data) >= 2**31)):
-                raise ValueError("one is not a 32-bit integer; if that is meant, put 'real' in the first line")
-        except (ValueError, OverflowError) as error:
-            cause = re.sub(r"^Line (\d+)", lambda m: f"near entry {seen + int(m[1]) - 2:,}", str(error))  # noqa: B023
-            raise InputError(f"{location} needs lines of {columns} numbers within its shape ({cause}).") from error
-        seen += count
-        yield (part.col, part.row, part.data) if turned else (part.row, part.col, part.data)
+            rows, columns, values = _entries(text, header)
+        except ValueError as error:
+            cause = re.sub(r"at row (\d+).*", lambda m: f"near entry {seen + int(m[1]) + 1:,}", str(error))  # noqa: B023
+            count = 2 if header.field == "pattern" else 3
+            raise InputError(
+                f"{location} needs lines of {count} numbers within its shape ({brief(cause)}). Write it again."
+            ) from error
+        seen += len(rows)
+        rows, columns = (columns, rows) if turned else (rows, columns)
+        yield rows, columns, values
+        if header.mirror:
+            off = rows != columns
+            if len(triangles := triangles | set(np.unique(rows[off] > columns[off]))) > 1:
+                raise InputError(
+                    f"{location} is marked as symmetric, and has entries on both sides of the diagonal, which would "
+                    "count twice. Put 'general' in its first line."
+                )
+            yield columns[off], rows[off], header.mirror * values[off]
     if seen != header.count:
-        raise InputError(f"{location} announces {header.count:,} entries, and has {seen:,}. Copy or write it again.")
+        found = "more" if seen > header.count else f"{seen:,}"
+        raise InputError(f"{location} announces {header.count:,} entries, and has {found}. Copy or write it again.")
+
+
+def _entries(text: bytes, header: _Header) -> Triples:
+    """SciPy's reader would take 1,5 for 1 and pass over a fourth number."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # NumPy warns of empty lines.
+        warnings.simplefilter("error", DeprecationWarning)  # Before 2.3 it only warns of a fraction for an integer.
+        kinds = "i4,i4" if header.field == "pattern" else "i4,i4,f8"
+        table = np.loadtxt(io.BytesIO(text), kinds, comments=None, encoding="ascii", ndmin=1)
+    rows, columns = table["f0"] - 1, table["f1"] - 1
+    values = np.ones(len(table)) if header.field == "pattern" else table["f2"]
+    if header.field == "integer" and np.any((values != np.rint(values)) | (np.abs(values) >= 2**31)):
+        raise ValueError("one is not a 32-bit integer; if that is meant, put 'real' in the first line")
+    return rows, columns, values

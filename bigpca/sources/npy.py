@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import mmap
-import tokenize
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from bigpca.arrays.base import PlainArray
 from bigpca.arrays.location import Location
-from bigpca.errors import InputError
+from bigpca.errors import InputError, brief
+from bigpca.npy_format import UNREADABLE, read_header
 from bigpca.sources.array import ArraySource, matrix_shape
 from bigpca.sources.base import Source
 from bigpca.sources.memory import MemorySource
@@ -19,10 +19,15 @@ from bigpca.sources.memory import MemorySource
 def open_file(location: Location) -> Source:
     with location.open() as file:
         try:
-            shape, fortran, dtype = read_header(file)
-        except (ValueError, SyntaxError, tokenize.TokenError) as error:
-            raise InputError(f"{location} is not a .npy file, or its header is damaged ({error}).") from error
-        return _plain(location, file.tell(), shape, dtype, fortran)
+            shape, fortran, dtype, offset = read_header(file, location.size())
+        except InputError:
+            raise
+        except UNREADABLE as error:
+            raise InputError(
+                f"{location} is not a .npy file, or is damaged ({brief(error)}). Copy it, or write it again with one "
+                "numpy.save."
+            ) from error
+    return _plain(location, offset, shape, dtype, fortran)
 
 
 def from_memmap(array: np.memmap) -> Source:
@@ -39,16 +44,8 @@ def from_memmap(array: np.memmap) -> Source:
     return _plain(location, offset, array.shape, array.dtype, not array.flags.c_contiguous)
 
 
-def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """The shape, whether the order is Fortran's, and the dtype."""
-    short = np.lib.format.read_magic(file) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(file)
-
-
 def _plain(location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool) -> Source:
     samples, features = matrix_shape(shape, dtype, location)
-    if min(shape) < 0:
-        raise InputError(f"The header of {location} is damaged: it gives the shape {shape}.")
     if fortran:
         source = ArraySource(PlainArray(location, offset, (features, samples), dtype), location).T
         source = source.select(features=np.arange(features).reshape(shape[:0:-1]).T.ravel() if shape[2:] else None)

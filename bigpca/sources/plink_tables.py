@@ -166,6 +166,8 @@ def _parse(lines: list[str], places: dict[str, int], count: int, ragged: bool, n
         table = np.loadtxt(
             lines, dtype, comments=None, quotechar='"', usecols=range(count) if ragged else None, ndmin=1
         )
+    if len(table) < len(lines) - 1 and len(table) < sum(not line.isspace() for line in lines if line):
+        raise ValueError("a stray quote has joined lines")
     columns = {name: table[str(at)] for name, at in places.items()}
     for name, column in columns.items():
         if name == "POS" and not np.all((column == np.rint(column)) & (np.abs(column) < 2**53)):

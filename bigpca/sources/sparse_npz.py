@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import shutil
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.blocks.workspace import Workspace
-from bigpca.errors import InputError
+from bigpca.errors import InputError, brief
 from bigpca.labels import as_text
-from bigpca.sources.array import ArraySource, choose_key
+from bigpca.npy_format import UNREADABLE, member_header, read_member
+from bigpca.sizes import format_size
+from bigpca.sources.array import ArraySource, choose_key, matrix_shape
 from bigpca.sources.base import Source
-from bigpca.sources.npy import read_header
+from bigpca.sources.claims import check_lines
 from bigpca.sources.scratch import ScratchFile
 from bigpca.sources.sparse import SparseSource
 from bigpca.sources.triples import BATCH, ScratchArray, Triples, from_triples
@@ -31,50 +32,59 @@ def open_file(location: Location, key: str | None = None) -> Source:
             return _dense(archive, key, location)
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise InputError(f"{location} is not a .npz file, or is damaged ({error}). Write it again.") from error
+    except UNREADABLE as error:
+        raise InputError(f"{location} is not a .npz file, or is damaged ({brief(error)}). Write it again.") from error
 
 
 def _sparse(archive: zipfile.ZipFile, location: Location) -> Source:
-    def small(name: str) -> np.ndarray:
-        with archive.open(f"{name}.npy") as file:
-            return np.lib.format.read_array(file)
-
-    form, shape = as_text([small("format").item()])[0], tuple(small("shape").tolist())
-    if form not in ("csr", "csc", "coo") or len(shape) != 2:
-        raise InputError(f"{location} holds a {len(shape)}-D {form} matrix. Save a 2-D one, after .tocsr().")
+    """The headers have to agree before anything large is inflated."""
+    form, lengths = as_text([read_member(archive, "format", 64).item()])[0], read_member(archive, "shape", 512)
+    if lengths.dtype.kind not in "iu" or lengths.ndim != 1 or np.any(lengths < 0):
+        raise ValueError(f"its shape is {lengths}")
+    if form not in ("csr", "csc", "coo") or len(shape := tuple(lengths.tolist())) != 2:
+        raise InputError(f"{location} holds a {len(lengths)}-D {form} matrix. Save a 2-D one, after .tocsr().")
+    names = ("row", "col", "data") if form == "coo" else ("indices", "data")
+    *indices, data = (member_header(archive, name) for name in names)
+    if len(data.shape) != 1 or any(index.shape != data.shape or index.dtype.kind not in "iu" for index in indices):
+        raise ValueError("its indices are not whole numbers, one for each value")
+    matrix_shape(shape, data.dtype, location)
+    axis, entries = FEATURES if form == "csc" else SAMPLES, data.shape[0]
+    check_lines(shape[axis], entries, location)
     if form == "coo":
-        arrays = [_unpacked(archive, name)[0] for name in ("row", "col", "data")]
-        if len({array.shape for array in arrays}) > 1:
-            raise ValueError("its arrays differ in length")
-        return from_triples(_batches(*arrays), (shape[0], shape[1]), arrays[2].dtype, location)
-    data, indices = (_unpacked(archive, name)[0] for name in ("data", "indices"))
-    return SparseSource(data, indices, small("indptr"), shape, SAMPLES if form == "csr" else FEATURES, location)
+        batches = _batches(*_unpacked(archive, names, location))
+        return from_triples(batches, shape, data.dtype.newbyteorder("="), location)
+    indptr = read_member(archive, "indptr", 8 * (shape[axis] + 1))
+    if indptr[-1] != entries:
+        raise ValueError(f"its indptr counts {indptr[-1]} entries, and it has {entries}")
+    index, values = _unpacked(archive, names, location)
+    return SparseSource(values, index, indptr, shape, axis, location)
 
 
 def _dense(archive: zipfile.ZipFile, key: str | None, location: Location) -> Source:
-    shapes = {}
-    for name in archive.namelist():
-        if name.endswith(".npy"):
-            with archive.open(name) as file:
-                shape, _, dtype = read_header(file)
-            if dtype.kind in "biuf":
-                shapes[name.removesuffix(".npy")] = shape
-    array, fortran = _unpacked(archive, choose_key(shapes, key, location))
-    if fortran and len(array.shape) > 2:
+    names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    headers = {name: member_header(archive, name) for name in names}
+    name = choose_key({name: h.shape for name, h in headers.items() if h.dtype.kind in "biuf"}, key, location)
+    if (fortran := headers[name].fortran) and len(headers[name].shape) > 2:
         raise InputError(f"{location} holds an array of over two dimensions in Fortran order. Save it as .npy.")
-    return ArraySource(array, location).T if fortran else ArraySource(array, location)
+    source = ArraySource(*_unpacked(archive, [name], location), location)
+    return source.T if fortran else source
 
 
-def _unpacked(archive: zipfile.ZipFile, name: str) -> tuple[ScratchArray, bool]:
-    """An array, and whether it is the transpose of what was saved."""
-    with archive.open(f"{name}.npy") as file:
-        shape, fortran, dtype = read_header(file)
-        if dtype.hasobject:
-            raise ValueError(f"{name} holds Python objects")
-        scratch = ScratchFile()
-        shutil.copyfileobj(file, scratch.file, 1 << 20)
-    return ScratchArray(scratch, shape[::-1] if fortran else shape, dtype), fortran
+def _unpacked(archive: zipfile.ZipFile, names: Sequence[str], location: Location) -> Iterator[ScratchArray]:
+    """One that was saved in Fortran order is transposed."""
+    for name in names:
+        header, scratch = member_header(archive, name), ScratchFile()
+        if header.nbytes > (free := shutil.disk_usage(scratch.location.path).free):
+            raise InputError(
+                f"{location} unpacks to over {format_size(header.nbytes)}, and the scratch folder has "
+                f"{format_size(free)} free. Set BIGPCA_SCRATCH to a larger one."
+            )
+        with archive.open(f"{name}.npy") as file:
+            file.read(header.offset)
+            shutil.copyfileobj(file, scratch.file, 1 << 20)
+        if scratch.file.tell() != header.nbytes:
+            raise ValueError(f"{name} is truncated")
+        yield ScratchArray(scratch, header.shape[::-1] if header.fortran else header.shape, header.dtype)
 
 
 def _batches(*arrays: ScratchArray) -> Iterator[Triples]:

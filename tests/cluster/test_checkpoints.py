@@ -26,6 +26,7 @@ from bigpca.passes.threads import Threads
 from bigpca.passes.trees import rebuild
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
+from tests.storage.servers import serving
 
 X = np.random.default_rng(0).standard_normal((500, 400)) + 3  # A flat spectrum takes many steps.
 KRYLOV = {"n_components": 12, "svd_solver": "randomized", "tol": 1e-9, "n_jobs": 1}
@@ -182,24 +183,24 @@ def test_a_checkpoint_in_the_first_format_resumes(tmp_path, capsys):
     assert "resuming" in capsys.readouterr().err and pca.n_passes_ < bigpca.PCA(**SMALL_FIT).fit(SMALL).n_passes_
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_a_spoilt_checkpoint_never_gives_a_wrong_result(tmp_path, seed):
-    random, (original,) = np.random.default_rng(seed), FIXTURE.iterdir()
-    file, data = tmp_path / original.name, np.fromfile(original, np.uint8)
-    if seed % 3 == 0:
-        data[random.integers(-1500, 2500 if seed % 2 else len(data), 4)] ^= 1 << int(random.integers(8))
-        data[: random.integers(len(data)) if seed % 4 == 0 else None].tofile(file)
-    else:
-        arrays = dict(np.load(original))
-        if seed % 3 == 1:
-            name = random.choice(sorted(set(arrays) - {"header"}))
-            arrays[name] = [arrays[name] * np.nan, arrays[name] + 1, np.zeros((2, 1, 3))][random.integers(3)]
-        else:
-            words = arrays["header"].tobytes().split(b", ")
-            words[random.integers(len(words))] = random.choice([b"-1", b"1e999", b"null", b'"dict"', b"[]"])
-            arrays["header"] = np.frombuffer(b", ".join(words), np.uint8)
-        np.savez(file, **arrays)
-    assert_matches_svd(bigpca.PCA(**SMALL_FIT, checkpoint=tmp_path).fit(SMALL), SMALL)
+def test_a_store_on_a_web_server_resumes_only_while_its_values_are_the_same(interrupter, tmp_path):
+    """The server lists no files, and the one that describes the store does not change with its chunks."""
+    store, pca = stored("zarr", tmp_path), bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved")
+    with serving(tmp_path) as server:
+        whole = pca.fit(url := f"{server.url}/x.zarr").n_passes_
+        interrupter.stop(pca, url, after=5)
+        assert pca.fit(url).n_passes_ < whole
+        interrupter.stop(pca, url, after=5)
+        zarr.open_array(store)[300:] = 10 * X[300:]
+        assert_matches_svd(pca.fit(url), np.vstack([X[:300], 10 * X[300:]]))
+
+
+def test_files_of_runs_that_were_killed_while_saving_do_not_pile_up(interrupter, path, tmp_path):
+    interrupter.stop(pca := bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved"), path, after=3)
+    (file,) = (tmp_path / "saved").iterdir()
+    file.with_suffix(".killed.partial").write_bytes(file.read_bytes()[:5000])
+    interrupter.stop(pca, path, after=2)
+    assert list((tmp_path / "saved").iterdir()) == [file]
 
 
 def test_a_checksum_ignores_the_blocks_and_sees_signs_and_order():

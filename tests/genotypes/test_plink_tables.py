@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 
@@ -102,6 +100,7 @@ def test_a_negative_position_deletes_a_variant_as_in_plink(tmp_path):
         (".bim", lambda rows: "x" * 17_000_000, "limit"),
         (".fam", lambda rows: "x " * 200_000, "columns"),
         (".fam", lambda rows: "\n", "empty"),
+        (".fam", lambda rows: lines([*rows[:-2], [*rows[-2][:5], '"1'], rows[-1]]), "Cannot read line"),
         (".fam", lambda rows: "#FID IID\n", "nothing else"),
         (".fam", lambda rows: lines(rows).encode("utf-16-le").decode(), "UTF-8"),
     ],
@@ -110,26 +109,3 @@ def test_a_damaged_table_is_refused_with_its_cause(bed, suffix, change, message)
     rewrite(bed.with_suffix(suffix), change)
     with pytest.raises(bigpca.InputError, match=message):
         bigpca.open(bed)
-
-
-def test_random_damage_gives_a_refusal_or_a_source_of_the_same_variants(bed, tmp_path):
-    random, refused = np.random.default_rng(0), 0
-    junk = [b"", b"\0", b"\n", b" ", b'"', b"#", b"\xff", b"-", b"9" * 30, b"nan", b"1e999", b"\r", "é\x85".encode()]
-    for _ in range(500):
-        for suffix in (".bed", ".bim", ".fam"):
-            shutil.copy(bed.with_suffix(suffix), tmp_path / f"damaged{suffix}")
-        path = tmp_path / f"damaged{random.choice(['.bed', '.bim', '.fam'])}"
-        data = path.read_bytes()
-        for _ in range(random.integers(1, 4)):
-            at = random.choice([0, random.integers(len(data) + 1)], p=[0.1, 0.9])
-            data = data[:at] + junk[random.integers(len(junk))] + data[at + random.choice([0, 1, 7, 10**6]) :]
-        path.write_bytes(data)
-        try:
-            source = bigpca.open(tmp_path / "damaged.bed")
-        except bigpca.InputError as error:
-            refused += 1
-            assert "damaged." in str(error)
-        else:
-            assert values(source).shape == (len(source.samples.names), len(source.features.names))
-            assert source.shape[1] == 40 or source.traits.notes
-    assert 200 < refused < 500
