@@ -38,39 +38,53 @@ def refuse_inputs(output: Path, inputs: Iterable[str]) -> None:
 def staged_files(folder: Path, name: str = "bigpca") -> Iterator[Path]:
     """An empty folder whose contents move into `folder` if the block ends without an error.
 
-    A second writer that uses the same `folder` and `name` is refused. What a killed writer left is cleared.
+    A second writer that uses the same `folder` and `name` is refused. A move that was cut short is completed by the
+    next writer, which clears whatever else a killed one left.
     """
     stage = folder / f".{name}.partial"
-    new, old = stage / "new", stage / "old"
-    try:
+    new, ready, old = stage / "new", stage / "ready", stage / "old"
+    with _writing_to(folder):
         old.mkdir(parents=True, exist_ok=True)
         lock = open(stage / "lock", "wb")  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another output path.") from error
     with lock:
-        if not try_lock(lock):
+        if not (try_lock(lock) and old.exists()):  # A writer that has just ended has taken the stage with it.
             raise InputError(f"Another bigpca run is writing to {folder}. Wait for it, or choose another output path.")
         try:
-            _restore(old, folder)
+            _settle(ready, old, folder)
             shutil.rmtree(new, ignore_errors=True)
             new.mkdir()
             yield new
-            for item in sorted(new.iterdir()):
-                if (folder / item.name).is_dir():  # A rename cannot replace a folder.
-                    os.replace(folder / item.name, old / item.name)
-                os.replace(item, folder / item.name)
+            for item in new.iterdir():  # A rename cannot replace a folder, nor a folder a file.
+                if (target := folder / item.name).is_dir() or (item.is_dir() and target.exists()):
+                    with _writing_to(target):
+                        os.replace(target, old / item.name)
+            os.replace(new, ready)  # Up to here a failure leaves all the earlier files, and from here all the new.
         finally:
-            _restore(old, folder)
+            _settle(ready, old, folder)
             shutil.rmtree(stage, ignore_errors=True)
 
 
-def _restore(old: Path, folder: Path) -> None:
-    """Put back what was moved aside but never replaced, and delete the rest."""
+@contextmanager
+def _writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another output path.") from error
+
+
+def _settle(ready: Path, old: Path, folder: Path) -> None:
+    """Move in what is `ready`. Put back what was moved aside but never replaced, and delete the rest."""
+    if ready.exists():
+        for item in sorted(ready.iterdir()):
+            os.replace(item, folder / item.name)
+        ready.rmdir()
     for item in old.iterdir():
-        if (folder / item.name).exists():
+        if not (folder / item.name).exists():
+            os.replace(item, folder / item.name)
+        elif item.is_dir() and not item.is_symlink():
             shutil.rmtree(item, ignore_errors=True)
         else:
-            os.replace(item, folder / item.name)
+            item.unlink()
 
 
 @contextmanager

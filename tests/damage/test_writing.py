@@ -1,0 +1,105 @@
+"""Earlier results stay whole when a run is killed while it writes, or may not write."""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bigpca
+from bigpca.atomic import staged_files
+from bigpca.cli import commands
+from tests.samples import matrix
+
+# Kills itself at the call of a function whose number it is given.
+KILLER = """
+import itertools, os, signal, sys
+calls = itertools.count(1)
+
+def fatal(function):
+    return lambda *a, **k: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == int(last) else function(*a, **k)
+
+last = sys.argv.pop(1)
+"""
+MOVING = """
+from pathlib import Path
+from bigpca.atomic import staged_files
+os.replace = fatal(os.replace)
+with staged_files(Path(sys.argv[1])) as stage:
+    (stage / "folder").mkdir()
+    for name in ("a", "folder/b", "z"):
+        (stage / name).write_text("new")
+"""
+FITTING = """
+from bigpca.cli import main
+os.fsync = fatal(os.fsync)
+main()
+"""
+# Root may write anywhere. The libraries are imported first, by a run, since another user may not be able to read them.
+AS_A_USER = """
+import os, sys
+from bigpca.cli import commands, main
+commands.main([*sys.argv[1:-1], "first"], standalone_mode=False)
+if os.getuid() == 0:
+    os.setuid(65534)
+main()
+"""
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def python(script, *args, **options):
+    return subprocess.run([sys.executable, "-c", script, *map(str, args)], capture_output=True, text=True, **options)
+
+
+def fit(folder, k, out="out"):
+    np.save(folder / "x.npy", matrix(50, 5))
+    return ["fit", str(folder / "x.npy"), f"-k{k}", "--memory=50GB", "-o", str(folder / out)]
+
+
+def test_a_kill_at_any_rename_leaves_all_the_old_files_or_all_the_new_to_the_next_run(tmp_path):
+    names, found = ["a", "folder/b", "z"], []
+    for last in itertools.count(1):
+        ((out := tmp_path / str(last)) / "folder").mkdir(parents=True)
+        for name in names:
+            (out / name).write_text("old")
+        status = python(KILLER + MOVING, last, out).returncode
+        assert status in (0, -signal.SIGKILL)
+        with pytest.raises(ZeroDivisionError), staged_files(out):
+            raise ZeroDivisionError
+        assert contents(out) in [dict.fromkeys(names, text) for text in (b"old", b"new")]
+        found.append((out / "a").read_text())
+        if status == 0:
+            break
+    assert set(found[:-1]) == {"old", "new"}
+
+
+def test_kills_while_the_model_is_written_leave_the_earlier_results_and_nothing_piles_up(tmp_path):
+    commands.main(fit(tmp_path, 2), standalone_mode=False)
+    earlier, left = contents(out := tmp_path / "out"), []
+    for _ in range(2):
+        assert python(KILLER + FITTING, 1, *fit(tmp_path, 3)).returncode == -signal.SIGKILL
+        assert earlier.items() < contents(out).items()
+        left.append(contents(out).keys())
+    commands.main(fit(tmp_path, 3), standalone_mode=False)
+    assert left[0] == left[1] and not list(out.glob(".*")) and bigpca.load(out).n_components_ == 3
+
+
+@pytest.mark.parametrize("locked", ["out", "out/scores.zarr"])
+def test_a_read_only_folder_is_named_and_keeps_its_results(locked):
+    with tempfile.TemporaryDirectory() as name:  # pytest's folders are closed to other users.
+        folder = Path(name)
+        commands.main(fit(folder, 2), standalone_mode=False)
+        earlier, arguments = contents(folder / "out"), fit(folder, 3)
+        for path in (folder, *folder.rglob("*")):
+            os.chmod(path, 0o555 if path == folder / locked else 0o777)
+        child = python(AS_A_USER, *arguments, cwd=folder)
+        assert child.returncode == 2 and f"{folder / locked}: Permission denied. Choose" in child.stderr, child.stderr
+        assert contents(folder / "out") == earlier
