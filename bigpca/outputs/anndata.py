@@ -6,13 +6,12 @@ import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigpca.atomic import staged_files
 from bigpca.errors import InputError
-from bigpca.outputs.patching import patched
 from bigpca.sources import anndata, groups
 
 PLACES = {"obsm": "X_pca", "varm": "PCs", "uns": "pca"}
@@ -20,23 +19,26 @@ MARK = "bigpca"  # The entry of uns/pca that says who wrote it.
 _DICT = {"encoding-type": "dict", "encoding-version": "0.1.0"}
 
 
-class Rows:
+class Rows(NamedTuple):
     """An array that arrives as runs of rows."""
 
-    def __init__(self, shape: tuple[int, int], dtype: np.dtype, batches: Iterable[tuple[slice, np.ndarray]]) -> None:
-        self.shape, self.dtype, self.batches = shape, dtype, batches
+    shape: tuple[int, int]
+    dtype: np.dtype
+    batches: Iterable[tuple[slice, np.ndarray]]
 
 
 def check_target(path: Path, overwrite: bool) -> None:
     """Raise unless a PCA can be added to the file or store without losing anything but an earlier one of bigpca's."""
     import h5py
 
+    from bigpca.outputs.patching import locked
+
     if not os.access(path, os.W_OK):
         raise InputError(f"Cannot write to {path}. Make it writable, or work on a copy.")
     if path.is_dir():
         _check_root(_open_store(path, "r"), path, overwrite)
     elif h5py.is_hdf5(path):
-        with patched(path) as file, h5py.File(file, "r") as root:
+        with locked(path) as file, h5py.File(file, "r") as root:
             _check_root(root, path, overwrite)
     else:
         raise _not_anndata(path)
@@ -47,17 +49,13 @@ def add_to_file(path: Path, elements: dict[str, Any]) -> None:
     if path.is_dir():
         _add_to_store(path, elements)
         return
-    import h5py
+    from bigpca.outputs.patching import patched
 
-    with patched(path) as file, h5py.File(file, "r+") as root:
-        for parent, name in PLACES.items():  # All are written before any space is freed, so that they are appended.
-            if parent not in root:
-                root.create_group(parent).attrs.update(_DICT)
-            _write(root[parent], f".{name}.partial", elements[parent])
+    with patched(path, PLACES) as root:
         for parent, name in PLACES.items():
-            if name in root[parent]:
-                del root[parent][name]
-            root[parent].move(f".{name}.partial", name)
+            if not root[parent].attrs:
+                root[parent].attrs.update(_DICT)
+            _write(root[parent], name, elements[parent])
 
 
 def _add_to_store(path: Path, elements: dict[str, Any]) -> None:

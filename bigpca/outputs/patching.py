@@ -1,30 +1,54 @@
-"""Changing a large file in place without a window in which it is half changed for long."""
+"""Adding to an HDF5 file in place, so that a kill at any moment leaves either its old contents or its new ones.
+
+New objects, and a new root group that leads to them and to the old ones, are appended. One write of under a hundred
+bytes then points the superblock at that root. No other old byte changes.
+"""
 
 from __future__ import annotations
 
 import io
 import os
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+import h5py
+from numcodecs.jenkins import jenkins_lookup3
 
 from bigpca.atomic import try_lock
 from bigpca.errors import InputError
 
 
-class _Overlay(io.RawIOBase):
-    """A file whose old bytes stay as they are: changes to them are kept in memory, and the rest is appended."""
+class _Superblock:
+    """The bytes that say where the file ends and where its root group is, as HDF5's format specification lays out."""
 
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor, self.position = descriptor, 0
-        self.old_size = self.size = os.fstat(descriptor).st_size
+    def __init__(self, file: Any, start: int) -> None:
+        file.seek(start)
+        self.bytes = bytearray(file.read(128))
+        self.version = self.bytes[8]
+        self.width, self.addresses = (
+            (self.bytes[9], 12) if self.version > 1 else (self.bytes[13], 24 + 4 * self.version)
+        )
+        self.end = int.from_bytes(self.bytes[self.addresses + 2 * self.width :][: self.width], "little")
+
+    def with_root(self, address: int) -> bytes:
+        before = self.addresses + self.width * (3 if self.version > 1 else 5)
+        data = bytes(self.bytes[:before]) + address.to_bytes(self.width, "little")
+        # What follows is a checksum, or in old versions says that no addresses within the root group are cached here.
+        return data + (jenkins_lookup3(data) if self.version > 1 else 0).to_bytes(4, "little")
+
+
+class _Overlay(io.RawIOBase):
+    """A file whose first `kept` bytes stay as they are: changes to them are held in memory."""
+
+    def __init__(self, file: IO[bytes], kept: int) -> None:
+        self.descriptor, self.position, self.kept = file.fileno(), 0, kept
         self.changes: list[tuple[int, bytes]] = []
         self.failure: OSError | None = None
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
+        self.position = offset + (0, self.position, os.fstat(self.descriptor).st_size)[whence]
         return self.position
 
     def readinto(self, buffer: Any) -> int:
@@ -37,63 +61,93 @@ class _Overlay(io.RawIOBase):
         return len(out)
 
     def write(self, buffer: Any) -> int:
-        data = memoryview(buffer).cast("B")
-        old = min(len(data), max(0, self.old_size - self.position))
-        if old:
-            self.changes.append((self.position, bytes(data[:old])))
+        data, start = memoryview(buffer).cast("B"), self.position
+        if done := min(len(data), max(0, self.kept - start)):
+            self.changes.append((start, bytes(data[:done])))
         try:
-            _write_at(self.descriptor, self.position + old, data[old:])
+            while done < len(data):
+                done += os.pwrite(self.descriptor, data[done:], start + done)
         except OSError as error:  # HDF5 cannot close a file after a failed write, so it is not told.
             self.failure = error
         self.position += len(data)
-        self.size = max(self.size, self.position)
         return len(data)
 
     def truncate(self, size: int | None = None) -> int:
-        self.size = max(self.old_size, self.position if size is None else size)
-        return self.size
+        return self.position if size is None else size
 
 
 @contextmanager
-def patched(path: Path) -> Iterator[Any]:
-    """`path` as a file object. If the block fails, or the disk fills, the file is left byte for byte as it was.
-
-    Otherwise what was appended is made durable, and then the few changes to old bytes are written in one burst.
-    """
+def locked(path: Path) -> Iterator[IO[bytes]]:
+    """`path`, open under the lock that HDF5 takes, if it can be added to."""
     with open(path, "r+b", buffering=0) as file:
-        if not try_lock(file):  # The lock that HDF5 takes.
+        if not try_lock(file):
             raise InputError(f"{path} is open in this or another program. Close it there first.")
-        overlay = _Overlay(file.fileno())
+        with h5py.File(file, "r") as root:
+            if root.id.get_create_plist().get_file_space_strategy()[1]:  # New objects would go into its old holes.
+                raise _unsuitable(path)
+        yield file
+
+
+@contextmanager
+def patched(path: Path, replaced: dict[str, str]) -> Iterator[h5py.Group]:
+    """The new root. Each of its groups that `replaced` names is new too, and lacks the member given there.
+
+    The block adds to those groups only. If it fails, or the disk fills, the file is left as it was.
+    """
+    with locked(path) as file:
+        with h5py.File(file, "r") as old:  # Once HDF5 has read text, it would put new text in the same old heap.
+            start, outline = old.userblock_size, {name: _outline(old.get(name)) for name in ("/", *replaced)}
+        size, overlay = os.fstat(file.fileno()).st_size, _Overlay(file, _Superblock(file, start).end)
         try:
-            yield overlay
+            with h5py.File(overlay, "r+") as old:
+                root = _copy(old, old.create_group(None), *outline["/"], *replaced)
+                for name, member in replaced.items():
+                    _copy(old.get(name), root.create_group(name), *outline[name], member)
+                yield root
+                old.flush()  # Linking may free old space, which nothing new must take.
+                address, old[f"root-{overlay.kept}"] = h5py.h5o.get_info(root.id).addr, root  # Or HDF5 deletes it.
             if overlay.failure:
-                raise InputError(f"Cannot write to {path}: {overlay.failure.strerror}. It is unchanged.")
-            if not overlay.changes:
-                return
-            file.truncate(overlay.size)
+                raise overlay.failure
+            superblock = _Superblock(overlay, start)
+            file.truncate(superblock.end)
             os.fsync(file.fileno())
-        except BaseException:
-            if overlay.size > overlay.old_size:
-                file.truncate(overlay.old_size)
+            overlay.changes = [(start, commit := superblock.with_root(address))]
+            _rehearse(overlay, outline, path)
+        except BaseException as error:
+            file.truncate(size)
+            if isinstance(error, OSError):
+                raise InputError(f"Cannot write to {path}: {error.strerror or error}. It is unchanged.") from error
             raise
-        changes = sorted(overlay.changes, key=lambda change: change[0] > 0)  # The header, which has the size, first.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-        try:
-            _apply(file.fileno(), changes)
-        except BaseException:  # A signal that another thread took. Going on is the only way back to a whole file.
-            _apply(file.fileno(), changes)
-            raise
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        os.pwrite(file.fileno(), commit, start)
+        os.fsync(file.fileno())
 
 
-def _apply(descriptor: int, changes: list[tuple[int, bytes]]) -> None:
-    for at, data in changes:
-        _write_at(descriptor, at, memoryview(data))
-    os.fsync(descriptor)
+def _outline(group: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its links, and its attributes with their types."""
+    if group is None:
+        return {}, {}
+    links = {name: group.get(name, getlink=True) for name in group}
+    return links, {name: (value, None, group.attrs.get_id(name).dtype) for name, value in group.attrs.items()}
 
 
-def _write_at(descriptor: int, at: int, data: memoryview) -> None:
-    while data:
-        count = os.pwrite(descriptor, data, at)
-        at, data = at + count, data[count:]
+def _copy(old: Any, new: Any, links: dict[str, Any], attributes: dict[str, Any], *left_out: str) -> Any:
+    for name, description in attributes.items():
+        new.attrs.create(name, *description)
+    for name in (name for name in links if name not in left_out):
+        if isinstance(links[name], h5py.HardLink):
+            new.id.links.create_hard(name.encode(), old.id, name.encode())
+        else:
+            new[name] = links[name]
+    return new
+
+
+def _rehearse(overlay: _Overlay, outline: dict[str, Any], path: Path) -> None:
+    """Raise unless the file, as it is about to be, has all that it had."""
+    with h5py.File(overlay, "r") as root:
+        for name, before in outline.items():
+            if any(old.keys() - new.keys() for old, new in zip(before, _outline(root.get(name)), strict=True)):
+                raise _unsuitable(path)
+
+
+def _unsuitable(path: Path) -> InputError:
+    return InputError(f"The layout of {path} allows no safe addition. Read and write it once with anndata.")

@@ -151,6 +151,44 @@ def test_a_full_disk_leaves_the_file_as_it_was(tmp_path, monkeypatch):
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize("layout", [{}, {"libver": "latest"}, {"userblock_size": 512}, {"track_order": True}], ids=str)
+def test_a_kill_after_any_write_leaves_the_old_file_or_the_new(layout, tmp_path, monkeypatch):
+    adata, path, killed = make_anndata(counts(), "csr"), tmp_path / "a.h5ad", tmp_path / "killed.h5ad"
+    adata.obsm["other"], adata.uns = np.ones((300, 2)), {f"é{i}": f"text {i}" for i in range(20)}
+    with h5py.File(path, "w", **layout) as file:
+        anndata.io.write_elem(file, "/", adata)
+        file["uns/alias"] = h5py.SoftLink("/obsm/other")
+    single_cell.pca(path, 2)
+    pca, states, pwrite = bigpca.PCA(3).fit(path), [path.read_bytes()], os.pwrite
+
+    def recording(*arguments):
+        count = pwrite(*arguments)
+        states.append(path.read_bytes())
+        return count
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", recording)
+        single_cell.annotate(path, pca)
+    assert len(states) > 5 and all(state.startswith(states[0]) for state in states[:-1])
+    for state, width in ((states[-1], 3), (states[-2], 2)):
+        killed.write_bytes(state)
+        found = anndata.read_h5ad(killed)
+        assert found.obsm["X_pca"].shape[1] == found.varm["PCs"].shape[1] == len(found.uns["pca"]["variance"]) == width
+        assert found.uns["é19"] == "text 19" and found.uns["alias"].sum() == found.obsm["other"].sum() == 600
+    single_cell.annotate(killed, pca)
+    with h5py.File(killed, "r+") as file:  # Other programs can go on changing it.
+        del file["obsm/other"], file["uns/alias"]
+        file["uns/later"] = np.arange(5000)
+    np.testing.assert_array_equal(anndata.read_h5ad(killed).obsm["X_pca"], anndata.read_h5ad(path).obsm["X_pca"])
+
+
+def test_a_file_that_reuses_its_free_space_is_refused_before_the_fit(tmp_path):
+    with h5py.File(tmp_path / "a.h5ad", "w", fs_strategy="fsm", fs_persist=True) as file:
+        anndata.io.write_elem(file, "/", make_anndata(counts(), "csr"))
+    with pytest.raises(bigpca.InputError, match="no safe addition"):
+        single_cell.pca(tmp_path / "a.h5ad", 2)
+
+
 @pytest.mark.parametrize("form", ["csr", "csc"])
 def test_a_cluster_gives_the_same(form, client, tmp_path):
     path = write(make_anndata(counts(), form), tmp_path / "a.h5ad")
