@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import h5py
@@ -119,9 +118,7 @@ def compare(method, given, width, ending, folder, cold):
         lambda empty: write(str(empty / f"alone{ending}"), result),
         lambda empty: method(path, out=empty / f"ours{ending}"),
     )
-    rounds = [
-        list(map(partial(seconds, path=path, folder=folder, cold=cold, size=result.nbytes), steps)) for _ in range(3)
-    ]
+    rounds = [[seconds(step, path, folder, cold, result.nbytes) for step in steps] for _ in range(3)]
     reading, writing, ours = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"{method.__name__} of {len(given):,} rows to {ending}: {ours:.3f} s, {ours / (reading + writing):.2f}x "

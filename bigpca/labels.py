@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bigpca.allowance import allowance
+
 TEXT = np.dtypes.StringDType()
+_SAMPLED = 1000
 _FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![\d.]*$))")
 
 
@@ -51,6 +54,7 @@ class Labels:
     def concatenate(cls, parts: Sequence[Labels]) -> Labels:
         """The columns that all of `parts` have, end to end."""
         shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
+        allowance().take_labels(sum(_size(part[name]) for part in parts for name in shared))
         columns = {name: np.concatenate([part[name] for part in parts]) for name in shared}
         return cls(columns, parts[0].key if parts[0].key in columns else None)
 
@@ -71,13 +75,22 @@ class Labels:
 def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:
     """Append to each column in place, where joining the pieces at the end would hold everything twice.
 
-    A new column is text, unless it is the variants' POS.
+    A new column is text, unless it is the variants' POS. Columns that outgrow the memory budget are refused.
     """
     for name, piece in more.items():
         column = columns.setdefault(name, np.empty(0, np.int64 if name == "POS" else TEXT))
-        known = len(column)
+        known, piece = len(column), piece.astype(column.dtype, copy=False)
+        allowance().take_labels(_size(piece))
         column.resize(known + len(piece), refcheck=False)
         column[known:] = piece
+
+
+def _size(column: np.ndarray) -> int:
+    """About how many bytes it takes. Text of over 15 bytes lies outside the array."""
+    if column.dtype != TEXT or not len(column):
+        return column.nbytes
+    lengths = np.strings.str_len(column[:: -(-len(column) // _SAMPLED)])
+    return column.nbytes + int(len(column) * np.mean(lengths * (lengths > 15)))
 
 
 def plain_chromosome(chromosome: str) -> str:

@@ -77,16 +77,11 @@ def to_matrix(columns: Sequence[Any], dtype: np.dtype) -> np.ndarray:
     return batch.to_tensor(null_to_nan=dtype.kind == "f", row_major=True).to_numpy().astype(dtype, copy=False)
 
 
-def to_labels(chunks: list[Any]) -> np.ndarray:
-    """Arrays end to end as text, with "" for null. `chunks` is emptied on the way, to give its memory back."""
-    labels, start = np.empty(sum(map(len, chunks)), TEXT), 0
-    while chunks:
-        chunk = chunks.pop(0)
-        for offset in range(0, len(chunk), _BATCH):
-            cells = as_strings(chunk.slice(offset, _BATCH))
-            labels[start : start + len(cells)] = np.strings.strip(np.array(cells, TEXT))
-            start += len(cells)
-    pa.default_memory_pool().release_unused()
+def to_labels(array: Any) -> np.ndarray:
+    """An array as text, with "" for null."""
+    labels = np.empty(len(array), TEXT)
+    for start in range(0, len(array), _BATCH):
+        labels[start : start + _BATCH] = np.strings.strip(np.array(as_strings(array.slice(start, _BATCH)), TEXT))
     return labels
 
 

@@ -33,8 +33,9 @@ _LONGEST_LABEL = 200  # Mean characters. Longer text is a document, and would on
 
 @dataclass(frozen=True)
 class Column:
-    """`cells` are the first few of a "text" column, and `width` the length of each list of numbers in a "vector" one.
+    """`cells` are the first few of a "text" column, or some of a column of 64-bit integers.
 
+    `width` is the length of each list of numbers in a "vector" column.
     An "index" names the rows, "other" types can only be labels, and "nested" ones nothing.
     """
 
@@ -133,7 +134,7 @@ def assign_roles(
     bulky = [i for i in words if sum(map(len, table[i].cells)) > _LONGEST_LABEL * len(table[i].cells)]
     bulky += of_kind("nested")
     named = (*ids, *(i for i in words if kinds[i] == "text"))
-    distinct = [i for i in named if len(set(table[i].cells)) == len(table[i].cells)]
+    distinct = [i for i in named if table[i].kind != "text" or len(set(table[i].cells)) == len(table[i].cells)]
     # The best names come first. An index that only counts the rows is worse than a column of distinct words.
     indexes = [i for i in (*unnamed, *of_kind("index")) if kinds[i] != "integer"]
     unfit = {*features, *dropped, *bulky}

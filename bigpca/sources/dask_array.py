@@ -126,9 +126,9 @@ def _compressed(values: Any) -> Any:
 def _in_memory(values: Any) -> Source:
     if not _is_sparse(values):
         return MemorySource(np.asanyarray(values))
-    from bigpca.sources.sparse import from_scipy
+    from bigpca.sources.sparse import from_compressed
 
-    return from_scipy(_compressed(values))
+    return from_compressed(_compressed(values))
 
 
 def _map_chunk(values: Any, function: Callable[[Block], Block], dtype: np.dtype, block_info: Any = None) -> Any:

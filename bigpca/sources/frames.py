@@ -24,6 +24,7 @@ from bigpca.sources.columns import (
     stray_cell,
     uneven_vector,
 )
+from bigpca.sources.rounding import refuse_rounding
 
 _WHERE = "The data frame"
 
@@ -43,7 +44,7 @@ def from_dask(frame: Any, id_column: str | None = None, columns: Names = None, d
     from bigpca.sources.dask_array import DaskSource
 
     matrix_shape((1, *frame._meta.shape[1:]), FLOAT64, _WHERE)
-    typed = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    typed = all(dtype.kind in "biuf" and not _is_wide_integer(dtype) for dtype in frame.dtypes)
     head = frame._meta
     for partition in () if typed else frame.partitions:
         if len(head := partition.map_partitions(_head, meta=frame._meta).compute()):
@@ -72,9 +73,15 @@ def _cells(values: Any) -> np.ndarray:
     return text
 
 
+def _is_wide_integer(dtype: Any) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 8
+
+
 def _describe(head: Any, position: int, name: str, dtype: Any) -> Column:
     if dtype.kind == "c":
         raise InputError(f"Complex data not supported: column {name!r} of the data frame is {dtype}. Convert it first.")
+    if _is_wide_integer(dtype):
+        return Column(name, "integer", list(map(str, head.iloc[:, position].array[::20].tolist())))
     if dtype.kind in "biuf":
         return Column(name, "integer" if dtype.kind in "iu" else "real")
     if dtype.kind in "mM" or isinstance(dtype, pd.CategoricalDtype | pd.PeriodDtype | pd.IntervalDtype):
@@ -122,6 +129,7 @@ class _Reader:
 
     def described(self, source: Source, labelling: Any) -> Source:
         """`source` with the columns of `labelling` as labels, and its index unless that only counts the rows."""
+        refuse_rounding(source, self.columns, _WHERE)
         texts = [_cells(labelling.iloc[:, i]) for i in range(labelling.shape[1])]
         samples, index = self.roles.labelled(texts, _WHERE), labelling.index
         if index.names != [None] or not index.equals(pd.RangeIndex(len(index))):

@@ -13,7 +13,7 @@ from bigpca.arrays.base import StoredArray
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError
-from bigpca.labels import Labels, as_text
+from bigpca.labels import Labels, as_text, extend
 from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Source
 from bigpca.sources.packing import Packing, Unpacked
@@ -92,8 +92,10 @@ def _dense(node: Any, location: Location | None) -> Source:
 
 def text_column(array: Any) -> np.ndarray:
     """An array of names, read in parts: HDF5 makes a Python object of each."""
-    parts = [as_text(array[start : start + 65_536]) for start in range(0, array.shape[0], 65_536)]
-    return np.concatenate(parts or [as_text([])])
+    column = {"names": as_text([])}
+    for start in range(0, array.shape[0], 65_536):
+        extend(column, {"names": as_text(array[start : start + 65_536])})
+    return column["names"]
 
 
 def labelled(source: Source, samples: Labels, features: Labels, where: object) -> Source:

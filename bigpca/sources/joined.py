@@ -146,9 +146,9 @@ class Joined(Source):
         """`block` in memory of its own, with this dtype."""
         if self.storage.kind == "packed" or (values := block.to_array()).dtype == self.dtype:
             return block.copy()
-        from bigpca.sources.sparse import from_scipy
+        from bigpca.sources.sparse import from_compressed
 
-        converted = from_scipy(values.astype(self.dtype))
+        converted = from_compressed(values.astype(self.dtype))
         return converted.read(converted.whole, block.space).copy()
 
     def _pieces(self, tile: Tile) -> Iterator[tuple[Source, Tile, Tile]]:

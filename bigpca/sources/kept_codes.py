@@ -14,7 +14,6 @@ from bigpca.errors import InputError
 from bigpca.labels import Labels
 from bigpca.sources.base import Source, Tile
 from bigpca.sources.bed import PackedSource
-from bigpca.sources.decoded import write_at
 from bigpca.sources.scratch import ScratchFile
 
 _UNSEEN, _SEEN, _KEPT = range(3)
@@ -73,7 +72,7 @@ class _Store:
             np.maximum(self.state[rows], _SEEN, out=self.state[rows])
         elif self._room:
             try:
-                write_at(self._file(), rows.start * self.width, codes)
+                self._file().write_at(rows.start * self.width, codes)
                 self.state[rows] = _KEPT
             except (OSError, InputError):  # Without the file, passes are only slower.
                 self._room = False

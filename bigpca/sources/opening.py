@@ -5,10 +5,12 @@ from __future__ import annotations
 import importlib
 import inspect
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bigpca.allowance import allowance, allowed
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError
 from bigpca.sources.base import Source
@@ -17,7 +19,6 @@ from bigpca.sources.paths import expand
 from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 
 _JOIN_AXES = {None: None, "rows": 0, "columns": 1}
-_HINTS = {"n_jobs"}  # Options that an opener with no use for them is not given.
 
 # Modules whose `open_file(location, **options)` reads files with these endings.
 _BY_ENDING = {
@@ -43,7 +44,7 @@ _BY_CLASS = {
     "h5py.": ("hdf5", "from_object"),
     "zarr.": ("zarr", "from_object"),
     "dask.array.": ("dask_array", "DaskSource"),
-    "scipy.sparse.": ("sparse", "from_scipy"),
+    "scipy.sparse.": ("scipy_sparse", "from_object"),
     "anndata.": ("anndata", "from_object"),
     "pandas.": ("frames", "from_pandas"),
     "dask.dataframe.": ("frames", "from_dask"),
@@ -61,6 +62,7 @@ def open_source(
     storage_options: dict[str, Any] | None = None,
     genotypes: bool = False,
     missing_code: float | None = None,
+    n_jobs: int | None = None,
     **options: Any,
 ) -> Source:
     """Describe `data` as a samples × features matrix. This reads metadata and labels, and parses text.
@@ -90,7 +92,8 @@ def open_source(
     if join not in _JOIN_AXES:
         raise InputError(f"join must be 'rows', 'columns' or None, not {join!r}.")
     options = {name: value for name, value in options.items() if value is not None}
-    parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
+    with allowed(replace(allowance(), threads=n_jobs or allowance().threads)):
+        parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
     if genotypes or missing_code is not None:
         from bigpca.sources.allele_counts import as_genotypes
 
@@ -158,8 +161,8 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
         for prefix, (module, function) in _BY_CLASS.items():
             if f"{kind.__module__}.{kind.__name__}".startswith(prefix):
                 return _call(module, function, data, options)
-    if given := options.keys() - _HINTS:
-        raise InputError(f"The option {min(given)} does not apply to a {type(data).__name__}.")
+    if options:
+        raise InputError(f"The option {min(options)} does not apply to a {type(data).__name__}.")
     if isinstance(data, Source):
         return data
     if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
@@ -170,8 +173,7 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
 def _call(module: str, function: str, data: Any, options: dict[str, Any]) -> Source:
     """Run an opener. An option that it does not take is refused rather than ignored."""
     opener = getattr(importlib.import_module(f"bigpca.sources.{module}"), function)
-    accepted = inspect.signature(opener).parameters.keys()
-    for name in options.keys() - accepted - _HINTS:
+    for name in options.keys() - inspect.signature(opener).parameters.keys():
         what = data if isinstance(data, Location) else f"a {type(data).__name__}"
         raise InputError(f"The option {name} (--{name.replace('_', '-')}) does not apply to {what}. Leave it out.")
-    return opener(data, **{name: options[name] for name in options.keys() & accepted})
+    return opener(data, **options)

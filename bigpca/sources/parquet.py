@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bigpca.allowance import allowance
 from bigpca.arrays.base import SLOW_RATE
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
@@ -21,6 +22,7 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
 from bigpca.labels import TEXT, Labels, extend
 from bigpca.sources import arrow
+from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Source, Storage, Tile, spans
 from bigpca.sources.columns import (
     SAMPLE_ROWS,
@@ -32,10 +34,11 @@ from bigpca.sources.columns import (
     stray_cell,
     uneven_vector,
 )
-from bigpca.sources.decoded import Decoded, in_order, write_at
 from bigpca.sources.joined import join, touched
 from bigpca.sources.paths import natural
-from bigpca.sources.scratch import ScratchFile
+from bigpca.sources.rounding import refuse_rounding
+from bigpca.sources.scratch import ScratchArray, ScratchFile
+from bigpca.sources.streams import in_order
 
 _LARGEST_GROUP = 140_000_000  # Decoded bytes of a row group that a pass may hold.
 _BATCH_ENTRIES = 500_000
@@ -46,15 +49,11 @@ _ENDINGS = (".parquet", ".pq", ".parq")
 
 
 def open_file(
-    location: Location,
-    id_column: str | None = None,
-    columns: Names = None,
-    drop_columns: Names = None,
-    n_jobs: int | None = None,
+    location: Location, id_column: str | None = None, columns: Names = None, drop_columns: Names = None
 ) -> Source:
     parts = []
     for key, file in (_files_in(location) if location.is_folder() else {"": location}).items():
-        if (part := _open_one(file, id_column, columns, drop_columns, n_jobs)) is not None:
+        if (part := _open_one(file, id_column, columns, drop_columns)) is not None:
             parts.append(_with_partitions(part, key))
     if not parts:
         raise InputError(f"{location} has no rows.")
@@ -67,8 +66,7 @@ def label_batches(location: Location, columns: Sequence[str] | None = None) -> I
     with _opened(location) as file:
         names = file.schema_arrow.names
         names = names if columns is None else [names[i] for i in find(columns, names, location)]
-        for batch in file.iter_batches(16_384, columns=names, use_threads=False):
-            yield Labels({name: arrow.to_labels([batch.column(name)]) for name in names})
+        yield from map(Labels, _label_batches(file, names))
 
 
 def read_labels(location: Location, columns: Sequence[str] | None = None) -> Labels:
@@ -104,16 +102,12 @@ def _opened(location: Location, metadata: Any = None) -> Iterator[Any]:
         ) from error
 
 
-def _labels(file: Any, name: str) -> np.ndarray:
-    column: dict[str, np.ndarray] = {name: np.empty(0, TEXT)}
-    for batch in file.iter_batches(columns=[name], use_threads=False):
-        extend(column, {name: arrow.to_labels([batch.column(name)])})
-    return column[name]
+def _label_batches(file: Any, names: list[str]) -> Iterator[dict[str, np.ndarray]]:
+    for batch in file.iter_batches(16_384, columns=names, use_threads=False):
+        yield {name: arrow.to_labels(batch.column(name)) for name in names}
 
 
-def _open_one(
-    location: Location, id_column: str | None, columns: Names, drop_columns: Names, n_jobs: int | None
-) -> Source | None:
+def _open_one(location: Location, id_column: str | None, columns: Names, drop_columns: Names) -> Source | None:
     with _opened(location) as file:
         if not file.metadata.num_rows:
             return None
@@ -121,23 +115,35 @@ def _open_one(
         if len({field.name for field in fields}) < len(fields):
             raise InputError(f"{location} has columns of the same name, among {listing(f.name for f in fields)}.")
         indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        table = [Column(f.name, "index") if f.name in indexes else _describe(f, file) for f in fields]
+        ranges = _integer_ranges(file.metadata)
+        table = [Column(f.name, "index") if f.name in indexes else _describe(f, file, ranges) for f in fields]
         roles = assign_roles(table, location, id_column, columns, drop_columns)
-        labels = [_labels(file, table[position].name) for position in roles.labels.values()]
+        labels = {table[position].name: np.empty(0, TEXT) for position in roles.labels.values()}
+        for batch in _label_batches(file, list(labels)) if labels else ():
+            extend(labels, batch)
+        pa.default_memory_pool().release_unused()
         numeric, types = [table[i] for i in roles.features], {fields[i].type for i in roles.features}
         single = all(getattr(kind, "value_type", kind) in (pa.float16(), pa.float32()) for kind in types)
         source: Source = (groups := _RowGroups(location, file.metadata, numeric, FLOAT32 if single else FLOAT64))
-    samples = roles.labelled(labels, location)
+    refuse_rounding(source, numeric, location)
+    samples = roles.labelled(list(labels.values()), location)
     for counted in (index for index in indexes if isinstance(index, dict) and not samples):  # pandas' RangeIndex.
         rows = range(counted["start"], counted["stop"], counted["step"])
         if len(rows) == groups.shape[0] and rows != range(len(rows)):
             samples = Labels.named(np.asarray(rows), counted.get("name") or "id")
     if groups.storage.grain[SAMPLES] * groups.shape[1] * groups.dtype.itemsize > _LARGEST_GROUP:
-        source = groups.decoded(n_jobs)
+        source = groups.decoded()
     return source.described(samples, feature_names(numeric), files=(location, *source.traits.files), notes=roles.notes)
 
 
-def _describe(field: Any, file: Any) -> Column:
+def _integer_ranges(metadata: Any) -> dict[str, tuple[str, str]]:
+    """The least and greatest of each column of 64-bit integers in the first row group, where the file says."""
+    chunks = map(metadata.row_group(0).column, range(metadata.num_columns))
+    found = ((chunk.path_in_schema, chunk.statistics) for chunk in chunks if chunk.physical_type == "INT64")
+    return {name: (str(s.min_raw), str(s.max_raw)) for name, s in found if s is not None and s.has_min_max}
+
+
+def _describe(field: Any, file: Any, ranges: dict[str, tuple[str, str]]) -> Column:
     kind, types = field.type, pa.types
 
     def start() -> Any:
@@ -147,7 +153,7 @@ def _describe(field: Any, file: Any) -> Column:
     if types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind):
         return Column(field.name, "real")
     if types.is_integer(kind):
-        return Column(field.name, "integer")
+        return Column(field.name, "integer", ranges.get(field.name, ()))
     if types.is_string(kind) or types.is_large_string(kind):
         return Column(field.name, "text", arrow.as_strings(next(start())))
     listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
@@ -193,22 +199,23 @@ class _RowGroups(Source):
                     out[max(0, top) :, max(0, left) :][: values.shape[0], : values.shape[1]] = values
         return DenseBlock(out, space, owned=True)
 
-    def decoded(self, threads: int | None) -> Source:
+    def decoded(self) -> Source:
         """The same matrix in a scratch file."""
         scratch, (n, d), size = ScratchFile(), self.shape, self.dtype.itemsize
 
-        def copy(unit: tuple[int, range]) -> None:
+        def copy(unit: tuple[int, range], _: Workspace) -> None:
             with _opened(self.location, self.metadata) as file:
                 for top, left, values in self._decode(file, *unit, self.whole.rows):
                     if self.by_rows:
-                        write_at(scratch, top * d * size, values)
+                        scratch.write_at(top * d * size, values)
                         continue
                     for number, column in enumerate(values.T, left):
-                        write_at(scratch, (number * n + top) * size, column)
+                        scratch.write_at((number * n + top) * size, column)
 
-        list(in_order(copy, self._units(self.whole), threads))
+        in_order(self._units(self.whole), copy, lambda _: None, allowance().lanes)
         pa.default_memory_pool().release_unused()
-        return Decoded(scratch, (n, d), self.dtype) if self.by_rows else Decoded(scratch, (d, n), self.dtype).T
+        source = ArraySource(ScratchArray(scratch, (n, d) if self.by_rows else (d, n), self.dtype), scratch.location)
+        return source if self.by_rows else source.T
 
     def _units(self, tile: Tile) -> Iterator[tuple[int, range]]:
         """Each row group that `tile` touches, with a few of its columns at a time."""

@@ -9,7 +9,10 @@ import weakref
 from pathlib import Path
 from typing import IO, Any
 
-from bigpca.arrays.location import Location
+import numpy as np
+
+from bigpca.arrays.base import PlainArray
+from bigpca.arrays.location import Location, bytes_of
 from bigpca.atomic import try_lock
 from bigpca.errors import InputError
 
@@ -34,11 +37,33 @@ class ScratchFile:
         try_lock(self.file)
         weakref.finalize(self, _delete, self.file, Path(name), os.getpid())
 
+    def write_at(self, offset: int, values: np.ndarray) -> None:
+        """Write `values` in C order. Threads may do this at the same time."""
+        rest = bytes_of(np.ascontiguousarray(values))
+        try:
+            while rest:
+                count = os.pwrite(self.file.fileno(), rest, offset)
+                rest, offset = rest[count:], offset + count
+        except OSError as error:
+            raise InputError(
+                f"Cannot write the decoded input to {os.path.dirname(self.location.path)}: {error.strerror}. "
+                "Set BIGPCA_SCRATCH to a folder with more room."
+            ) from error
+
     def __getstate__(self) -> dict[str, Any]:
         return {"location": self.location}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ScratchFile:
         return self
+
+
+class ScratchArray(PlainArray):
+    """All of a scratch file, which it keeps from being deleted."""
+
+    def __init__(self, scratch: ScratchFile, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        scratch.file.flush()
+        super().__init__(scratch.location, 0, shape, dtype)
+        self.owner = scratch
 
 
 def _delete(file: IO[bytes], path: Path, owner: int) -> None:

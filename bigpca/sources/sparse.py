@@ -21,12 +21,9 @@ _SLACK = 1.25  # How many more entries than the average a tile may hold.
 _FEW_LINES = 4096
 
 
-def from_scipy(matrix: Any) -> Source:
-    """A view of a CSR or CSC matrix. Other formats are converted to CSR."""
-    shape = matrix_shape(matrix.shape, matrix.dtype, "The sparse matrix")
-    if matrix.format not in ("csr", "csc"):
-        matrix = matrix.reshape(shape).tocsr()
-    axis = SAMPLES if matrix.format == "csr" else FEATURES
+def from_compressed(matrix: Any) -> Source:
+    """A view of SciPy's CSR or CSC matrix."""
+    axis, shape = SAMPLES if matrix.format == "csr" else FEATURES, matrix.shape
     source = SparseSource(matrix.data, matrix.indices, matrix.indptr, shape, axis, None)
     few = shape[axis] <= min(_FEW_LINES, shape[1 - axis] // 4)
     return _FewLines(source) if few and matrix.has_sorted_indices else source

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Generator, Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
 from bigpca.errors import InputError
-from bigpca.labels import Labels, as_text, extend
+from bigpca.labels import Labels, as_text, extend, from_cells
+from bigpca.passes.progress import Progress
 from bigpca.sources import arrow
+from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Source
 from bigpca.sources.columns import SAMPLE_ROWS, Names, assign_roles, feature_names, find
-from bigpca.sources.decoded import Decoded, in_order, write_at
-from bigpca.sources.scratch import ScratchFile
+from bigpca.sources.rounding import refuse_rounding
+from bigpca.sources.scratch import ScratchArray, ScratchFile
+from bigpca.sources.streams import in_order
 from bigpca.sources.text_layout import Layout, decimal_mark, find_layout
 from bigpca.sources.text_parser import Lines, Parser
 
@@ -38,7 +42,6 @@ def open_file(
     decimal: str | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
-    n_jobs: int | None = None,
 ) -> Source:
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
@@ -47,31 +50,49 @@ def open_file(
     numeric = [layout.columns[position] for position in roles.features]
     mark = decimal or decimal_mark(numeric, layout.dialect.delimiter, location)
     parser = Parser(location, layout, roles.features, list(roles.labels.values()), mark, grouped=decimal is not None)
-    scratch, rows, sums, final = ScratchFile(), 0, np.zeros(len(numeric)), np.zeros(len(numeric))
-    labels = {name: as_text([]) for name in roles.labels}
-    for values, texts in in_order(parser.parse, _blocks(location, encoding, layout), n_jobs):
-        write_at(scratch, rows * len(numeric) * FLOAT64.itemsize, values)
-        rows += len(values)
-        if len(values):
-            sums, final = sums + values.sum(axis=0), values[-1]
-        extend(labels, {name: arrow.to_labels([chunk]) for name, chunk in zip(labels, texts, strict=True)})
-    samples = roles.labelled(list(labels.values()), location)
+    table = _Table(len(numeric), list(roles.labels))
+    with contextlib.closing(_blocks(location, encoding, layout)) as blocks:
+        in_order(blocks, lambda lines, _: parser.parse(lines), table.append, allowance().lanes)
     pa.default_memory_pool().release_unused()
+    samples, notes = roles.labelled(list(table.labels.values()), location), layout.notes + roles.notes
+    if reason := table.last_is_no_sample():
+        table.rows, samples = table.rows - 1, samples.take(slice(-1))
+        notes += (f"Left out the last row, {reason}.",)
+    source = ArraySource(ScratchArray(table.scratch, (table.rows, len(numeric)), FLOAT64), location)
+    refuse_rounding(source, numeric, location)
     features = feature_names(numeric) if layout.has_header else None
-    notes, last = layout.notes + roles.notes, [column[-1] for column in samples.columns.values()]
-    if totals := [cell for cell in last if cell.lower().rstrip(":") in _TOTALS and _only_once(cell, samples)]:
-        rows, samples = rows - 1, samples.take(slice(-1))
-        notes += (f"Left out the last row, which is labelled {totals[0]!r}.",)
-    elif rows > 2 and last and (np.isnan(final).all() or (not any(last) and np.allclose(2 * final, sums, atol=0))):
-        rows, samples = rows - 1, samples.take(slice(-1))
-        notes += (f"Left out the last row, {last[0][:60]!r}, which has no numbers or is the sum of the others.",)
-    source = Decoded(scratch, (rows, len(numeric)), FLOAT64)
-    return source.described(samples, features, files=(location, scratch.location), notes=notes)
+    return source.described(samples, features, files=(location, table.scratch.location), notes=notes)
 
 
-def _only_once(cell: str, labels: Labels) -> bool:
-    """A label that recurs is a category, and no summary row."""
-    return not any((column[:-1] == cell).any() for column in labels.columns.values())
+class _Table:
+    """The rows that have been parsed so far."""
+
+    def __init__(self, width: int, labels: list[str]) -> None:
+        self.scratch, self.labels = ScratchFile(), {name: as_text([]) for name in labels}
+        self.rows, self.sums, self.last = 0, np.zeros(width), np.zeros(width)
+
+    def append(self, parsed: tuple[np.ndarray, list[Any]]) -> None:
+        values, texts = parsed
+        self.scratch.write_at(self.rows * self.sums.nbytes, values)
+        extend(self.labels, dict(zip(self.labels, map(_labels, texts), strict=True)))
+        if len(values):
+            self.rows, self.sums, self.last = self.rows + len(values), self.sums + values.sum(axis=0), values[-1]
+
+    def last_is_no_sample(self) -> str | None:
+        """Why the last row is taken for a total or a footnote, if it is. A label that recurs is a category."""
+        columns = list(self.labels.values())
+        cells = [column[-1] for column in columns]
+        for cell in cells:
+            if cell.lower().rstrip(":") in _TOTALS and not any((column[:-1] == cell).any() for column in columns):
+                return f"which is labelled {cell!r}"
+        summed = not any(cells) and np.allclose(2 * self.last, self.sums, atol=0)
+        if self.rows > 2 and cells and (summed or np.isnan(self.last).all()):
+            return f"{cells[0][:60]!r}, which has no numbers or is the sum of the others"
+        return None
+
+
+def _labels(cells: Any) -> np.ndarray:
+    return from_cells(arrow.to_labels(cells))
 
 
 def label_batches(location: Location, columns: Sequence[str] | None = None) -> Iterator[Labels]:
@@ -81,7 +102,7 @@ def label_batches(location: Location, columns: Sequence[str] | None = None) -> I
     positions = list(range(len(names))) if columns is None else find(columns, names, location)
     parser = Parser(location, layout, [], positions)
     for lines in _blocks(location, "utf-8", layout):
-        yield Labels({names[i]: arrow.to_labels([c]) for i, c in zip(positions, parser.parse(lines)[1], strict=True)})
+        yield Labels({names[i]: _labels(c) for i, c in zip(positions, parser.parse(lines)[1], strict=True)})
 
 
 def read_labels(location: Location, columns: Sequence[str] | None = None) -> Labels:
@@ -89,12 +110,12 @@ def read_labels(location: Location, columns: Sequence[str] | None = None) -> Lab
 
 
 @contextlib.contextmanager
-def _stream(location: Location, encoding: str) -> Iterator[Any]:
-    """The file's text as UTF-8 bytes."""
+def _stream(location: Location, encoding: str) -> Iterator[tuple[Any, IO[bytes]]]:
+    """The file's text as UTF-8 bytes, and the file itself."""
     try:
         with location.open() as file:
             stream = pa.input_stream(file, "gzip" if location.name.lower().endswith(".gz") else None, 1_000_000)
-            yield pa.transcoding_input_stream(stream, codecs.lookup(encoding).name, "utf-8")
+            yield pa.transcoding_input_stream(stream, codecs.lookup(encoding).name, "utf-8"), file
     except UnicodeError as error:
         raise InputError(
             f"{location} is not {encoding} text. Save it as UTF-8, or give its encoding (--encoding), such as "
@@ -130,7 +151,7 @@ def _whole_lines(stream: Any, size: int, where: object, quote: bytes | None = No
 
 def _head(location: Location, encoding: str) -> list[str]:
     lines: list[str] = []
-    with _stream(location, encoding) as stream:
+    with _stream(location, encoding) as (stream, _):
         for text in _whole_lines(stream, _SAMPLE_BYTES, location):
             lines += [line.decode() for line in text.splitlines(keepends=True)[: 20 * SAMPLE_ROWS]]
             if b"\0" in text:
@@ -140,10 +161,13 @@ def _head(location: Location, encoding: str) -> list[str]:
     return lines
 
 
-def _blocks(location: Location, encoding: str, layout: Layout) -> Iterator[Lines]:
-    before = 0
-    with _stream(location, encoding) as stream:
+def _blocks(location: Location, encoding: str, layout: Layout) -> Generator[Lines]:
+    before, position, size, progress = 0, 0, location.size(), Progress(allowance().progress)
+    progress.begin(f"reading {location.name}")
+    with _stream(location, encoding) as (stream, file), contextlib.closing(progress):
         for text in _whole_lines(stream, _BLOCK_BYTES, location, layout.dialect.quote.encode()):
+            progress.advance((file.tell() - position) / size)
+            position = file.tell()
             if before < layout.skip:
                 skipped = text.splitlines(keepends=True)[: layout.skip - before]
                 text, before = text[sum(map(len, skipped)) :], before + len(skipped)

@@ -13,6 +13,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from bigpca.errors import InputError
+from bigpca.labels import as_text, from_cells
 from bigpca.sources.columns import SAMPLE_ROWS, Column, content, is_missing, is_number_like, is_word
 
 _SNIFFED_CELLS = 200  # Of each line. The sniffer takes 20 kB of memory a column.
@@ -125,7 +126,8 @@ def find_layout(lines: list[str], where: object, delimiter: str | None, header: 
         raise InputError(f"{where} has a header and no rows.")
     notes = [f"The table begins on line {starts[top] + 1}: what is above it was skipped."] if top else []
     notes += [] if names else ["The table has no header: its first row is data."]
-    titles = [name.strip().removeprefix("# ") for name in names] or [f"column{i + 1}" for i in range(width)]
+    titles = from_cells(as_text(name.strip().removeprefix("# ") for name in names)).tolist()
+    titles = titles or [f"column{i + 1}" for i in range(width)]
     cells = zip(*(row for row in rows[data:] if len(row) == width), strict=True)
     columns = [Column(name, "text", sample) for name, sample in zip(titles, cells, strict=False)]
     if not columns:

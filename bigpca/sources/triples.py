@@ -6,26 +6,32 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bigpca.arrays.base import PlainArray
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location, read_into
 from bigpca.blocks.base import SAMPLES
 from bigpca.errors import InputError
 from bigpca.sources.array import matrix_shape
 from bigpca.sources.base import Source
-from bigpca.sources.scratch import ScratchFile
+from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.sparse import SparseSource
 
-BATCH = 500_000  # Entries in memory at once.
+BATCH = 500_000  # The most entries in memory at once.
 
 Triples = tuple[np.ndarray, np.ndarray, np.ndarray]  # Rows, columns and values.
 
 
-def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.dtype, origin: Location) -> Source:
+def batch_size() -> int:
+    """Entries that can be sorted within the budget."""
+    return max(BATCH // 50, min(BATCH, allowance().budget // 200))
+
+
+def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.dtype, file: Location | None) -> Source:
     """Each batch is sorted and set aside. Then each band of rows is gathered from all the batches."""
+    origin = file or "The sparse matrix"
     matrix_shape(shape, dtype, origin)
     if max(shape) >= 2**31:
         raise InputError(f"{origin} has the shape {shape}, and the limit is 2³¹ − 1 on each side. Split it.")
-    record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
+    record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype.newbyteorder("="))])
     runs, ends, indptr = ScratchFile(), [0], np.zeros(shape[0] + 1, np.int64)
     for rows, columns, values in batches:
         if not len(rows):
@@ -34,7 +40,7 @@ def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.d
             raise InputError(f"{origin} is damaged: it has an entry outside its shape {shape}. Write it again.")
         run = np.empty(len(rows), record)
         run["row"], run["column"], run["value"] = rows, columns, values
-        runs.file.write(_sorted(run).tobytes())
+        runs.write_at(ends[-1] * record.itemsize, _sorted(run))
         np.add.at(indptr[1:], rows, 1)
         ends.append(ends[-1] + len(run))
     np.cumsum(indptr, out=indptr)
@@ -44,7 +50,8 @@ def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.d
         read_into(runs.file, start * record.itemsize, out)
         return out
 
-    bands = np.unique([0, *np.searchsorted(indptr, np.arange(BATCH, ends[-1], BATCH)), shape[0]])
+    size = batch_size()
+    bands = np.unique([0, *np.searchsorted(indptr, np.arange(size, ends[-1], size)), shape[0]])
     edges = np.empty((len(ends) - 1, len(bands)), np.int64)
     for number, row in enumerate(edges):
         row[:] = ends[number] + np.searchsorted(read(ends[number], ends[number + 1])["row"], bands)
@@ -53,18 +60,9 @@ def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.d
         if parts := [read(start, stop) for start, stop in edges[:, band : band + 2].tolist() if start < stop]:
             run = _sorted(np.concatenate(parts))
             for field, scratch in files.items():
-                scratch.file.write(run[field].tobytes())
+                scratch.write_at(int(indptr[bands[band]]) * record[field].itemsize, run[field])
     data, indices = (ScratchArray(scratch, (ends[-1],), record[field]) for field, scratch in files.items())
-    return SparseSource(data, indices, indptr, shape, SAMPLES, origin)
-
-
-class ScratchArray(PlainArray):
-    """All of a scratch file, which it keeps from being deleted."""
-
-    def __init__(self, scratch: ScratchFile, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        scratch.file.flush()
-        super().__init__(scratch.location, 0, shape, dtype)
-        self.owner = scratch
+    return SparseSource(data, indices, indptr, shape, SAMPLES, file)
 
 
 def _sorted(run: np.ndarray) -> np.ndarray:

@@ -17,7 +17,6 @@ from bigpca.errors import InputError, optional
 from bigpca.labels import Labels, extend
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
-from bigpca.sources.decoded import write_at
 from bigpca.sources.plink_tables import check_unique
 from bigpca.sources.scratch import ScratchFile
 
@@ -82,7 +81,7 @@ def _decode(reader: Any, location: Location) -> Source:
             )
         codes = np.zeros((len(counts), (n + 3) // 4), np.uint8)
         pack_counts(counts, codes, space)
-        write_at(scratch, len(columns.get("ID", ())) * codes.shape[1], codes)
+        scratch.write_at(len(columns.get("ID", ())) * codes.shape[1], codes)
         extend(columns, dict(zip(_FIELDS, np.array(labels, object).T, strict=True)))
     notes = left_out(records.multiallelic)
     if not columns:

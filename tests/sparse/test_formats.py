@@ -131,8 +131,8 @@ def test_matrix_market_in_many_batches(kind, tmp_path, monkeypatch):
     ("body", "cause"),
     [
         ("1 1 2", "announces 2"),
-        ("1 1 2\n4 1 1", "within its shape"),
-        ("1 1 2\n2 1 1,5", "','"),
+        ("1 1 2\n4 1 1", "its shape"),
+        ("1 1 2\n2 1 1,5", "'1,5'"),
         ("1 1\n2 1 1", "3 num"),
     ],
 )

@@ -8,6 +8,7 @@ from bigpca.arrays.hdf5 import hdf5_array, open_hdf5
 from bigpca.arrays.location import Location
 from bigpca.arrays.zarr import open_zarr, zarr_array
 from bigpca.blocks.workspace import Workspace
+from tests.conftest import EXAMPLES
 
 
 def values(shape, dtype="f4", seed=0):
@@ -44,7 +45,7 @@ def assert_reads(array, expected, boxes=6):
     np.testing.assert_array_equal(read(array), expected)
     rest = tuple(slice(0, size) for size in expected.shape)
     assert read(array, (slice(1, 1), *rest[1:])).size == 0
-    for _ in range(boxes):
+    for _ in range(boxes * EXAMPLES):
         edges = [sorted(random.choice(size + 1, 2, replace=False).tolist()) for size in expected.shape[:2]]
         box = (*(slice(*pair) for pair in edges), *rest[2:])
         np.testing.assert_array_equal(read(array, box, space), expected[box])

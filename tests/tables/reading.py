@@ -5,6 +5,7 @@ import numpy as np
 from bigpca.blocks.workspace import Workspace
 from bigpca.cli import commands
 from bigpca.sources.base import Tile
+from tests.conftest import EXAMPLES
 
 
 def dense(block):
@@ -27,7 +28,7 @@ def assert_any_tile_is_right(source, x):
         for size in (1, 7, 1000):
             edges = source.cuts(axis, size)
             assert edges[0] == 0 and edges[-1] == x.shape[axis] and min(np.diff(edges)) > 0
-    for _ in range(8):
+    for _ in range(8 * EXAMPLES):
         tile = Tile(*(slice(*sorted(random.choice(n + 1, 2, replace=False).tolist())) for n in x.shape))
         np.testing.assert_array_equal(dense(source.read(tile, space)), x[tile])
     np.testing.assert_array_equal(values(source), x)

@@ -5,6 +5,7 @@ import pytest
 
 import bigpca
 from bigpca.outputs import tables
+from bigpca.outputs.folder import results_folder
 from tests.samples import matrix
 from tests.tables.reading import command, values
 
@@ -32,9 +33,36 @@ def test_tables_hold_the_labels_and_the_exact_scores_in_order(ending, pca, tmp_p
     assert [item.name for item in tmp_path.iterdir()] == [path.name]
 
 
-def test_a_label_cannot_run_as_a_formula(pca, tmp_path):
-    pca.transform(FRAME[:3].set_axis(["=1+1", "-3", "@x"]), out=tmp_path / "s.csv")
-    assert pd.read_csv(tmp_path / "s.csv")["id"].tolist() == ["'=1+1", "-3", "'@x"]
+def test_a_label_cannot_run_as_a_formula_and_reads_back_as_it_was(tmp_path, capsys):
+    names = ["=1+1", "-3", "@x", "+dox", "'+dox", "'tis"]
+    frame = pd.DataFrame(X[:6, :3], names, ["+a", "-b", "c"])
+    pca = bigpca.PCA(3).fit(frame)
+    pca.transform(frame, out=tmp_path / "s.csv")
+    assert pd.read_csv(tmp_path / "s.csv")["id"].tolist() == ["'=1+1", "-3", "'@x", "'+dox", "''+dox", "'tis"]
+    assert "leading apostrophe" in capsys.readouterr().err
+    pca.inverse_transform(tmp_path / "s.csv", out=tmp_path / "back.tsv")
+    back = bigpca.open(tmp_path / "back.tsv")
+    assert back.samples.names.tolist() == names and back.features.names.tolist() == ["+a", "-b", "c"]
+    np.testing.assert_allclose(values(back), frame)
+
+
+@pytest.mark.parametrize("name", ["variance.tsv", "Variance.TSV"])
+def test_scores_cannot_take_the_name_of_another_result(name, tmp_path):
+    with pytest.raises(bigpca.InputError, match="another name"), results_folder(tmp_path / "out", [name], []):
+        pass
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.parametrize("where", ["lanes", "cluster"])
+def test_a_table_is_the_same_wherever_its_rows_are_computed(where, ending, request, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_TEXT_BATCH", 1000)
+    monkeypatch.setattr(tables, "_ROW_GROUP", 1000)
+    np.save(tmp_path / "x.npy", x := matrix(700, 6))
+    client = request.getfixturevalue("client") if where == "cluster" else None
+    pca = bigpca.PCA(3, n_jobs=3, memory="2GB", client=client).fit(x)
+    pca.transform(tmp_path / "x.npy", out=tmp_path / f"s.{ending}")
+    np.testing.assert_allclose(values(bigpca.open(tmp_path / f"s.{ending}")), (x - x.mean(0)) @ pca.components_.T)
 
 
 @pytest.mark.parametrize("name", ["s.npy", "s.zarr"])

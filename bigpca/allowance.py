@@ -1,0 +1,62 @@
+"""What opening an input may use. That comes before any plan, so each reader keeps to it by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from bigpca.errors import TooLittleMemory
+from bigpca.machine import permitted_cores, permitted_memory, resident_memory
+from bigpca.sizes import MB, format_size
+
+_FEW_LABELS = 8 * MB  # These are left to the planner, which can name the minimum.
+_NEXT_PIECES = 24 * MB  # What a reader may take between two checks.
+_BUDGET_A_LANE = 200 * MB
+
+
+@dataclass
+class Allowance:
+    """As in `Runtime`."""
+
+    budget: int = field(default_factory=lambda: permitted_memory() // 2)
+    threads: int = field(default_factory=permitted_cores)
+    progress: bool | None = None
+    whole_process: bool = False
+    _labels: int = field(default=0, init=False)  # Their bytes so far.
+
+    @property
+    def lanes(self) -> int:
+        """How many pieces of a table may be decoded at once."""
+        return max(1, min(self.threads, self.budget // _BUDGET_A_LANE))
+
+    def take_labels(self, size: int) -> None:
+        """Count `size` bytes more of labels, or raise if there is no room for them."""
+        taken = resident_memory() + _NEXT_PIECES if self.whole_process else self._labels
+        self._labels += size
+        if self._labels > _FEW_LABELS and taken + size > self.budget:
+            raise TooLittleMemory(
+                f"A memory budget of {format_size(self.budget)} is too small for the input's names and other labels, "
+                f"which take over {format_size(self._labels)}"
+                f"{' beside the libraries' * self.whole_process}. Raise memory (--memory), or leave out a table's "
+                "columns of text with drop_columns (--drop-columns)."
+            )
+
+
+_current: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+
+
+def allowance() -> Allowance:
+    return _current.get() or Allowance()
+
+
+@contextmanager
+def allowed(runtime: Any) -> Iterator[None]:
+    """Hold what is opened within the block to the limits of this `Runtime`."""
+    token = _current.set(Allowance(runtime.budget, runtime.threads, runtime.progress, runtime.whole_process))
+    try:
+        yield
+    finally:
+        _current.reset(token)

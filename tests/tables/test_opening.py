@@ -1,0 +1,109 @@
+"""Opening comes before any plan, and still keeps to the budget, the order of the file and its numbers."""
+
+import threading
+import tracemalloc
+
+import dask.dataframe as dd
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+import bigpca
+from bigpca.allowance import Allowance, allowed
+from bigpca.errors import TooLittleMemory
+from bigpca.sources import text
+from bigpca.sources.streams import in_order
+from tests.tables.reading import values
+
+
+def traced_peak(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.h5ad"])
+def test_labels_that_outgrow_the_budget_are_refused_before_they_are_all_read(name, tmp_path):
+    n, path = 400_000, tmp_path / name
+    frame = pd.DataFrame({"who": [f"s{i:0120}" for i in range(n)], "a": np.ones(n, "f4")})
+    if name == "t.h5ad":
+        with h5py.File(path, "w") as file:
+            file["X"], file["obs/_index"], file["var/_index"] = frame[["a"]], frame["who"].to_numpy("S121"), [b"a"]
+    elif name == "t.csv":
+        path.write_text("who,a\n" + ",1\n".join(frame["who"].tolist()) + ",1\n")
+    else:
+        frame.to_parquet(path)
+    with allowed(Allowance(budget=10_000_000)), pytest.raises(TooLittleMemory, match=r"labels, which take over 1\d\b"):
+        bigpca.open(path)
+    with allowed(Allowance(budget=70_000_000)):
+        assert bigpca.open(path).samples.names[-1] == frame["who"].iloc[-1]
+
+
+@pytest.mark.parametrize("form", ["coo", "dok", "lil", "dia", "bsr"])
+def test_any_sparse_form_is_converted_on_disk_where_memory_is_short(form):
+    random = np.random.default_rng(0)
+    x = np.triu(np.tril(random.poisson(1, (300, 240)), 40), -50).astype(float)
+    matrix = sp.bsr_array(x, blocksize=(3, 4)) if form == "bsr" else sp.coo_array(x).asformat(form)
+    with allowed(Allowance(budget=100_000)):
+        source = bigpca.open(matrix)
+    assert not isinstance(source.data, np.ndarray) and source.traits.local
+    np.testing.assert_array_equal(values(source), x)
+
+
+def test_a_coo_matrix_is_opened_within_the_budget():
+    random = np.random.default_rng(0)
+    places = random.integers(0, 500, (2, 1_000_000), np.int32)  # With duplicates, in no order.
+    matrix, sources = sp.coo_array((np.ones(1_000_000), places)), []
+    with allowed(Allowance(budget=4_000_000)):
+        bigpca.open(matrix)  # Libraries load.
+        assert traced_peak(lambda: sources.append(bigpca.open(matrix))) < 4_000_000
+    np.testing.assert_array_equal(values(sources[0]), matrix.toarray())
+    matrix.row[7] = 500
+    with pytest.raises(bigpca.InputError, match="outside its shape"):
+        bigpca.open(matrix)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "pandas", "dask"])
+def test_whole_numbers_are_refused_only_where_rounding_would_blur_them(kind, tmp_path):
+    def opened(counts):
+        frame = pd.DataFrame({"a": np.arange(len(counts)) / 2, "ticks": counts})
+        if kind in ("pandas", "dask"):
+            return bigpca.open(frame if kind == "pandas" else dd.from_pandas(frame, 2))
+        getattr(frame, f"to_{kind}")(tmp_path / f"t.{kind}", index=False)
+        return bigpca.open(tmp_path / f"t.{kind}")
+
+    steps = np.arange(1000)
+    for blurred in (2**60 + steps % 7, -(2**60) + 1000 * steps):
+        with pytest.raises(bigpca.InputError, match=r"'ticks'.*would be rounded"):
+            opened(blurred)
+    for clear in (2**60 + steps**4, 2**60 + 0 * steps, 2**52 + steps):
+        np.testing.assert_array_equal(values(opened(clear))[:, 1], clear.astype(float))
+
+
+def test_a_long_parse_shows_progress_unless_asked_not_to(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(f"{text.Progress.__module__}._DELAY", 0)
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,5\n")
+    for show in (True, False):
+        with allowed(Allowance(progress=show)):
+            bigpca.open(tmp_path / "t.csv")
+        assert ("reading t.csv, 100%" in capsys.readouterr().err) == show
+
+
+def test_lanes_keep_the_order_and_raise_the_earliest_error():
+    later, used = threading.Event(), []
+
+    def work(number, space):
+        if number == 6:
+            later.set()
+        if number in (5, 6) and later.wait(10):
+            raise ValueError(number)
+        return number
+
+    with pytest.raises(ValueError, match="5"):
+        in_order(range(1, 100), work, used.append, lanes=3)
+    assert used == [1, 2, 3, 4]
