@@ -9,14 +9,8 @@ import zipfile
 import numpy as np
 
 NUMBERS = [0, 1, -1, 2, 7, 255, 2**16, 2 * 10**9, 2**31 - 1, 2**31, 2**32 + 1, 10**15, 2**63 - 1]
-JUNK = [
-    *(bytes([byte]) for byte in b"\0\n\r\t \"'#%,.-+e()[{\\\xff"),
-    b"",
-    b"nan",
-    b"1e999",
-    b"9" * 5000,
-    "é\x85".encode(),
-]
+MARKS = [bytes([byte]) for byte in b"\0\n\r\t \"'#%,.-+e()[{\\\xff"]
+JUNK = [*MARKS, b"", b"nan", b"1e999", b"9" * 5000, "é\x85".encode()]
 VALUES = [*NUMBERS, None, True, 0.5, np.nan, np.inf, 10**400, "", "x", [], [0], [[1]], [-1, 10**12], {}, {"step": 1}]
 DTYPES = ["?", "i1", "u1", ">i4", "i8", "u8", "f2", "f4", ">f8", "g", "c16", "U3", "S2", "M8[s]", "O", "i4,f4"]
 
