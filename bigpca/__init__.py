@@ -10,11 +10,10 @@ from bigpca.errors import ConvergenceError, InputError
 if TYPE_CHECKING:
     from bigpca import plot, single_cell
     from bigpca.estimators.ancestry import ancestry, project
-    from bigpca.estimators.functions import load, plan
+    from bigpca.estimators.functions import filter_genotypes, load, plan
     from bigpca.estimators.kernel import KernelPCA
     from bigpca.estimators.pca import PCA
     from bigpca.estimators.robust import RobustPCA
-    from bigpca.genetics.filters import filter_genotypes
     from bigpca.sources.opening import open_source as open
 
 __version__ = "0.1.0"
@@ -41,7 +40,7 @@ _LAZY = {
     "RobustPCA": "estimators.robust:RobustPCA",
     "ancestry": "estimators.ancestry:ancestry",
     "project": "estimators.ancestry:project",
-    "filter_genotypes": "genetics.filters:filter_genotypes",
+    "filter_genotypes": "estimators.functions:filter_genotypes",
     "load": "estimators.functions:load",
     "open": "sources.opening:open_source",
     "plan": "estimators.functions:plan",

@@ -9,7 +9,7 @@ import click
 
 from bigpca.cli.genotype_filters import filtering, filters_from
 from bigpca.cli.inputs import open_inputs, reading
-from bigpca.cli.options import components, group, settings_from
+from bigpca.cli.options import components, group
 from bigpca.cli.running import running, start_passes
 from bigpca.cli.summary import command_line, describe
 from bigpca.errors import InputError
@@ -40,7 +40,7 @@ stepping = group(
         help="Most refits without long-range LD; 0 keeps it.  [default: 5]",
     ),
     click.option("--outlier-sd", type=float, metavar="SD", help="Flag samples further out than this.  [default: 6]"),
-    click.option("--no-outliers", is_flag=True, help="Flag none."),
+    click.option("--no-outliers", is_flag=True, help="Flag none, and fit even a sample that drives a component."),
 )
 _SKIPS = {"no_prune": ("ld_r2", "ld_window"), "no_kinship": ("king_cutoff",), "no_outliers": ("outlier_sd",)}
 
@@ -68,6 +68,7 @@ def command(
     long-range LD and fits again, projects the relatives, and flags outliers. Writes covariates.tsv, pca.eigenvec,
     pca.eigenval, kinship.tsv, each sample's and variant's status, and a model that names no sample.
     """
+    from bigpca.fit.settings import Settings
     from bigpca.genetics.ancestry import DEFAULT_FILTERS, find_ancestry
     from bigpca.genetics.ancestry_result import ancestry_folder
 
@@ -76,7 +77,7 @@ def command(
     with start_passes(running) as passes:
         source = open_inputs(inputs, reading, running)
         with ancestry_folder(folder, source) as stage:
-            result = find_ancestry(source, filters, steps, settings_from(fitting, source.shape), passes)
+            result = find_ancestry(source, filters, steps, Settings(**fitting), passes)
             result.write(stage, command=command_line())
     click.echo(f"{describe(result.model)}\nResults for {len(result.scores):,} samples are in {folder}")
 

@@ -10,6 +10,7 @@ import click
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import choice
 from bigpca.cli.running import running, start_passes
+from bigpca.words import counted
 
 
 @click.command("project")
@@ -42,15 +43,11 @@ def command(
 
     Matches variants, puts swapped and flipped alleles right, allows for missing calls, and corrects shrinkage.
     """
-    from bigpca.genetics.projection import check_eigenvec_path, files_of_fit, project_genotypes, rows_of
-    from bigpca.model.file import load_model
+    from bigpca.genetics.projection import Reference, project_genotypes
     from bigpca.model.variants import Matching
-    from bigpca.outputs.writing import input_paths
 
-    matching, files = Matching(min_match, ambiguous), files_of_fit(model_path)
+    matching = Matching(min_match, ambiguous)
     with start_passes(running) as passes:
-        model, source = load_model(files[0]), open_inputs(inputs, reading, running)
-        check_eigenvec_path(out, [*input_paths(source), *(str(file) for file in files if file.exists())])
-        result = project_genotypes(model, source, matching, not no_correction, passes, rows_of(files[1]))
-        result.save(out)
-    click.echo("\n".join([*result.notes, f"Wrote {source.shape[0]:,} samples to {out}"]))
+        reference, source = Reference.read(model_path), open_inputs(inputs, reading, running)
+        result = project_genotypes(reference, source, matching, not no_correction, passes, out)
+    click.echo("\n".join([*result.notes, f"Wrote {counted(source.shape[0], 'sample')} to {out}"]))

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import os
-from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any
 
+from bigpca.allowance import allowed
+from bigpca.estimators.options import sort_options
 from bigpca.fit.settings import Settings
 from bigpca.genetics.ancestry import DEFAULT_FILTERS, Steps, find_ancestry
 from bigpca.genetics.ancestry_result import Ancestry, ancestry_folder
 from bigpca.genetics.filters import Filters
-from bigpca.genetics.projection import Projected, check_eigenvec_path, files_of_fit, project_genotypes, rows_of
-from bigpca.model.file import load_model
+from bigpca.genetics.projection import Projected, Reference, project_genotypes
 from bigpca.model.model import Model
 from bigpca.model.variants import Matching
-from bigpca.outputs.writing import input_paths
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.sources.opening import open_source
 
-T = TypeVar("T")
-
 
 def ancestry(
     genotypes: Any,
-    n_components: int = 10,
+    n_components: int | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     tol: float = 1e-4,
@@ -40,6 +37,8 @@ def ancestry(
     ----------
     genotypes
         A path, a glob or list of paths, or a source from `bigpca.open`.
+    n_components
+        None is 10, or all if the samples or variants that are left have fewer.
     out
         A folder for the files that `bigpca ancestry` writes.
     maf, geno, mind
@@ -54,15 +53,15 @@ def ancestry(
     long_range_rounds
         The most times to remove long-range LD and fit again: 5. With 0 none is looked for.
     outlier_sd
-        Samples further than 6 standard deviations out on one of the first ten components are flagged.
-    n_components, tol, random_state, memory, client, n_jobs, checkpoint, progress
+        Samples further than 6 standard deviations out on one of the first ten components are flagged. One that
+        drives a component is also projected rather than fitted. None does neither.
+    tol, random_state, memory, client, n_jobs, checkpoint, progress
         As for `bigpca.PCA`.
     """
-    options = DEFAULT_FILTERS | options
-    filters, steps, runtime = _take(Filters, options), _take(Steps, options), _take(Runtime, options)
-    _refuse_others("ancestry", options)
-    settings, source = Settings(n_components, tol=tol, random_state=random_state), open_source(genotypes)
-    with Passes(runtime) as passes:
+    filters, steps, runtime = sort_options("ancestry", DEFAULT_FILTERS | options, Filters, Steps, Runtime)
+    settings = Settings(n_components, tol=tol, random_state=random_state)
+    with Passes(runtime) as passes, allowed(runtime):
+        source = open_source(genotypes)
         if out is None:
             return find_ancestry(source, filters, steps, settings, passes)
         with ancestry_folder(out, source) as stage:
@@ -103,30 +102,16 @@ def project(
     memory, client, n_jobs, progress
         As for `bigpca.PCA`.
     """
-    matching, runtime = Matching(min_match, ambiguous), _take(Runtime, options)
-    _refuse_others("project", options)
-    files = files_of_fit(model) if isinstance(model, str | os.PathLike) else ()
-    fitted = rows_of(files[1]) if files else None
+    matching, (runtime,) = Matching(min_match, ambiguous), sort_options("project", options, Runtime)
+    with Passes(runtime) as passes, allowed(runtime):
+        return project_genotypes(_reference(model), open_source(genotypes), matching, correct_shrinkage, passes, out)
+
+
+def _reference(model: Any) -> Reference:
+    if isinstance(model, str | os.PathLike):
+        return Reference.read(model)
     if isinstance(model, Ancestry):
-        fitted = zip(*model.samples.columns.values(), *model.eigenvec.T, strict=True)
-    model = load_model(files[0]) if files else model.model if isinstance(model, Ancestry) else model
+        return Reference(model.model, zip(*model.samples.columns.values(), *model.eigenvec.T, strict=True))
     if not isinstance(model, Model) and not hasattr(type(model), "model_"):
         raise TypeError(f"model must be a path, a fitted PCA or a result of ancestry, not {type(model).__name__}.")
-    model, source = model if isinstance(model, Model) else model.model_, open_source(genotypes)
-    if out is not None:
-        check_eigenvec_path(out, [*input_paths(source), *(str(file) for file in files if file.exists())])
-    with Passes(runtime) as passes:
-        result = project_genotypes(model, source, matching, correct_shrinkage, passes, fitted)
-    if out is not None:
-        result.save(out)
-    return result
-
-
-def _take(kind: type[T], options: dict[str, Any]) -> T:
-    """The dataclass `kind` from the options of the same names, which are removed."""
-    return kind(**{f.name: options.pop(f.name) for f in fields(kind) if f.name in options})  # type: ignore[arg-type]
-
-
-def _refuse_others(function: str, options: dict[str, Any]) -> None:
-    if options:
-        raise TypeError(f"{function}() got an unexpected keyword argument {next(iter(options))!r}")
+    return Reference(model if isinstance(model, Model) else model.model_)

@@ -1,21 +1,23 @@
-"""`bigpca.load` and `bigpca.plan`."""
+"""`bigpca.load`, `bigpca.plan` and `bigpca.filter_genotypes`."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import fields
 from typing import Any
 
 import bigpca
+from bigpca.allowance import allowed
 from bigpca.errors import InputError
+from bigpca.estimators.options import sort_options
 from bigpca.fit.fitting import request_for
 from bigpca.fit.settings import Settings
-from bigpca.genetics.filters import for_fit
+from bigpca.genetics.filters import Filters, apply_filters, for_fit
 from bigpca.model.file import load_model
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.planner.fitting import plan_fit
 from bigpca.planner.plan import Plan
+from bigpca.sources.base import Source
 from bigpca.sources.opening import open_source
 
 
@@ -30,7 +32,18 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def plan(data: Any, n_components: int | float | None = None, **parameters: Any) -> Plan:
     """How `PCA(n_components, **parameters).fit(data)` would run, worked out from metadata alone."""
-    running = {field.name: parameters.pop(field.name) for field in fields(Runtime) if field.name in parameters}
-    source, settings = for_fit(open_source(data)), Settings(n_components, **parameters)
-    with Passes(Runtime(**running)) as passes:
+    settings, runtime = sort_options("plan", parameters | {"n_components": n_components}, Settings, Runtime)
+    with Passes(runtime) as passes, allowed(runtime):
+        source = for_fit(open_source(data))
         return plan_fit(request_for(source.storage, source.traits, settings), passes.resources(source))
+
+
+def filter_genotypes(data: Any, **options: Any) -> Source:
+    """A view of the genotypes in `data` that pass the filters, to fit or transform like any other source.
+
+    `options` are those of `Filters` (maf, geno, mind, keep, remove, extract, exclude, exclude_regions, autosomes),
+    and memory, client, n_jobs and progress as in `PCA`. The view's `traits.notes` count what was left out.
+    """
+    filters, runtime = sort_options("filter_genotypes", options, Filters, Runtime)
+    with Passes(runtime) as passes, allowed(runtime):
+        return apply_filters(open_source(data), filters, passes).source

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from dataclasses import dataclass, replace
 
@@ -12,8 +13,8 @@ from bigpca.errors import InputError
 from bigpca.fit.fitting import fit, request_for
 from bigpca.fit.projecting import scores as plain_scores
 from bigpca.fit.settings import Settings
+from bigpca.genetics import outliers
 from bigpca.genetics.ancestry_result import Ancestry
-from bigpca.genetics.eigenvec import unit_scores
 from bigpca.genetics.filters import Filters, apply_filters
 from bigpca.genetics.kinship import Kinship, related_pairs
 from bigpca.genetics.least_squares import place
@@ -27,11 +28,14 @@ from bigpca.passes.runner import Passes
 from bigpca.planner.fitting import plan_fit
 from bigpca.sources.base import Source
 from bigpca.sources.kept_codes import KeptCodes
+from bigpca.words import counted, few
 
 DEFAULT_FILTERS = {"maf": 0.01, "geno": 0.1, "mind": 0.1}
 _NOISY_KINSHIP = 2000  # With fewer variants, chance alone takes some unrelated pairs to the second degree.
 _FEWEST_FOR_KINSHIP = 500  # With fewer, it takes most samples there.
-_OUTLIER_COMPONENTS = 10
+_OUTLIER_ROUNDS = 5
+_FEW_OUTLIERS = 3  # So many may leave the fit, or a hundredth of the samples.
+_COMPONENTS = 10
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,10 @@ class Steps:
 
 
 def find_ancestry(source: Source, filters: Filters, steps: Steps, settings: Settings, passes: Passes) -> Ancestry:
-    """Run every step. `filters` are taken as they are, without `DEFAULT_FILTERS`."""
+    """Run every step. `filters` are taken as they are, without `DEFAULT_FILTERS`.
+
+    Where `settings` give no number of components it is 10, or all that the samples and variants left can have.
+    """
     if not source.traits.genotypes:
         raise InputError(
             "Ancestry needs genotypes: .bed, .pgen, VCF, BCF or VCF Zarr. If this array holds allele counts, add "
@@ -68,38 +75,40 @@ def find_ancestry(source: Source, filters: Filters, steps: Steps, settings: Sett
         )
     settings.wanted(source.shape)
     filtered = apply_filters(source, filters, passes)
-    run = _Run(filtered.source, steps, passes)
+    run = _Run(filtered.source, steps, settings, passes)
     run.prune()
-    run.check_room(settings)  # Before the longest step.
+    run.check_room()  # Before the longest step.
     run.set_relatives_aside()
-    model = run.fit(settings)
-    scores = run.scores(model)
-    outliers = run.outliers(scores, model)
-    notes = *filtered.source.traits.notes, *run.notes, *_on_sharing(scores[run.fitted], model)
-    model = replace(model, notes=notes, scatter=None)
+    model, scores, flagged = run.fit_without_outliers()
+    run.note_regions()
+    run.note_outliers(flagged, scores, model)
+    model = replace(model, notes=(*filtered.source.traits.notes, *run.notes), scatter=None)
     samples, variants = filtered.sample_status, filtered.variant_status
     passed_samples, passed_variants = np.flatnonzero(samples == ""), np.flatnonzero(variants == "")
-    samples[passed_samples], samples[passed_samples[run.fitted]] = "related", "fitted"
+    for status, mask in (("related", EVERY), ("outlier", run.unrelated), ("fitted", run.fitted)):
+        samples[passed_samples[mask]] = status
     for status, mask in (("ld", EVERY), ("long_range_ld", run.independent), ("used", run.used)):
         variants[passed_variants[mask]] = status
-    return Ancestry(model, scores, outliers, run.kinship, tuple(run.regions), source, samples, variants)
+    return Ancestry(model, scores, flagged, run.kinship, run.regions, source, samples, variants)
 
 
 class _Run:
     """What the steps have found so far. Masks are of the samples and variants that passed the filters."""
 
-    def __init__(self, source: Source, steps: Steps, passes: Passes) -> None:
-        self.source, self.steps, self.passes = source, steps, passes
-        self.fitted, self.independent = (np.ones(length, bool) for length in source.shape)
-        self.used, self.kinship = self.independent, Kinship.empty()
-        self.regions: list[Region] = []
+    def __init__(self, source: Source, steps: Steps, settings: Settings, passes: Passes) -> None:
+        self.source, self.steps, self.settings, self.passes = source, steps, settings, passes
+        self.unrelated, self.independent = (np.ones(length, bool) for length in source.shape)
+        self.fitted, self.used = self.unrelated, self.independent
+        self.kinship, self.rounds_left = Kinship.empty(), steps.long_range_rounds
+        self.regions: tuple[Region, ...] = ()
+        self.remaining: list[Region] = []  # Those that the last fit still had.
         self.notes: list[str] = []
 
     def prune(self) -> None:
         if (r2 := self.steps.ld_r2) is not None:
             window = Window.of(self.steps.ld_window)
             self.used = self.independent = prune(self.source, window, r2, self.passes)
-            self.notes.append(f"Pruned {_counted(np.sum(~self.used), 'variant')} with r² above {r2:g} within {window}.")
+            self.notes.append(f"Pruned {counted(np.sum(~self.used), 'variant')} with r² above {r2:g} within {window}.")
 
     def set_relatives_aside(self) -> None:
         if (cutoff := self.steps.king_cutoff) is None:
@@ -107,45 +116,63 @@ class _Run:
         view = self._view(None)  # Unpruned, two carriers of one large inversion could pass for relatives.
         if view.shape[1] < _FEWEST_FOR_KINSHIP:
             raise InputError(
-                f"Only {_counted(view.shape[1], 'variant')} passed the filters and pruning, and under "
+                f"Only {counted(view.shape[1], 'variant')} passed the filters and pruning, and under "
                 f"{_FEWEST_FOR_KINSHIP} cannot tell relatives from chance. Give --no-kinship (king_cutoff=None)."
             )
         self.kinship = related_pairs(view, cutoff, self.passes)
-        self.fitted = unrelated(self.kinship, view.shape[0])
-        pairs, aside = _counted(len(self.kinship), "pair"), _counted(np.sum(~self.fitted), "relative")
+        self.fitted = self.unrelated = unrelated(self.kinship, view.shape[0])
+        pairs, aside = counted(len(self.kinship), "pair"), counted(np.sum(~self.fitted), "relative")
         projected = f" Projected {aside}, whom the fit leaves out." * bool(len(self.kinship))
         self.notes.append(f"Found {pairs} with a kinship above {cutoff:g}, on {view.shape[1]:,} variants.{projected}")
         if len(self.kinship) and view.shape[1] < _NOISY_KINSHIP:
             self.notes.append("With so few variants some pairs may be chance. --no-kinship fits on all samples.")
 
-    def check_room(self, settings: Settings) -> None:
-        """Refuse a fit for which too few samples or variants are left, or that the budget cannot hold."""
-        samples, variants, count = int(self.fitted.sum()), int(self.used.sum()), settings.n_components
-        if min(samples - 1, variants) < (count if isinstance(count, numbers.Integral) else 1):
-            raise InputError(
-                f"{samples:,} samples and {variants:,} variants are left, too few for {count} components. "
-                f"{' '.join((*self.source.traits.notes, *self.notes))} Ask for fewer (-k), loosen the filters, or skip "
-                "a step with --no-prune or --no-kinship."
-            )
-        view = self._view(self.fitted)
+    def check_room(self) -> None:
+        """Refuse a fit that the budget cannot hold."""
+        settings, view = self._settings(), self._view(self.fitted)
         plan_fit(request_for(view.storage, view.traits, settings), self.passes.resources(view))
 
-    def fit(self, settings: Settings) -> Model:
-        """Fit again while there are regions to remove, and rounds left."""
-        rounds = self.steps.long_range_rounds
-        while True:
-            self.check_room(settings)
-            model = fit(self._view(self.fitted), settings, self.passes)
-            regions, inside = long_range_regions(model) if self.steps.long_range_rounds else ([], self.used)
-            if not (regions and rounds):
-                self._note_regions(regions)
-                return model
+    def fit_without_outliers(self) -> tuple[Model, np.ndarray, np.ndarray]:
+        """The model, everyone's scores, and a mask of the outliers.
+
+        A sample that drives a component would have its genotypes in the model, so it is projected like a relative.
+        Where others keep taking its place, that would wear a population away, and all are fitted after all.
+        """
+        start = self.fitted, self.used, self.regions, self.rounds_left
+        model, scores, flagged = self.fit()
+        most = min(max(_FEW_OUTLIERS, model.n_samples // 100), model.n_samples - model.n_components - 1)
+        for refits in range(_OUTLIER_ROUNDS + 1):
+            driving = np.zeros(len(scores), bool)
+            driving[self.fitted] = outliers.driving(scores[self.fitted], model)
+            if self.steps.outlier_sd is None or not driving.any():
+                break
+            if refits == _OUTLIER_ROUNDS or np.sum(driving | self.unrelated & ~self.fitted) > most:
+                if refits:
+                    self.fitted, self.used, self.regions, self.rounds_left = start
+                    model, scores, flagged = self.fit()
+                break
+            self.fitted, earlier = self.fitted & ~driving, flagged | driving
             del model  # The next fit may need its memory.
-            rounds, self.regions, self.used = rounds - 1, self.regions + regions, self.used.copy()
+            model, scores, flagged = self.fit()
+            flagged |= earlier
+        return model, scores, flagged
+
+    def fit(self) -> tuple[Model, np.ndarray, np.ndarray]:
+        """The same for the samples `fitted`. It fits again while there are regions to remove, and rounds left."""
+        while True:
+            settings = self._settings()
+            model = fit(self._view(self.fitted), settings, self.passes)
+            self.remaining, inside = long_range_regions(model) if self.steps.long_range_rounds else ([], self.used)
+            if not (self.remaining and self.rounds_left):
+                scores = self.scores(model)
+                return model, scores, outliers.far_out(scores, model, self.steps.outlier_sd or np.inf)
+            del model
+            self.regions = (*self.regions, *self.remaining)
+            self.rounds_left, self.used = self.rounds_left - 1, self.used.copy()
             self.used[np.flatnonzero(self.used)[inside]] = False
 
     def scores(self, model: Model) -> np.ndarray:
-        """The fitted samples' own scores, and the relatives' on the same scale.
+        """The fitted samples' own scores, and the others' on the same scale.
 
         A fit follows its samples' noise, which makes up the share 1 − ρ of their scores, for shrinkage ρ. A relative
         has 2φ of each fitted kinsman's noise, so its plain score is ρ × its due + (1 − ρ) × Σ 2φ × the kinsman's score.
@@ -161,14 +188,18 @@ class _Run:
             scores[~self.fitted] = (found - (1 - factors) * borrowed[~self.fitted]) / factors
         return scores
 
-    def outliers(self, scores: np.ndarray, model: Model) -> np.ndarray:
-        if (limit := self.steps.outlier_sd) is None:
-            return np.zeros(len(scores), bool)
-        leading = np.flatnonzero(model.variances[:_OUTLIER_COMPONENTS] > 0)
-        far = np.any(np.abs(scores[:, leading]) > limit * np.sqrt(model.variances[leading]), axis=1)
-        flagged = _counted(far.sum(), "outlier")
-        self.notes.append(f"Flagged {flagged}, over {limit:g} SD out on one of PC1–{len(leading)}, and removed none.")
-        return far
+    def _settings(self) -> Settings:
+        """Those of a fit on what is left, or a refusal if that is too little."""
+        samples, variants = int(self.fitted.sum()), int(self.used.sum())
+        most = min(samples - 1, variants)
+        count = self.settings.n_components or max(1, min(_COMPONENTS, most))
+        if most < count:
+            raise InputError(
+                f"{counted(samples, 'sample')} and {counted(variants, 'variant')} are left, too few for "
+                f"{counted(math.ceil(count), 'component')}. {' '.join((*self.source.traits.notes, *self.notes))} "
+                "Ask for fewer (-k), loosen the filters, or skip a step with --no-prune or --no-kinship."
+            )
+        return replace(self.settings, n_components=count)
 
     def _view(self, samples: np.ndarray | None) -> Source:
         view = self.source.select(features=self.used).select(samples=samples)
@@ -176,24 +207,26 @@ class _Run:
             return KeptCodes(view)
         return view
 
-    def _note_regions(self, remaining: list[Region]) -> None:
+    def note_regions(self) -> None:
         if self.regions:
-            count = np.sum(self.independent & ~self.used)
-            self.notes.append(f"Removed {count:,} variants in long-range LD and fitted again: {_few(self.regions)}.")
-        if remaining:
-            self.notes.append(f"Long-range LD remains at {_few(remaining)}. Raise --long-range-rounds to remove it.")
+            removed = counted(np.sum(self.independent & ~self.used), "variant")
+            self.notes.append(f"Removed {removed} in long-range LD and fitted again: {few(self.regions)}.")
+        if left := self.remaining:
+            self.notes.append(f"Long-range LD remains at {few(left)}. Raise --long-range-rounds to remove it.")
 
-
-def _on_sharing(scores: np.ndarray, model: Model) -> list[str]:
-    """The loadings of a component that one sample drives are largely that sample's genotypes."""
-    driven = [f"PC{i + 1}" for i in np.flatnonzero(np.max(unit_scores(scores, model) ** 2, axis=0) > 0.25)]
-    advice = "whose genotypes the loadings reveal. Remove the outliers and run again before you share the model."
-    return [f"Over a quarter of {', '.join(driven)} is one sample, {advice}"] if driven else []
-
-
-def _few(regions: list[Region]) -> str:
-    return ", ".join(map(str, regions[:6])) + f" and {len(regions) - 6} more" * (len(regions) > 6)
-
-
-def _counted(count: int | np.integer, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
+    def note_outliers(self, flagged: np.ndarray, scores: np.ndarray, model: Model) -> None:
+        if (limit := self.steps.outlier_sd) is not None:
+            self.notes.append(
+                f"Flagged {counted(flagged.sum(), 'outlier')}, over {limit:g} SD out on one of "
+                f"PC1–{min(outliers.LEADING, model.n_components)}, and removed none."
+            )
+        if driving := np.sum(self.unrelated & ~self.fitted):
+            self.notes.append(
+                f"Fitted again without {counted(driving, 'outlier')} that drove a component, whose genotypes the model "
+                "would have revealed. They are projected like relatives, and may now lie among the rest."
+            )
+        if shown := [f"PC{i + 1}" for i in np.flatnonzero(outliers.revealing(scores[self.fitted], model).any(axis=0))]:
+            self.notes.append(
+                f"Over a quarter of {few(shown)} is one sample, whose genotypes the loadings reveal. "
+                "Do not share this model."
+            )

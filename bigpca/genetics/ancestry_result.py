@@ -32,7 +32,7 @@ def ancestry_folder(folder: str | os.PathLike[str], source: Source) -> AbstractC
 
 @dataclass(frozen=True, eq=False)
 class Ancestry:
-    """Ancestry components of every sample that passed the filters, fitted or related, in the input's order.
+    """Ancestry components of every sample that passed the filters, fitted or projected, in the input's order.
 
     Attributes
     ----------
@@ -49,7 +49,7 @@ class Ancestry:
     regions
         The long-range LD that was removed.
     sample_status
-        For each sample of `source`: "fitted", "related", or the filter that left it out.
+        For each sample of `source`: "fitted"; "related" or "outlier" if it is projected; or the filter that dropped it.
     variant_status
         For each variant of `source`: "used", "ld", "long_range_ld", or the filter that left it out.
     """
@@ -102,7 +102,7 @@ class Ancestry:
 
     @property
     def _passed(self) -> np.ndarray:
-        return (self.sample_status == "fitted") | (self.sample_status == "related")
+        return (self.sample_status == "fitted") | (self.sample_status == "related") | (self.sample_status == "outlier")
 
     def _covariates(self) -> dict[str, np.ndarray]:
         return _with_families(self.samples.columns) | tables.by_component(self.eigenvec)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,8 @@ from bigpca.genetics.chromosomes import autosomal
 from bigpca.genetics.lists import Listed, in_regions, listed_samples, listed_variants
 from bigpca.labels import TEXT, Labels
 from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
 from bigpca.sources.base import Source
-from bigpca.sources.opening import open_source
+from bigpca.words import counted
 
 REASONS = ("", "chromosome", "extract", "exclude", "region", "keep", "remove", "mind", "geno", "maf")
 _NOUNS = ("sample", "variant")
@@ -118,18 +116,6 @@ def for_fit(source: Source) -> Source:
     return sieve.view()
 
 
-def filter_genotypes(data: Any, **options: Any) -> Source:
-    """A view of the genotypes in `data` that pass the filters, to fit or transform like any other source.
-
-    `options` are those of `Filters` (maf, geno, mind, keep, remove, extract, exclude, exclude_regions, autosomes),
-    and memory, client, n_jobs and progress as in `PCA`. The view's `traits.notes` count what was left out.
-    """
-    running = {field.name: options.pop(field.name) for field in fields(Runtime) if field.name in options}
-    filters = Filters(**options)
-    with Passes(Runtime(**running)) as passes:
-        return apply_filters(open_source(data), filters, passes).source
-
-
 class _Sieve:
     """The reasons found so far for leaving out each sample and variant of `source`."""
 
@@ -168,7 +154,7 @@ class _Sieve:
                 wanted = name in ("extract", "keep")
                 self._drop(axis, mask != wanted, name, f"{'not ' * wanted}in the list for --{name}")
                 if absent:
-                    self.notes.append(f"The input lacks {_counted(absent, axis)} of the list for --{name}.")
+                    self.notes.append(f"The input lacks {counted(absent, _NOUNS[axis])} of the list for --{name}.")
         if filters.exclude_regions is not None:
             inside = in_regions(filters.exclude_regions, self.source.features)
             self._drop(FEATURES, inside, "region", "in the regions of --exclude-regions")
@@ -203,12 +189,8 @@ class _Sieve:
         mask = mask & (reasons == 0)
         reasons[mask] = REASONS.index(reason)
         if mask.any():
-            self.notes.append(f"Left out {_counted(int(mask.sum()), axis)} {why}.")
+            self.notes.append(f"Left out {counted(mask.sum(), _NOUNS[axis])} {why}.")
         if reasons.all():
             names = self.source.labels(axis).names if reason in ("keep", "extract") else None
             remedy = "Loosen them." if names is None else f"Name them as the input does, like {str(names[0])!r}."
             raise InputError(f"The filters leave no {_NOUNS[axis]}s. {' '.join(self.notes)} {remedy}")
-
-
-def _counted(count: int, axis: int) -> str:
-    return f"{count:,} {_NOUNS[axis]}{'s' * (count != 1)}"

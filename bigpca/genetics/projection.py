@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,17 +20,39 @@ from bigpca.genetics.shrinkage import shrinkage
 from bigpca.genetics.sweeps import reading_layout
 from bigpca.genetics.weights import has_alleles
 from bigpca.labels import Labels
+from bigpca.model.file import load_model
 from bigpca.model.matching import match
 from bigpca.model.model import Model
 from bigpca.model.variants import Matching, line_up
+from bigpca.outputs.writing import input_paths
 from bigpca.passes import folds
 from bigpca.passes.runner import Passes
 from bigpca.planner.layouts import Need
 from bigpca.sources.base import Source
+from bigpca.words import counted
 
+Place = str | os.PathLike[str]
 Rows = Iterable[Sequence[Any]]  # Each is an FID if there is one, an IID, and the scores.
 _SAME_CALLS = 1e-3  # Standard deviations from its recorded scores, for a sample that comes with the calls it had.
 _RETYPED = 0.25  # With other calls: its distance from them without the correction, over that with it.
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A model, the `rows` of its .eigenvec if they are known, and the `files` that both came from."""
+
+    model: Model
+    rows: Rows | None = None
+    files: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, path: Place) -> Reference:
+        """From a model's file or its folder."""
+        path = Path(path).expanduser()
+        path = path / "model.npz" if path.is_dir() else path
+        if (eigenvec := path.parent / EIGENVEC).is_file():
+            return cls(load_model(path), _rows_of(eigenvec), (str(path), str(eigenvec)))
+        return cls(load_model(path), None, (str(path),))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +69,8 @@ class Projected:
         The same on the scale of `PCA.transform`.
     called
         How many of the model's variants each sample has a call for.
+    corrected
+        A mask of the samples that were corrected for shrinkage, which those recognised as fitted are not.
     notes
         Sentences on how the variants matched and what was corrected.
     """
@@ -55,40 +79,30 @@ class Projected:
     eigenvec: np.ndarray
     scores: np.ndarray
     called: np.ndarray
+    corrected: np.ndarray
     notes: tuple[str, ...]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Place) -> None:
         """Write an .eigenvec file."""
-        with staged(check_eigenvec_path(path, [])) as temporary:
+        with staged(_checked_path(path, [])) as temporary:
             write_eigenvec(temporary, self.samples, self.eigenvec)
 
     def __repr__(self) -> str:
-        return "\n".join([f"<{len(self.scores):,} samples on {self.scores.shape[1]} components>", *self.notes])
-
-
-def check_eigenvec_path(path: str | os.PathLike[str], inputs: list[str]) -> Path:
-    path = Path(path).expanduser()
-    refuse_inputs(path, inputs)
-    if path.suffix.lower() not in (".eigenvec", ".tsv", ".txt"):
-        raise InputError(f"A projection is a table in PLINK's layout. End the name {path} in .eigenvec, .tsv or .txt.")
-    return path
-
-
-def files_of_fit(model_path: str | os.PathLike[str]) -> tuple[Path, Path]:
-    """The model's file, given it or its folder, and where the fitted samples' scores would be."""
-    path = Path(model_path).expanduser()
-    path = path / "model.npz" if path.is_dir() else path
-    return path, path.with_name(EIGENVEC)
+        count, k = self.scores.shape
+        return "\n".join([f"<{counted(count, 'sample')} on {counted(k, 'component')}>", *self.notes])
 
 
 def project_genotypes(
-    model: Model, source: Source, matching: Matching, correct: bool, passes: Passes, fitted: Rows | None = None
+    reference: Reference, source: Source, matching: Matching, correct: bool, passes: Passes, out: Place | None = None
 ) -> Projected:
-    """Least squares over each sample's calls, with shrinkage undone if `correct`.
+    """Least squares over each sample's calls, with shrinkage undone if `correct`. The result is also written to `out`.
 
-    A sample that was in the fit is not shrunk, and a model does not say who was. Those among the rows `fitted`,
-    of its .eigenvec, with the scores that they now get without the correction, are left without it.
+    A sample that was in the fit is not shrunk, and a model does not say who was. Those among the reference's rows,
+    with the scores that they now get without the correction, are left without it.
     """
+    model, fitted = reference.model, reference.rows
+    if out is not None:
+        _checked_path(out, [*input_paths(source), *reference.files])
     if not model.genotypes:
         raise InputError("The model was not fitted on genotypes. Use transform (bigpca transform) for other data.")
     if not source.traits.genotypes:
@@ -99,28 +113,39 @@ def project_genotypes(
         _refuse_variant_sites_only(view, matched, passes)
     placement, factors = place(view, matched, passes), shrinkage(model)
     scores, called, notes = placement.scores / model.score_scale, placement.called, list(view.traits.notes)
+    if named and not any(note.startswith("Matched") for note in notes):
+        notes.append(f"Matched all {model.n_features:,} of the model's variants.")
+    corrected = np.full(len(scores), correct)
     if correct:
         scores /= factors
         notes.append(_on_shrinkage(factors))
         if fitted is None:
             notes.append("Any samples that were in the fit now overshoot: project those with --no-correction.")
         else:
-            notes += _restore_fitted(scores, placement, _recorded(fitted, source.samples, scores.shape), model)
+            recorded = _recorded(fitted, source.samples, scores.shape)
+            corrected = ~_restore_fitted(scores, placement, recorded, model)
+            notes += _on_fitted(~corrected, unit_scores(scores, model) - recorded, model)
     if lost := int(np.isnan(scores[:, 0]).sum()):
         notes.append(f"{lost:,} of the samples have too few calls to be placed, and their scores are NA.")
     if few := int(np.sum(called < 0.1 * model.n_features)) - lost:
         notes.append(f"{few:,} of the samples have calls at under 10% of the model's variants: their scores are noisy.")
-    return Projected(source.samples, unit_scores(scores, model), scores, called, tuple(notes))
+    result = Projected(source.samples, unit_scores(scores, model), scores, called, corrected, tuple(notes))
+    if out is not None:
+        result.save(out)
+    return result
 
 
-def rows_of(path: Path) -> Rows | None:
-    """Those of an .eigenvec file, if it is there."""
+def _checked_path(path: Place, inputs: list[str]) -> Path:
+    path = Path(path).expanduser()
+    refuse_inputs(path, inputs)
+    if path.suffix.lower() not in (".eigenvec", ".tsv", ".txt"):
+        raise InputError(f"A projection is a table in PLINK's layout. End the name {path} in .eigenvec, .tsv or .txt.")
+    return path
 
-    def rows() -> Iterator[list[str]]:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            yield from (line.rstrip().split("\t") for line in file)
 
-    return rows() if path.is_file() else None
+def _rows_of(path: Path) -> Rows:
+    with open(path, encoding="utf-8", errors="replace") as file:
+        yield from (line.rstrip().split("\t") for line in file)
 
 
 def _refuse_variant_sites_only(view: Source, model: Model, passes: Passes) -> None:
@@ -146,8 +171,8 @@ def _on_shrinkage(factors: np.ndarray) -> str:
     return f"Corrected for shrinkage: PC1 × {gains[0]:.3f}{f' to PC{count} × {gains[1]:.3f}' * (count > 1)}.{rest}"
 
 
-def _restore_fitted(scores: np.ndarray, placement: Placement, recorded: np.ndarray, model: Model) -> list[str]:
-    """Undo the correction of those samples whose `recorded` rows show that they were in the fit."""
+def _restore_fitted(scores: np.ndarray, placement: Placement, recorded: np.ndarray, model: Model) -> np.ndarray:
+    """Undo the correction of those samples whose `recorded` rows show that they were in the fit. Returns their mask."""
     plain, uncorrected = placement.plain / model.score_scale, placement.scores / model.score_scale
     off_plain, off_uncorrected, off_corrected = (
         np.linalg.norm(unit_scores(values, model) - recorded, axis=1) for values in (plain, uncorrected, scores)
@@ -155,9 +180,14 @@ def _restore_fitted(scores: np.ndarray, placement: Placement, recorded: np.ndarr
     retyped = off_uncorrected < _RETYPED * off_corrected
     same = off_plain < _SAME_CALLS / np.sqrt(model.n_samples)
     scores[retyped], scores[same] = uncorrected[retyped], plain[same]
-    fitted = int(np.sum(same | retyped))
-    notes = [f"{fitted:,} of the samples were in the fit, as {EIGENVEC} shows, and are not corrected."] * (fitted > 0)
-    if others := int(np.isfinite(recorded[:, 0]).sum()) - fitted:
+    return same | retyped
+
+
+def _on_fitted(fitted: np.ndarray, off_recorded: np.ndarray, model: Model) -> list[str]:
+    notes = []
+    if count := int(fitted.sum()):
+        notes.append(f"{count:,} of the samples were in the fit, as {EIGENVEC} shows, and are not corrected.")
+    if others := int(np.sum(np.linalg.norm(off_recorded[~fitted], axis=1) > _SAME_CALLS / np.sqrt(model.n_samples))):
         notes.append(
             f"{others:,} of the samples have an ID that is in {EIGENVEC}, with other scores. If they or their close "
             "relatives were in the fit, the correction overshoots: use that file's rows for them."

@@ -30,11 +30,21 @@ def test_a_result_recognises_its_own_samples_as_its_folder_does(cohort):
         np.testing.assert_allclose(bigpca.project(model, bed).eigenvec, result.eigenvec, atol=1e-5)
 
 
+def test_a_projection_marks_the_samples_that_it_corrected(cohort):
+    bed, result, _ = cohort
+    mixed = write_bed(bed.with_name("mixed.bed"), genotypes(101, 3000, missing=0))
+    projected = bigpca.project(result, mixed)
+    assert np.flatnonzero(projected.corrected).tolist() == [100]
+    assert projected.notes[0].startswith("Matched all")
+
+
 def test_a_projection_can_be_plotted(cohort):
     bed, result, _ = cohort
     bigpca.project(result, bed, out=bed.with_name("new.eigenvec"))
     ax = bigpca.plot.scores(bed.with_name("out"), scores=bed.with_name("new.eigenvec"))
-    assert sum(len(points.get_offsets()) for points in ax.collections) == 100
+    for drawn in (ax, bigpca.plot.scores(result)):
+        points = np.concatenate([each.get_offsets() for each in drawn.collections])
+        np.testing.assert_allclose(points, result.eigenvec[:, :2], atol=1e-5)
 
 
 def test_overlapping_inputs_are_refused(cohort):
@@ -64,7 +74,40 @@ def test_a_plain_fit_does_not_replace_the_results_of_ancestry(cohort):
     assert (out / "kinship.tsv").exists()
 
 
-def test_a_component_that_reveals_one_sample_is_named(tmp_path):
+def best_guess(model, calls):
+    """The largest share of one person's `calls` that rounding some multiple of a component gets right."""
+    steps = np.linspace(-1, 1, 81)[:, None, None] * model.singular_values[:, None] * model.components * model.scale
+    return np.mean(np.rint(model.mean + steps).clip(0, 2) == calls, axis=-1).max()
+
+
+@pytest.mark.parametrize(("size", "strangers"), [(100, 1), (40, 1), (200, 2)])
+def test_the_model_does_not_reveal_the_genotypes_of_an_outlier(size, strangers, tmp_path):
+    calls = genotypes(size, 3000, populations=1, missing=0)
+    calls[:strangers] = genotypes(strangers, 3000, populations=1, missing=0, seed=1)
+    bed = write_bed(tmp_path / "g.bed", calls)
+    guarded, plain = (bigpca.ancestry(bed, 3, ld_r2=None, king_cutoff=None, outlier_sd=sd) for sd in (6, None))
+    ours, exposed = (best_guess(r.model, calls[0, r.variant_status == "used"]) for r in (guarded, plain))
+    from_frequencies = np.mean(np.rint(plain.model.mean) == calls[0, plain.variant_status == "used"])
+    assert ours < from_frequencies + 0.03 and exposed > from_frequencies + 0.2
+    assert "Do not share" in plain.notes[-1]
+    assert guarded.sample_status.tolist() == ["outlier"] * strangers + ["fitted"] * (size - strangers)
+    np.testing.assert_allclose(bigpca.project(guarded, bed).eigenvec, guarded.eigenvec, atol=1e-5)
+
+
+def test_nobody_leaves_a_small_fit_by_chance_and_its_model_is_not_for_sharing(tmp_path):
+    bed = write_bed(tmp_path / "g.bed", genotypes(15, 3000, populations=1))
+    result = bigpca.ancestry(bed, 5, ld_r2=None, king_cutoff=None)
+    assert set(result.sample_status) == {"fitted"}
+    assert "Do not share" in result.notes[-1]
+
+
+@pytest.mark.parametrize("k", [2, 8])
+def test_a_diverse_minority_is_not_worn_away_one_outlier_after_another(k, tmp_path):
     calls = genotypes(100, 3000, populations=1)
-    calls[0] = genotypes(1, 3000, seed=1)
-    assert "PC1 is one sample" in bigpca.ancestry(write_bed(tmp_path / "g.bed", calls), 2).notes[-1]
+    calls[:10] = np.vstack([genotypes(1, 3000, seed=seed) for seed in range(1, 11)])
+    calls[:10] = np.where(np.random.default_rng(0).random((10, 3000)) < 0.85 ** np.c_[:10], calls[:10], calls[90:])
+    bed = write_bed(tmp_path / "g.bed", calls[:90])
+    guarded, plain = (bigpca.ancestry(bed, k, ld_r2=None, king_cutoff=None, outlier_sd=sd) for sd in (6, None))
+    assert set(guarded.sample_status) == {"fitted"}
+    np.testing.assert_array_equal(guarded.eigenvec, plain.eigenvec)
+    assert "Do not share" in guarded.notes[-1]

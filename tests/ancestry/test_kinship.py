@@ -7,6 +7,7 @@ import bigpca
 from bigpca.genetics.kinship import Kinship, related_pairs
 from bigpca.genetics.unrelated import unrelated
 from tests.ancestry.cohorts import bed, children, passes
+from tests.conftest import EXAMPLES
 from tests.samples import genotypes
 
 
@@ -70,7 +71,7 @@ def test_parents_are_kept_in_place_of_their_children():
     np.testing.assert_array_equal(unrelated(graph(two_children), 5), [True, True, False, False, True])
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(10 * EXAMPLES))
 def test_the_unrelated_set_is_as_large_as_any_on_a_tree(seed):
     random, n = np.random.default_rng(seed), 11
     edges = [(child, random.integers(child)) for child in range(1, n)]

@@ -154,12 +154,29 @@ def test_carriers_of_a_large_inversion_are_not_taken_for_relatives(tmp_path):
     assert len(bigpca.ancestry(source, 1, ld_r2=None).kinship) > 100
 
 
-def test_an_outlier_is_flagged_and_kept(tmp_path):
+def test_an_outlier_is_flagged_and_stays_in_the_covariates(tmp_path):
     x = genotypes(120, 3000, populations=2)
     x[17] = genotypes(1, 3000, seed=5)
     result = bigpca.ancestry(bed(tmp_path, x), 3, out=tmp_path / "out")
     assert np.flatnonzero(result.outliers).tolist() == [17]
-    assert table(tmp_path / "out/samples.tsv")[17] == {"FID": "0", "IID": "s17", "STATUS": "fitted", "OUTLIER": "1"}
+    assert table(tmp_path / "out/samples.tsv")[17] == {"FID": "0", "IID": "s17", "STATUS": "outlier", "OUTLIER": "1"}
+    assert table(tmp_path / "out/covariates.tsv")[17]["IID"] == "s17"
+
+
+def test_a_small_distinct_population_is_flagged_and_fitted(tmp_path):
+    x = genotypes(400, 3000, populations=1)
+    x[:8] = genotypes(8, 3000, populations=1, seed=5)
+    result = bigpca.ancestry(bed(tmp_path, x), 2, king_cutoff=None)
+    assert np.flatnonzero(result.outliers).tolist() == list(range(8))
+    assert set(result.sample_status) == {"fitted"}
+
+
+def test_the_default_number_of_components_is_capped_by_what_the_filters_leave(raw, tmp_path):
+    (tmp_path / "keep.txt").write_text("".join(f"s{i}\n" for i in range(50, 58)))
+    command("ancestry", raw[1], "--keep", tmp_path / "keep.txt", "--no-prune", "-o", tmp_path / "out")
+    assert components(tmp_path / "out/pca.eigenvec").shape == (8, 7)
+    assert bigpca.ancestry(raw[1], extract=["v1", "v500", "v900"], king_cutoff=None).eigenvec.shape[1] == 3
+    assert bigpca.ancestry(raw[1]).eigenvec.shape[1] == 10
 
 
 def test_an_array_without_names_runs(tmp_path):

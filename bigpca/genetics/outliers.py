@@ -1,0 +1,35 @@
+"""Samples that lie far from the rest, and those that have a component nearly to themselves."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bigpca.genetics.eigenvec import unit_scores
+from bigpca.model.model import Model
+
+LEADING = 10  # The components on which outliers are looked for.
+_SHARE = 0.25
+_CHANCE = 1e-3
+
+
+def far_out(scores: np.ndarray, model: Model, limit: float) -> np.ndarray:
+    """A mask of the samples that are over `limit` standard deviations out on a leading component."""
+    leading = np.flatnonzero(model.variances[:LEADING] > 0)
+    return np.any(np.abs(scores[:, leading]) > limit * np.sqrt(model.variances[leading]), axis=1)
+
+
+def revealing(scores: np.ndarray, model: Model) -> np.ndarray:
+    """For each fitted sample and component, whether the sample is over a quarter of the component.
+
+    Loadings are the samples' genotypes weighted by their scores, so those of such a component are largely one person's.
+    """
+    return unit_scores(scores, model) ** 2 > _SHARE
+
+
+def driving(scores: np.ndarray, model: Model) -> np.ndarray:
+    """A mask of the fitted samples that are `revealing` beyond chance. In a small cohort, somebody always is.
+
+    Of a random direction among n samples, one has a share above t with a probability under (1 − t)^((n − 3) / 2).
+    """
+    by_chance = 1 - (_CHANCE / scores.size) ** (2 / max(len(scores) - 3, 1))
+    return np.any(unit_scores(scores, model) ** 2 > max(_SHARE, by_chance), axis=1)
