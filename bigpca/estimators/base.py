@@ -6,8 +6,9 @@ import copy
 import functools
 import inspect
 import os
-from collections.abc import Callable
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,9 +16,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array, estimator_html_repr
 
+from bigpca.allowance import allowed
 from bigpca.analysis import choosing
 from bigpca.analysis.spectrum import cut
 from bigpca.errors import ConvergenceError, InputError
+from bigpca.estimators.options import collect
 from bigpca.fit.projecting import scores
 from bigpca.genetics.filters import for_fit
 from bigpca.labels import Labels
@@ -40,7 +43,9 @@ def of_model(name: str, doc: str) -> Any:
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Subclasses write `_fit`. Fitted attributes are views of `model_`."""
 
-    _fitted: Any  # A Model, or something whose `model` is worked out on demand.
+    _fitted: Any  # A Model, or a Stream, whose model is worked out on demand.
+    tol: float
+    whiten: bool
 
     explained_variance_ratio_ = of_model("ratios", "Each component's share of the total variance.")
     n_components_ = of_model("n_components", "The number of components.")
@@ -58,8 +63,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def model_(self) -> Model:
-        state = self._state()
-        return state if isinstance(state, Model) else state.model
+        """The model under the present `whiten` and `tol`, which a script may change without fitting again."""
+        model = self._state()
+        if not isinstance(model, Model):
+            with self._carrying_the_best_fit():
+                model = model.checked(self.tol)
+        if model.whiten == bool(self.whiten):
+            return model
+        return replace(model, whiten=not model.whiten, parameters=model.parameters | {"whiten": not model.whiten})
 
     @property
     def n_features_in_(self) -> int:
@@ -78,12 +89,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of `X`."""
-        with self._passes() as passes:
-            try:
-                self._fitted = self._fit(for_fit(self._open(X)), passes)
-            except ConvergenceError as error:
-                error.model = self._holding(error.model)
-                raise
+        with self._passes() as passes, self._carrying_the_best_fit():
+            self._fitted = self._fit(for_fit(self._open(X)), passes)
         return self
 
     def transform(self, X: Any, out: Any = None) -> Any:
@@ -132,6 +139,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         twin._fitted = state
         return twin
 
+    @contextmanager
+    def _carrying_the_best_fit(self) -> Iterator[None]:
+        """A `ConvergenceError` from within gets an estimator as its `model`."""
+        try:
+            yield
+        except ConvergenceError as error:
+            error.model = self._holding(error.model)
+            raise
+
     def _inputs(self) -> tuple[int, Labels]:
         return self.model_.n_features, self.model_.features
 
@@ -139,9 +155,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return scores(source, self.model_, passes, lazy)
 
     def _collect(self, kind: type[T]) -> T:
-        """The dataclass `kind` from the parameters of the same names."""
-        names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-        return kind(**{name: value for name, value in vars(self).items() if name in names})
+        return collect(kind, vars(self))
 
     def _passes(self) -> Passes:
         return Passes(self._collect(Runtime))
@@ -154,7 +168,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 data = check_array(data, ensure_all_finite=False, allow_nd=True, input_name="X")
             except ValueError as error:
                 raise InputError(str(error)) from None
-        return open_source(data)
+        with allowed(self._collect(Runtime)):
+            return open_source(data)
 
     def _deliver(
         self, data: Any, make: Callable[[Source, Passes, bool], Source], out: Any = None, source: Source | None = None

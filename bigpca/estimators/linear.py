@@ -18,29 +18,37 @@ from bigpca.passes.runtime import Runtime
 
 
 def _assignable(name: str, doc: str) -> Any:
-    """Scripts flip, rotate or drop components, and replace the mean, by assignment."""
+    """Scripts flip, rotate or drop components, and replace the mean, by assignment.
+
+    What follows from the other attributes can only be cut to the leading components.
+    """
 
     def assign(self: LinearEstimator, value: Any) -> None:
         if not self.__sklearn_is_fitted__():
             raise InputError("A model cannot be put together by assignment. Fit one, or use save and bigpca.load.")
-        model, value = self.model_, np.array(value, getattr(self.model_, name).dtype)
-        if name != "mean" and value.ndim and 0 < len(value) < model.n_components:
-            model = model.leading(len(value))
-        if value.shape != (shape := getattr(model, name).shape) or not np.isfinite(value).all():
+        model = self.model_
+        value = np.array(value, np.asarray(getattr(model, name)).dtype)
+        count = value if name == "n_components" else len(value) if value.ndim and name != "mean" else 0
+        model = model.leading(int(count)) if 0 < count < model.n_components else model
+        if value.shape != (shape := np.shape(getattr(model, name))) or not np.isfinite(value).all():
             raise InputError(f"The {name} must be finite and of shape {shape}. These have shape {value.shape}.")
-        self._fitted = replace(model, **{name: value})
+        if name in ("components", "variances", "mean"):
+            model = replace(model, **{name: value})
+        elif not np.allclose(value, getattr(model, name)):
+            raise InputError(f"A model's {name} can only be cut short. Assign components_ or explained_variance_.")
+        self._fitted = model
 
     return property(of_model(name, doc).fget, assign, doc=doc)
 
 
 class LinearEstimator(Estimator):
-    components_ = _assignable(
-        "components", "(k, features): the principal axes, each with its largest loading positive."
-    )
+    components_ = _assignable("components", "(k, features): the principal axes. The largest loading is positive.")
     explained_variance_ = _assignable("variances", "The variance along each component, over n − 1.")
+    explained_variance_ratio_ = _assignable("ratios", "Each component's share of the total variance.")
+    singular_values_ = _assignable("singular_values", "Those of the centred, scaled, imputed matrix.")
+    n_components_ = _assignable("n_components", "The number of components.")
     mean_ = _assignable("mean", "What is subtracted from each feature.")
     scale_ = of_model("scale", "What each feature is then divided by.")
-    singular_values_ = of_model("singular_values", "Those of the centred, scaled, imputed matrix.")
     noise_variance_ = of_model("noise_variance", "The mean variance of the components that were not kept.")
 
     @property

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any, Self
 
+import numpy as np
+
 from bigpca.analysis.windows import sliding, window_spans
+from bigpca.estimators.base import of_model
 from bigpca.estimators.linear import LinearEstimator
 from bigpca.fit.fitting import fit
 from bigpca.fit.settings import Settings
@@ -54,29 +57,31 @@ class PCA(LinearEstimator):
         A folder in which a fit keeps its progress, so that the same call resumes after a kill.
     progress
         Whether to show progress of long work. None shows it on a terminal or in a notebook.
-    copy, iterated_power, n_oversamples, power_iteration_normalizer
-        Accepted for scikit-learn's sake. They have no effect: the input is never changed, and `tol` sets the work.
+    batch_size, copy, iterated_power, n_oversamples, power_iteration_normalizer
+        Accepted for scikit-learn's sake. They have no effect: the input is never changed, `memory` sets the
+        batches, and `tol` the work.
     """
 
     def __init__(
         self,
         n_components: int | float | None = None,
-        *,
-        svd_solver: str = "auto",
-        center: bool = True,
+        copy: bool = True,
         whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 1e-4,
+        iterated_power: int | str = "auto",
+        random_state: Any = 0,
+        *,  # dask-ml takes those above by position.
+        center: bool = True,
         scale: str | None = "auto",
         missing: str = "auto",
-        tol: float = 1e-4,
         memory: str | float | None = None,
         client: Any = None,
         n_jobs: int | None = None,
         device: str = "cpu",
-        random_state: Any = 0,
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
-        copy: bool = True,
-        iterated_power: int | str = "auto",
+        batch_size: int | None = None,
         n_oversamples: int = 10,
         power_iteration_normalizer: str = "auto",
     ) -> None:
@@ -94,31 +99,40 @@ class PCA(LinearEstimator):
         self.random_state = random_state
         self.checkpoint = checkpoint
         self.progress = progress
+        self.batch_size = batch_size
         self.copy = copy
         self.iterated_power = iterated_power
         self.n_oversamples = n_oversamples
         self.power_iteration_normalizer = power_iteration_normalizer
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add the rows of `X` to those seen so far. Any batching gives the result of one fit on all of them."""
+    n_samples_seen_ = of_model("n_samples", "`n_samples_`, as IncrementalPCA names it.")
+
+    @property
+    def var_(self) -> np.ndarray:
+        """Each feature's variance over n, as in IncrementalPCA."""
+        return self.model_.spread**2 * (1 - 1 / self.n_samples_)
+
+    def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
+        """Add the rows of `X` to those seen so far. Any batching gives the result of one fit on all of them.
+
+        `check_input` is accepted for scikit-learn's sake. The input is always checked.
+        """
         settings, source = self._collect(Settings), self._open(X)
         with self._passes() as passes:
-            if self.__sklearn_is_fitted__():
-                self._fitted = Stream.resuming(self._fitted, settings).extended(source, passes)
-            else:
+            if not self.__sklearn_is_fitted__():
                 self._fitted = Stream.of(source, settings, passes)
-        return self
+                return self
+            return self._go_on(Stream.resuming(self._fitted, settings).extended(source, passes), [self._fitted])
 
     def merge(self, *others: PCA | str | os.PathLike[str]) -> Self:
         """Add the rows that `others` have seen: estimators, or files saved after `partial_fit`."""
-        settings, states = self._collect(Settings), [self._fitted] if self.__sklearn_is_fitted__() else []
+        settings, parts = self._collect(Settings), [self._fitted] if self.__sklearn_is_fitted__() else []
         for other in others:
             if not isinstance(other, PCA | str | os.PathLike):
                 raise TypeError(f"merge takes PCA estimators or paths, one an argument, not a {type(other).__name__}.")
-        if states or others:
-            parts = (Stream.resuming(_state(part), settings) for part in (*states, *others))
-            self._fitted = reduce(Stream.merge, parts)
-        return self
+        parts += others
+        streams = (Stream.resuming(_state(part), settings) for part in parts)
+        return self._go_on(reduce(Stream.merge, streams), parts) if parts else self
 
     def fit_windows(self, X: Any, window: int, step: int | None = None) -> Iterator[tuple[slice, Self]]:
         """The rows of each `window` in `X`, `step` apart, with a copy of this estimator fitted on them.
@@ -137,6 +151,17 @@ class PCA(LinearEstimator):
 
     def _fit(self, source: Source, passes: Passes) -> Model:
         return fit(source, self._collect(Settings), passes)
+
+    def _go_on(self, stream: Stream, earlier: list[Any]) -> Self:
+        """Hold `stream`, which took in the `earlier` parts.
+
+        Its model costs an SVD, and so waits until it is asked for. But a covariance from `fit` is checked as it enters.
+        """
+        if stream.squared_in and not all(isinstance(part, Stream) for part in earlier):
+            with self._carrying_the_best_fit():
+                stream.checked(self.tol)
+        self._fitted = stream
+        return self
 
 
 def _state(part: PCA | Model | Stream | str | os.PathLike[str]) -> Model | Stream:

@@ -12,7 +12,7 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64, SAMPLES
 from bigpca.blocks.scatter import Scatter, ScatterRoot
-from bigpca.errors import BadValue, InputError
+from bigpca.errors import BadValue, ConvergenceError, InputError
 from bigpca.fit.finishing import input_epsilon, to_model
 from bigpca.fit.settings import Settings
 from bigpca.model.matching import match_features
@@ -102,6 +102,22 @@ class Stream:
             raise InputError("The fits were preprocessed differently, and cannot merge. Give each the same options.")
         epsilons = max(self.epsilon, later.epsilon), max(self.squared_in, later.squared_in)
         return Stream(self.scatter.merge(later.scatter), later.settings, *epsilons, self.facts)
+
+    def checked(self, tol: float) -> Model:
+        """`model`, if its residuals are under `tol`. There is no more exact method to move to: the rows are gone."""
+        if not tol or (residuals := self.model.residuals).max() <= tol:
+            return self.model
+        first = int(np.argmax(residuals > tol))
+        fewer = f", or ask for {first} components" if first else ""
+        cause = (
+            " The rows that were given to fit are kept only as their covariance, which has too few digits for it. "
+            "Give those to partial_fit too, or to fit with svd_solver='tsqr'."
+        )
+        raise ConvergenceError(
+            f"Component {first + 1} has the residual {residuals[first]:.2g}, which is over tol={tol:g}."
+            f"{cause * bool(self.squared_in)} {'Else raise' if self.squared_in else 'Raise'} tol{fewer}.",
+            self.model,
+        )
 
     @cached_property
     def model(self) -> Model:

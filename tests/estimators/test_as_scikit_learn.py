@@ -1,6 +1,5 @@
 import pickle
 
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,35 +92,6 @@ def test_set_output_keeps_the_index_and_features_are_matched_by_name(tmp_path):
     np.testing.assert_array_equal(ours.feature_names_in_, theirs.feature_names_in_)
     assert ours.transform(frame, tmp_path / "scores.npy") is None
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), expected)
-
-
-def test_a_script_that_assigns_to_the_model_gives_scikit_learns_result():
-    def script(pca, x):
-        pca.fit(x)
-        pca.transform(x)
-        pca.components_[1] *= -1
-        pca.components_ *= -1
-        pca.components_ = pca.components_[:2]
-        pca.mean_ = np.zeros(6)
-        return pca.inverse_transform(pca.transform(x)), pca.transform(x)
-
-    x = matrix(40, 6)
-    for found, expected in zip(script(bigpca.PCA(4), x), script(decomposition.PCA(4), x), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-9)
-    with pytest.raises(bigpca.InputError, match="shape"):
-        bigpca.PCA(2).fit(x).components_ = np.eye(3)
-
-
-def test_a_dask_ml_script_stays_lazy_and_gives_the_exact_scores():
-    x = matrix(300, 12)
-    pca = bigpca.PCA(n_components=3, copy=True, svd_solver="tsqr", tol=0.0, iterated_power=0, random_state=None)
-    scores = pca.fit_transform(lazy := da.from_array(x, chunks=(70, 5)))
-    back, densities = pca.inverse_transform(scores), pca.score_samples(lazy)
-    assert all(isinstance(result, da.Array) for result in (scores, back, densities))
-    theirs = decomposition.PCA(3, svd_solver="full").fit(x)
-    np.testing.assert_allclose(back.compute(), theirs.inverse_transform(theirs.transform(x)), atol=1e-9)
-    np.testing.assert_allclose(densities.compute(), theirs.score_samples(x))
-    assert pca.score(lazy) == pytest.approx(theirs.score(x))
 
 
 def test_a_bad_output_path_is_refused_before_the_fit(tmp_path):

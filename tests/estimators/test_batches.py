@@ -108,3 +108,30 @@ def test_overlapping_windows_read_each_row_once():
 def test_a_window_longer_than_the_input_is_refused_at_once():
     with pytest.raises(bigpca.InputError, match="longer than"):
         bigpca.PCA(3).fit_windows(drifting(), 200)
+
+
+def steep():
+    random = np.random.default_rng(0)
+    axes = np.linalg.qr(random.standard_normal((60, 60)))[0]
+    return (random.standard_normal((12_000, 60)) * 0.8 ** np.arange(60) @ axes).astype(np.float32)
+
+
+def test_rows_added_to_a_float32_fit_are_not_answered_with_residuals_over_tol():
+    x = steep()
+    pca = bigpca.PCA(2, svd_solver="covariance").fit(x[:11_000])
+    for add in (lambda: pca.partial_fit(x[11_000:]), lambda: pca.merge(bigpca.PCA().partial_fit(x[11_000:]))):
+        pca.set_params(n_components=40)
+        with pytest.raises(bigpca.ConvergenceError, match="Give those to partial_fit too") as refusal:
+            add()
+        assert (pca.n_samples_, refusal.value.model.n_samples_) == (11_000, 12_000)
+    assert_matches_svd(bigpca.PCA(40).partial_fit(x[:11_000]).partial_fit(x[11_000:]), x)
+
+
+def test_later_batches_are_checked_when_their_result_is_asked_for():
+    x = steep()
+    pca = bigpca.PCA(2, svd_solver="covariance").fit(x[:11_000]).partial_fit(x[11_000:11_500])
+    assert pca.residuals_.max() <= pca.tol
+    pca.set_params(n_components=40).partial_fit(x[11_500:])
+    with pytest.raises(bigpca.ConvergenceError, match="over tol"):
+        pca.transform(x)
+    assert pca.set_params(tol=0).residuals_.max() > 1e-4
