@@ -25,6 +25,7 @@ from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
 from bigpca.planner.streaming import product_layout
 from bigpca.sources.base import Source
+from bigpca.words import few
 
 _TRACED = 200  # The most flagged samples whose faults are traced to a feature.
 _SHOWN = 5
@@ -90,7 +91,7 @@ class Drift:
                 f"{_name(features, j, 'column')} ×{self.feature_spreads[j]:.2f}" for j in _beyond(stretch, chance)
             ],
         }
-        return [f"{title}: {_few(items)}" for title, items in found.items() if items]
+        return [f"{title}: {few(items, _SHOWN)}" for title, items in found.items() if items]
 
     def _worst(self) -> list[str]:
         if not self.faults:
@@ -186,7 +187,3 @@ def _name(labels: Labels, position: int, noun: str) -> str:
         return f"{noun} {position}"
     name = str(labels.names[position])
     return name if name.isprintable() else repr(name)
-
-
-def _few(items: list[str]) -> str:
-    return ", ".join(items[:_SHOWN]) + (f" and {len(items) - _SHOWN:,} more" if len(items) > _SHOWN else "")

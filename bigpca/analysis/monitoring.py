@@ -9,7 +9,7 @@ import numpy as np
 
 from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, rounding_floor
 from bigpca.analysis.spectrum import dimensions
-from bigpca.blocks.base import FLOAT64, Block
+from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
 from bigpca.fit.coordinates import coordinates, rowwise, summarise
@@ -17,7 +17,10 @@ from bigpca.labels import Labels
 from bigpca.model.matching import match
 from bigpca.model.model import Model
 from bigpca.passes.runner import Passes
+from bigpca.planner.streaming import view_height
 from bigpca.sources.base import Source
+
+_MAPPED_ENTRIES = 1_000_000  # At once, where the storage and the budget allow.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,10 @@ class Chart:
             raise InputError(f"statistic must be 'spe' or 't2', not {statistic!r}.")
         model, source = match(self.model, source, passes)
         parts = _Contributions(replace(model, scatter=None, features=Labels()), statistic)
-        return source.map(parts, model.n_features, FLOAT64).described(features=model.features)
+        storage, width = source.storage, model.n_features
+        rows = max(storage.grain[SAMPLES], _MAPPED_ENTRIES // width)
+        height = view_height(storage, width, rows, passes.resources(source))
+        return source.map(parts, width, FLOAT64, height).described(features=model.features)
 
     def _calibrated(self, reference: Source, passes: Passes) -> Chart:
         """A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law."""

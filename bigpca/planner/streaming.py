@@ -36,18 +36,22 @@ def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool,
         return work if layout.axis == SAMPLES and layout.in_panels(storage.shape) else 1.5 * work + 0.1
 
     layout = best_layout(storage, options, resources, seconds, "the transform")
-    while layout.axis == SAMPLES and layout.in_panels(
-        storage.shape
-    ):  # The result is a view, and has yet to be written.
-        height = layout.tile[SAMPLES]
+    if layout.axis == SAMPLES and layout.in_panels(storage.shape):  # The result is a view, and has yet to be written.
+        height = view_height(storage, width, layout.tile[SAMPLES], resources)
+        return replace(layout, tile=(height, d), step=min(layout.step, height))
+    return layout
+
+
+def view_height(storage: Storage, width: int, height: int, resources: Resources) -> int:
+    """The samples to map to `width` features at once: `height`, halved until the view can be written."""
+    while True:
         try:
             copy_layout(mapped_storage(storage, width, FLOAT64, height), resources)
-            break
+            return height
         except TooLittleMemory:
             if height == 1:
                 raise
-            layout = replace(layout, tile=(height // 2, d), step=min(layout.step, height // 2))
-    return layout
+            height //= 2
 
 
 def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layout:
