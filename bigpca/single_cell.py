@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from bigpca.allowance import allowed
 from bigpca.analysis import annotating, cells
 from bigpca.estimators.pca import PCA
 from bigpca.passes.runner import Passes
@@ -44,7 +45,7 @@ def prepare(
     memory, client, n_jobs
         As for `bigpca.PCA`.
     """
-    with Passes(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as passes:
+    with Passes(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as passes, allowed(passes.runtime):
         return cells.prepare(open_source(data, key=key), passes, normalize_total, log1p, gene_column, top_genes)
 
 
@@ -53,9 +54,8 @@ def annotate(target: Any, fitted: PCA, *, key: str | None = None, overwrite: boo
 
     They go to obsm/X_pca, with varm/PCs and uns/pca. A file's PCA from another program is replaced only if `overwrite`.
     """
-    source = annotating.open_target(target, key, overwrite)
-    with fitted._passes() as passes:
-        annotating.annotate(target, source, fitted.model_, passes)
+    with fitted._passes() as passes, allowed(passes.runtime):
+        annotating.annotate(target, annotating.open_target(target, key, overwrite), fitted.model_, passes)
 
 
 def pca(
@@ -74,8 +74,9 @@ def pca(
 
     The default is 50 components, or all if there are fewer.
     """
-    estimator, source = PCA(n_components, **parameters), annotating.open_target(target, key, overwrite)
-    with estimator._passes() as passes:
+    estimator = PCA(n_components, **parameters)
+    with estimator._passes() as passes, allowed(passes.runtime):
+        source = annotating.open_target(target, key, overwrite)
         source = cells.prepare(source, passes, normalize_total, log1p, gene_column, top_genes)
     if n_components is None:
         estimator.n_components = min(cells.COMPONENTS, *source.shape)

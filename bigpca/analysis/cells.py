@@ -51,11 +51,15 @@ def prepare(
         notes.append(f"Kept the {len(kept):,} most variable of {genes:,} genes{taken}.")
     elif kept is not None:
         notes.append(f"Kept the {len(kept):,} of {genes:,} genes that {gene_column!r} marks.")
+    elif top_genes is None and "highly_variable" in source.features.columns:
+        notes.append("Used all genes. For those that scanpy would use, give --gene-column highly_variable.")
     if log1p:
         steps.append({"step": "log1p", "counts": counts})
         notes.append("Took log(1 + x).")
     if steps and not counts:
         notes.append("The input is not whole numbers. If it is normalised already, give the raw counts instead.")
+    if counts and not steps:
+        notes.append("The input looks like raw counts, whose PC1 is their depth. Give --normalize-total and --log1p.")
     if kept is not None:
         named = source.features.names is not None
         steps.append({"step": "select", "index": kept.tolist(), "of": genes, "named": named})

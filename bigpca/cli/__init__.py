@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import gc
 import importlib
 import os
 import pkgutil
@@ -18,6 +19,7 @@ import bigpca
 from bigpca.errors import ConvergenceError, InputError
 
 _GRACE = 1.7  # Seconds in which to clean up after Ctrl-C.
+_PLINK_INPUTS = {"--bfile", "--pfile", "--vcf", "--bcf"}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -32,6 +34,7 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # The libraries make a million objects as they load, and collecting meanwhile is slow.
     # Idle BLAS threads otherwise spin for a tenth of a second after each step, on the cores that the next pass needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that partial outputs are removed.
@@ -63,6 +66,8 @@ def _stop_soon_after_a_signal(pipe: int) -> None:
 
 def _run() -> int:
     try:
+        if habit := _PLINK_INPUTS.intersection(sys.argv):
+            raise InputError(f"There is no option {min(habit)}. Give the file by itself, as in: bigpca fit cohort.bed")
         commands(prog_name="bigpca")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 1

@@ -36,7 +36,7 @@ def command(
     Writes obsm/X_pca, varm/PCs and uns/pca in place, and leaves X as it is. Here -k defaults to 50.
     """
     from bigpca.analysis.annotating import annotate, open_target
-    from bigpca.analysis.cells import COMPONENTS
+    from bigpca.analysis.cells import COMPONENTS, prepare
     from bigpca.fit.fitting import fit
     from bigpca.model.file import load_model
 
@@ -46,10 +46,12 @@ def command(
             "--model brings its own components and steps. Leave out the options for fitting and preparing."
         )
     with start_passes(running) as passes:
-        source = cells.prepare(open_target(target, key, overwrite), preparing, passes)
-        if fitting["n_components"] is None:
-            fitting["n_components"] = min(COMPONENTS, *source.shape)
-        model = load_model(model_path) if model_path else fit(source, settings_from(fitting, source.shape), passes)
+        source = open_target(target, key, overwrite)
+        if model_path:
+            model = load_model(model_path)
+        else:
+            source = prepare(source, passes, **preparing)
+            model = fit(source, settings_from(fitting, source.shape, COMPONENTS), passes)
+            click.echo(describe(model))
         annotate(target, source, model, passes)
-    click.echo("" if model_path else f"{describe(model)}\n", nl=False)
     click.echo(f"Wrote obsm/X_pca, varm/PCs and uns/pca to {target}")

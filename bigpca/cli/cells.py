@@ -38,12 +38,10 @@ preparing = group(
 )
 
 
-def given(preparing: dict[str, Any]) -> bool:
-    return any(value is not None and value is not False for value in preparing.values())
-
-
 def prepare(source: Source, preparing: dict[str, Any], passes: Passes) -> Source:
-    if not given(preparing):
+    """Input without steps is left alone, unless it marks genes: then a note says that all of them are used."""
+    asked = any(value is not None and value is not False for value in preparing.values())
+    if not asked and "highly_variable" not in source.features.columns:
         return source
     from bigpca.analysis import cells
 

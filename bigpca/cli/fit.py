@@ -78,7 +78,7 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     inputs = input_paths(source)
     write_scores = scores_writer(folder / scores_name, inputs) if scores_name else None
     if scores_name:
-        _check_budget(source, settings, passes)
+        _check_room_for_scores(source, settings, passes)
     with results_folder(folder, [name for name in (scores_name,) if name], inputs) as stage:
         model = fit(source, settings, passes)
         if scores_name and write_scores:
@@ -89,21 +89,19 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     return model
 
 
-def _check_budget(source: Source, settings: Settings, passes: Passes) -> None:
-    """Refuse now a budget that would hold the fit but not its scores, with the minimum for both."""
+def _check_room_for_scores(source: Source, settings: Settings, passes: Passes) -> None:
+    """Refuse now, rather than after the fit, a budget that cannot hold the scores. The minimum given holds both."""
     from bigpca.fit.fitting import request_for
     from bigpca.planner.fitting import natural_dtype, plan_fit
     from bigpca.planner.streaming import product_layout
 
     request, resources = request_for(source.storage, source.traits, settings), passes.resources(source)
-    width, refusals = 1 if request.wanted.fraction else request.wanted.count, []
-    for plan in (
-        lambda: plan_fit(request, resources),
-        lambda: product_layout(source.storage, width, natural_dtype(source.storage), False, resources),
-    ):
+    width = 1 if request.wanted.fraction else request.wanted.count
+    try:
+        product_layout(source.storage, width, natural_dtype(source.storage), False, resources)
+    except TooLittleMemory as of_scores:
         try:
-            plan()
-        except TooLittleMemory as refusal:
-            refusals.append(refusal)
-    if refusals:
-        raise max(refusals, key=lambda refusal: refusal.minimum)
+            plan_fit(request, resources)
+        except TooLittleMemory as of_fit:
+            raise max(of_fit, of_scores, key=lambda refusal: refusal.minimum) from None
+        raise

@@ -12,8 +12,6 @@ from bigpca.cli.options import choice, group
 if TYPE_CHECKING:
     from bigpca.sources.base import Source
 
-_BUDGET_A_THREAD = 200_000_000  # Bytes of --memory for each thread that parses a table.
-
 
 def _names(flag: str, help: str) -> Any:
     return click.option(flag, multiple=True, metavar="A,B", callback=lambda _, __, given: given or None, help=help)
@@ -39,12 +37,9 @@ reading = group(
 
 
 def open_inputs(inputs: tuple[str, ...], reading: dict[str, Any], running: dict[str, Any]) -> Source:
-    from bigpca.passes.runtime import Runtime
     from bigpca.sources.opening import open_source
 
-    runtime = Runtime(memory=running.get("memory"), n_jobs=running.get("threads"))
-    threads = max(1, min(runtime.threads, runtime.budget // _BUDGET_A_THREAD))
-    return open_source(_in_order(inputs), storage_options=running.get("storage_options"), n_jobs=threads, **reading)
+    return open_source(_in_order(inputs), storage_options=running["storage_options"], **reading)
 
 
 def _in_order(inputs: tuple[str, ...]) -> list[str]:

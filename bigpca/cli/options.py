@@ -70,10 +70,10 @@ fitting = group(
 )
 
 
-def settings_from(fitting: dict[str, Any], shape: tuple[int, int]) -> Settings:
+def settings_from(fitting: dict[str, Any], shape: tuple[int, int], default: int = 10) -> Settings:
     from bigpca.fit.settings import Settings
 
-    count = min(10, *shape) if fitting["n_components"] is None else fitting["n_components"]
+    count = min(default, *shape) if fitting["n_components"] is None else fitting["n_components"]
     chosen: dict[str, Any] = {**fitting, "n_components": count}
     if chosen.get("scale") == "none":
         chosen["scale"] = None

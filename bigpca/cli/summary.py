@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from bigpca.arrays.urls import redacted
+from bigpca.words import counted
 
 if TYPE_CHECKING:
     from bigpca.model.model import Model
@@ -17,11 +18,10 @@ _ROWS = 20
 
 def describe(model: Model) -> str:
     """The fit in a few lines, and a table of its leading components."""
-    kind = "variants" if model.genotypes else "features"
     lines = [
-        f"{model.n_components} component{'s' * (model.n_components > 1)} of {model.n_samples:,} samples × "
-        f"{model.n_features:,} {kind} "
-        f"({model.solver} solver, {model.precision}, {model.n_passes} pass{'es' * (model.n_passes != 1)})",
+        f"{counted(model.n_components, 'component')} of {model.n_samples:,} samples × "
+        f"{counted(model.n_features, 'variant' if model.genotypes else 'feature')} "
+        f"({model.solver} solver, {model.precision}, {counted(model.n_passes, 'pass')})",
         *model.notes,
         f"{'':6}{'variance':>13}{'share':>9}{'total':>9}{'residual':>10}",
     ]

@@ -10,6 +10,7 @@ import click
 
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.running import running_without_checkpoint, start_passes
+from bigpca.words import counted
 
 if TYPE_CHECKING:
     from bigpca.model.model import Model
@@ -49,7 +50,7 @@ def command(
             with staged(out) as temporary:
                 notes = write_scores(source, model, temporary, passes)
             click.echo("".join(f"{note}\n" for note in notes), nl=False)
-    click.echo(f"Wrote {source.shape[0]:,} samples to {out}")
+    click.echo(f"Wrote {counted(source.shape[0], 'sample')} to {out}")
 
 
 def scores_writer(path: Path, inputs: list[str]) -> Callable[[Source, Model, Path, Passes], tuple[str, ...]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import InputError
+from bigpca.sources.paths import natural
 
 BLUE, VERMILION, GREY = "#0072b2", "#d55e00", "#b8b8b8"
 # Okabe and Ito's colours, then Paul Tol's, which both stay apart for colour-blind readers. Shapes double them up.
@@ -144,8 +144,3 @@ def _names(batch: np.ndarray) -> list[str]:
         return np.array(names, object)[index].tolist()
     texts = (value.decode(errors="replace") if isinstance(value, bytes) else str(value) for value in batch.tolist())
     return ["" if text in ("None", "nan", "<NA>", "NaT") else text for text in texts]
-
-
-def natural(name: str) -> list[Any]:
-    """A key that sorts chr2 before chr10."""
-    return [int(part) if at % 2 else part.lower() for at, part in enumerate(re.split(r"(\d{1,18})", name))]

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.errors import InputError
+from bigpca.labels import chromosome_runs
 from bigpca.model.model import Model
-from bigpca.plot.colours import natural
+from bigpca.sources.paths import natural
 
 _NORTHWARD = ("lat", "latitude", "rlat", "y")
 
@@ -73,12 +74,10 @@ class Genome:
 
     @classmethod
     def of(cls, model: Model) -> Genome:
-        column, positions = model.features["CHROM"], model.features["POS"]
-        starts = np.flatnonzero(np.r_[True, column[1:] != column[:-1]])
-        runs = [str(name) for name in column[starts].tolist()]
+        (runs, edges), positions = chromosome_runs(model.features["CHROM"]), model.features["POS"]
         names = sorted(set(runs), key=natural)
         number = {name: at for at, name in enumerate(names)}
-        chromosomes = np.repeat([number[name] for name in runs], np.diff(starts, append=len(column)))
+        chromosomes = np.repeat([number[name] for name in runs], np.diff(edges))
         first, last = np.full(len(names), np.inf), np.zeros(len(names))
         np.minimum.at(first, chromosomes, positions.astype(float))
         np.maximum.at(last, chromosomes, positions.astype(float))
@@ -93,7 +92,7 @@ class Genome:
         for at, middle in enumerate(self.middles):
             if middle - self.middles[kept[-1]] >= room:
                 kept.append(at)
-        return self.middles[kept].tolist(), [self.names[at].removeprefix("chr") for at in kept]
+        return self.middles[kept].tolist(), [self.names[at] for at in kept]
 
     def thinned(self, loadings: np.ndarray, width: int, height: int) -> np.ndarray:
         """One variant from each cell of a `width` × `height` grid that has any: the picture that all would give."""

@@ -35,7 +35,7 @@ def scores(pca: Any, X: Any = None, *, pcs: Iterable[int] = (1, 2), ax: Any = No
     Parameters
     ----------
     pca
-        A fitted estimator, or a folder that `bigpca fit` wrote, whose scores are then the default.
+        A fitted estimator, or a folder of results or a result of `ancestry`, whose scores are then the default.
     X
         The data to project: anything that `bigpca.open` takes.
     pcs
@@ -154,11 +154,10 @@ def _prepare(
 def _scores_of(pca: Any, model: Model, needed: int, data: Any, given: Any, passes: Passes) -> Source:
     if data is not None and given is not None:
         raise InputError("Give the data X or their scores, not both.")
-    if data is not None and not features.is_kernel(model):
+    if data is not None:
         return projecting.scores(open_source(data), model.leading(needed), passes)
-    if data is not None and hasattr(pca, "transform"):  # A kernel's components do not apply to the data themselves.
-        data = open_source(data)
-        return open_source(pca.transform(data)).described(data.samples)
+    if given is None and hasattr(pca, "eigenvec"):
+        return open_source(pca.eigenvec).described(pca.samples)
     if given is None and isinstance(pca, str | os.PathLike) and Path(pca).expanduser().is_dir():
         return stored_scores(Path(pca).expanduser(), model)
     if given is None:

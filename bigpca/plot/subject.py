@@ -15,9 +15,9 @@ from bigpca.passes.runtime import Runtime
 
 
 def model_of(pca: Any) -> Model:
-    """Of a fitted estimator, a model file or a folder of results."""
-    if isinstance(pca, Model):
-        return pca
+    """Of a fitted estimator, a result of `ancestry`, a model file or a folder of results."""
+    if isinstance(model := getattr(pca, "model", pca), Model):
+        return model
     if isinstance(pca, str | os.PathLike):
         return load_model(pca)
     if not hasattr(type(pca), "model_"):

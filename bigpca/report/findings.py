@@ -11,6 +11,7 @@ from bigpca.errors import listing
 from bigpca.model.model import Model
 from bigpca.plot.axes import percent, shortened
 from bigpca.plot.features import feature_names, is_image, is_kernel
+from bigpca.words import counted
 
 _LEADING = 10  # Components that are checked for a dominant feature.
 _DOMINANT_SHARE = 0.6  # Of a component's squared loadings...
@@ -28,10 +29,6 @@ class Row(NamedTuple):
 def variance_table(model: Model, most: int) -> list[Row]:
     rows = zip(model.variances[:most], model.ratios, model.ratios.cumsum(), model.residuals, strict=False)
     return [Row(f"PC{number}", *map(float, row)) for number, row in enumerate(rows, 1)]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def feature_noun(model: Model) -> str:
@@ -94,7 +91,7 @@ def omissions(model: Model) -> list[str]:
 
 def method(model: Model) -> dict[str, str]:
     scaled = {None: "not scaled", "std": "scaled to unit variance", "binomial": "scaled by √(2p(1 − p))"}
-    passes = f", {model.n_passes} pass{'es' * (model.n_passes != 1)} over the data" if model.n_passes else ""
+    passes = f", {counted(model.n_passes, 'pass')} over the data" if model.n_passes else ""
     return {
         f"{feature_noun(model).capitalize()}s": f"{'' if model.recipe.center else 'not '}centred, "
         f"{scaled[model.recipe.scale]}",

@@ -27,7 +27,7 @@ _MOST_OWN_GROUPS = 12
 def write_report(folder: Path, passes: Passes, labels: Path | None = None, color: str | None = None) -> list[str]:
     """Write `folder`/report.html, whole or not at all. Returns sentences on how the samples were coloured."""
     if not (folder / "model.npz").is_file():
-        raise InputError(f"There is no model.npz in {folder}. Give a folder that bigpca fit wrote.")
+        raise InputError(f"There is no model.npz in {folder}. Give a folder that bigpca fit or ancestry wrote.")
     refuse_inputs(folder / REPORT, [str(labels)] if labels else [])
     model, summary = load_model(folder), read_summary(folder)
     refuse_kernel(model)
