@@ -1,5 +1,6 @@
-"""Fits from CSV and Parquet, against pyarrow streaming the file plus the same fit from .npy; and transforms to tables,
-against reading the input plus writing the output alone. Both targets are a ratio of 1.5 or less.
+"""Fits from CSV and Parquet, against pyarrow streaming the file plus the same fit from .npy.
+
+The target is a ratio of 1.5 or less.
 
     tables.py [CASE...] [--rows N] [--memory 512MB] [--repeats 3]
 """
@@ -24,19 +25,10 @@ FITS = {
     "one-group.parquet": (128, 1),
     "embedding.parquet": (768, 1 / 4),
 }
-OUTPUTS = ("scores.csv", "scores.parquet")
 STREAM = {
     ".csv": "import pyarrow.csv as c, sys\nfor _ in c.open_csv(sys.argv[1]): pass",
     ".parquet": "import pyarrow.parquet as p, sys\nfor _ in p.ParquetFile(sys.argv[1]).iter_batches(): pass",
 }
-WRITE = """
-import sys, numpy as np, pyarrow as pa, pyarrow.csv, pyarrow.parquet
-with open(sys.argv[1], "rb", buffering=0) as file:
-    buffer = bytearray(4_000_000)
-    while file.readinto(buffer): pass
-table = pa.table({f"PC{i}": column for i, column in enumerate(np.load(sys.argv[2]).T.copy(), 1)})
-(pa.csv.write_csv if sys.argv[3].endswith(".csv") else pa.parquet.write_table)(table, sys.argv[3])
-"""
 
 
 def inputs(case: str, rows: int) -> tuple[Path, Path]:
@@ -64,7 +56,7 @@ def inputs(case: str, rows: int) -> tuple[Path, Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=[*FITS, *OUTPUTS])
+    parser.add_argument("cases", nargs="*", default=list(FITS))
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--memory", default="512MB")
     parser.add_argument("--repeats", type=int, default=3, help="0 only makes the inputs")
@@ -78,21 +70,14 @@ def main() -> None:
 
     print(f"{'case':20}{'input':>9}{'bigpca':>9}{'baseline':>10}{'ratio':>7}{'peak RSS':>10}{'error':>9}")
     for case in options.cases:
-        table, array = inputs(case if case in FITS else "tall.parquet", options.rows)
+        table, array = inputs(case, options.rows)
         if not options.repeats:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             plain, expected = fit(array, folder / "npy"), np.load(folder / "npy" / "s.npy")
-            if case in FITS:
-                ours, found = fit(table, folder / "table"), np.load(folder / "table" / "s.npy")
-                baseline = plain.seconds + timed(sys.executable, "-c", STREAM[table.suffix], table).seconds
-            else:
-                table, model, out = array, folder / "npy" / "model.npz", folder / case
-                baseline = timed(sys.executable, "-c", WRITE, array, folder / "npy" / "s.npy", out).seconds
-                ours = timed(*BIGPCA, "transform", model, array, "-o", out, "--memory", options.memory)
-                written = (pa.csv.read_csv if out.suffix == ".csv" else pa.parquet.read_table)(out)
-                found = np.column_stack([column.to_numpy() for column in written.columns])
+            ours, found = fit(table, folder / "table"), np.load(folder / "table" / "s.npy")
+            baseline = plain.seconds + timed(sys.executable, "-c", STREAM[table.suffix], table).seconds
         error = np.abs(found - expected).max() / np.abs(expected).max()
         print(
             f"{case:20}{table.stat().st_size / 1e6:6.0f} MB{ours.seconds:7.2f} s{baseline:8.2f} s"

@@ -49,10 +49,11 @@ def reconstruction(source: Source, model: Model) -> Source:
     if source.shape[1] != model.n_components:
         raise InputError(f"The scores have {source.shape[1]} columns, and the model {model.n_components} components.")
     dtype = result_dtype(source)
-    basis = model.components * model.score_scale[:, None] * model.scale
-    mean = np.where(model.recipe.masked & (model.present == 0), np.nan, model.mean)
-    rebuilt = _Reconstruction(np.vstack([basis, mean], dtype=dtype))
-    return source.map(rebuilt, model.n_features, dtype).described(features=model.features)
+    basis = np.empty((model.n_components + 1, model.n_features), dtype)
+    for row, component, scale in zip(basis, model.components, model.score_scale, strict=False):
+        row[:] = component * scale * model.scale
+    basis[-1] = np.where(model.recipe.masked & (model.present == 0), np.nan, model.mean)
+    return source.map(_Reconstruction(basis), model.n_features, dtype).described(features=model.features)
 
 
 @dataclass(frozen=True, eq=False)

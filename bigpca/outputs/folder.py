@@ -30,12 +30,16 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
     """
     if taken := [name for name in names if name.lower() in _ALWAYS]:
         raise InputError(f"{taken[0]} is one of the model's own files in {folder}. Give the scores another name.")
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and the results are a folder of files. Give a folder.")
     for name in (*_ALWAYS, *names):
         refuse_inputs(folder / name, inputs)
     created = not folder.exists()
     try:
         with staged_files(folder) as stage:
             earlier = _replaceable_files(folder, names)
+            for name in earlier:
+                refuse_inputs(folder / name, inputs)
             for name in {*_ALWAYS, *names} - earlier:
                 if (folder / name).exists():
                     raise InputError(f"{folder / name} would be lost: no earlier run wrote it. Move it first.")
@@ -46,7 +50,7 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
             folder.rmdir()
     for name in earlier - written:
         stale = (folder / name).resolve()
-        if stale.parent == folder.resolve() and not any(Path(i).resolve().is_relative_to(stale) for i in inputs):
+        if stale.parent == folder.resolve():
             shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)
 
 

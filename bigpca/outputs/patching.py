@@ -27,9 +27,8 @@ class _Superblock:
         file.seek(start)
         self.bytes = bytearray(file.read(128))
         self.version = self.bytes[8]
-        self.width, self.addresses = (
-            (self.bytes[9], 12) if self.version > 1 else (self.bytes[13], 24 + 4 * self.version)
-        )
+        self.width = self.bytes[9 if self.version > 1 else 13]  # Of an address.
+        self.addresses = 12 if self.version > 1 else 24 + 4 * self.version  # Where the first of them is.
         self.end = int.from_bytes(self.bytes[self.addresses + 2 * self.width :][: self.width], "little")
 
     def with_root(self, address: int) -> bytes:

@@ -15,7 +15,7 @@ from bigpca.blocks.packing import CALLS_AT_ONCE, NO_CALL, pack_counts
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.labels import Labels
-from bigpca.sources.base import Source, Tile, Traits, spans, split
+from bigpca.sources.base import Source, Tile, Traits, densely, naming, spans, split
 from bigpca.sources.bed import PackedSource, packed_storage
 from bigpca.sources.dask_array import DaskSource
 from bigpca.sources.kept_codes import KeptCodes
@@ -89,7 +89,7 @@ class PackedCounts(PackedSource):
                 strides = getattr(block, "values", codes).strides
                 axis = SAMPLES if abs(strides[0]) > abs(strides[1]) else FEATURES
                 for tile, part in split(whole, block, axis, max(1, CALLS_AT_ONCE // whole.shape[1 - axis])):
-                    counts = self.counter(_values(part), tile.rows.start, tile.columns.start)
+                    counts = self.counter(densely(part.to_array()), tile.rows.start, tile.columns.start)
                     out = codes[tile.columns.start - variants.start : tile.columns.stop - variants.start]
                     pack_counts(counts.T, out, space, tile.rows.start)
 
@@ -106,7 +106,8 @@ class _Floats(Source):
         return self.parent.cuts(axis, size)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
-        counts = self.counter(_values(self.parent.read(tile, space)), tile.rows.start, tile.columns.start)
+        values = densely(self.parent.read(tile, space).to_array())
+        counts = self.counter(values, tile.rows.start, tile.columns.start)
         return DenseBlock(_with_gaps(counts), space, owned=True)
 
 
@@ -136,16 +137,15 @@ class _Checked:
         return counts
 
     def _refusal(self, value: float, row: int, column: int) -> InputError:
-        found = ("sample", self.samples.names, row), ("variant", self.features.names, column)
-        named = " and ".join(f"{noun} {str(names[at])!r}" for noun, names, at in found if names is not None)
+        names = naming(sample=(self.samples, row), variant=(self.features, column))
         remedy = (
             "For dosages, fit with scale='binomial' and missing='mean' instead of genotypes=True."
             if 0 < value < 2
             else f"If it marks a missing call, give missing_code={value:g} (--missing-code {value:g})."
         )
         return InputError(
-            f"The genotypes hold {value:g} at row {row}, column {column} (counting from 0){named and ', that is '}"
-            f"{named}, where an allele count is 0, 1 or 2. {remedy}"
+            f"The genotypes hold {value:g} at row {row}, column {column} (counting from 0){names}, "
+            f"where an allele count is 0, 1 or 2. {remedy}"
         )
 
 
@@ -153,11 +153,6 @@ def _grain(source: Source) -> int:
     """The fewest variants that are worth reading."""
     height, width = source.storage.grain
     return min(width, _PLAIN_GRAIN) if height == 1 and source.storage.rate >= PLAIN_RATE else width
-
-
-def _values(block: Block) -> np.ndarray:
-    values = block.to_array()
-    return values.toarray() if hasattr(values, "toarray") else values
 
 
 def _nearest_calls(values: np.ndarray, top: int, left: int) -> np.ndarray:
@@ -175,4 +170,4 @@ def _convert_chunk(values: Any, counter: Counter, block_info: Any = None) -> np.
     (top, _), (left, _) = block_info[0]["array-location"]
     if np.ma.is_masked(values):
         values = values.astype(np.float64).filled(np.nan)
-    return _with_gaps(counter(values.toarray() if hasattr(values, "toarray") else np.asarray(values), top, left))
+    return _with_gaps(counter(densely(values), top, left))

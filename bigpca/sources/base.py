@@ -193,9 +193,8 @@ class Source(ABC):
         """`error` with the names of its sample and feature, unless a source that this one wraps has placed it."""
         if error.where is not None:
             return error
-        found = zip(("sample", "feature"), (self.samples.names, self.features.names), error.args, strict=False)
-        names = [f"{noun} {str(names[at])!r}" for noun, names, at in found if names is not None]
-        return BadValue(error.row, error.column, error.value, f", that is {' and '.join(names)}" if names else "")
+        names = naming(sample=(self.samples, error.row), feature=(self.features, error.column))
+        return BadValue(error.row, error.column, error.value, names)
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
         from bigpca.sources.subset import Subset
@@ -239,6 +238,17 @@ def split(tile: Tile, block: Block, axis: int, size: int) -> Iterator[tuple[Tile
         stop = min(start + size, length)
         part = Tile(EVERY, EVERY).with_span(axis, slice(start, stop))
         yield tile.with_span(axis, slice(corner + start, corner + stop)), block.take(*part)
+
+
+def naming(**places: tuple[Labels, int]) -> str:
+    """A clause that follows a row and a column in a message, with the names that they have."""
+    names = [f"{noun} {str(labels.names[at])!r}" for noun, (labels, at) in places.items() if labels.names is not None]
+    return f", that is {' and '.join(names)}" if names else ""
+
+
+def densely(values: Any) -> np.ndarray:
+    """A NumPy or SciPy array as a NumPy one."""
+    return values.toarray() if hasattr(values, "toarray") else np.asarray(values)
 
 
 def unchanged(source: Source, host: str) -> Source:

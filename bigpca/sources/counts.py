@@ -9,9 +9,9 @@ import numpy as np
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Block
 from bigpca.blocks.counts import Normaliser, check_counts
 from bigpca.blocks.workspace import Workspace
-from bigpca.errors import BadValue
 from bigpca.sources.base import Source, Tile
 from bigpca.sources.dask_array import DaskSource
+from bigpca.sources.mapped import apply
 
 
 def needs_totals(source: Source) -> bool:
@@ -40,9 +40,6 @@ class _View(Source):
     def cuts(self, axis: int, size: int) -> list[int]:
         return self.parent.cuts(axis, size)
 
-    def _placed(self, error: BadValue, tile: Tile) -> BadValue:
-        return self.parent.located(error.moved(tile.rows.start, tile.columns.start))
-
 
 class _WholeRows(_View):
     """Totals are taken over all the parent's features, and only those in `kept` are worked on."""
@@ -66,13 +63,9 @@ class _WholeRows(_View):
     def read(self, tile: Tile, space: Workspace) -> Block:
         whole = Tile(tile.rows, self.parent.whole.columns)
         block = self.parent.read(whole, space)
-        try:
-            totals = self.rule.measure(block)
-        except BadValue as error:
-            raise self._placed(error, whole) from None
-        return self.rule.apply(
-            block.take(EVERY, tile.columns if self.kept is None else self.kept[tile.columns]), totals
-        )
+        totals = apply(self.rule.measure, self.parent, whole, block)
+        columns = tile.columns if self.kept is None else self.kept[tile.columns]
+        return self.rule.apply(block.take(EVERY, columns), totals)
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
         if axis == SAMPLES:
@@ -89,10 +82,7 @@ class _AnyTile(_View):
 
     def read(self, tile: Tile, space: Workspace) -> Block:
         block = self.parent.read(tile, space)
-        try:
-            check_counts(block)
-        except BadValue as error:
-            raise self._placed(error, tile) from None
+        apply(check_counts, self.parent, tile, block)
         return self.rule.apply(block, None if self.totals is None else self.totals[tile.rows])
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:

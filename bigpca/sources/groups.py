@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from bigpca.errors import InputError
 from bigpca.labels import Labels, as_text, extend
 from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Source
-from bigpca.sources.packing import Packing, Unpacked
+from bigpca.sources.cf import Packing, unpacked
 
 _CF = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "valid_range", "valid_min", "valid_max"
 _SPARSE_AXES = {"csr": SAMPLES, "csr_matrix": SAMPLES, "csc": FEATURES, "csc_matrix": FEATURES}
@@ -85,9 +84,7 @@ def _dense(node: Any, location: Location | None) -> Source:
     if isinstance(fill := attributes.get("_FillValue"), str):  # As it writes a float in Zarr 3.
         with contextlib.suppress(ValueError):
             attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
-    source = ArraySource(Unpacked(array, Packing.of(attributes, array.dtype, raw=True)), location)
-    source.storage = replace(source.storage, copies=3)
-    return source.described(masked=True)
+    return unpacked(array, Packing.of(attributes, array.dtype, raw=True), location)
 
 
 def text_column(array: Any) -> np.ndarray:

@@ -16,7 +16,7 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
 from bigpca.labels import Labels
-from bigpca.sources.base import Source, Storage, Tile, Traits
+from bigpca.sources.base import Source, Storage, Tile, Traits, densely
 from bigpca.sources.lining_up import fitting_axis, lined_up, part_names, refuse_shared_variants
 
 _MOST_NOTES = 30
@@ -138,8 +138,7 @@ class Joined(Source):
             return blocks[0].join(blocks, self.axis)
         out = space.array("joined", tile.shape, self.dtype)
         for part, within, place in pieces:
-            values = part.read(within, space.child("part")).to_array()
-            out[place] = values.toarray() if part.storage.kind == "sparse" else values
+            out[place] = densely(part.read(within, space.child("part")).to_array())
         return DenseBlock(out, space, owned=True)
 
     def _own(self, block: Block) -> Block:

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue
 from bigpca.sources.base import Source, Storage, Tile, spans, split
 
+T = TypeVar("T")
+
 _STEP_BYTES = 4_000_000  # Of input handed to the function at once: about what stays in cache.
 _FEWEST_ROWS = 256  # Below this, products with a matrix of weights run at the speed of memory.
 
 
-def apply(function: Callable[[Block], Block], source: Source, tile: Tile, block: Block) -> Block:
+def apply(function: Callable[[Block], T], source: Source, tile: Tile, block: Block) -> T:
     """`function(block)`, with any bad value that it finds placed in `source`."""
     try:
         with np.errstate(invalid="ignore", over="ignore"):

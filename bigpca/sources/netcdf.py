@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,9 @@ from bigpca.arrays.location import Location
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 from bigpca.labels import Labels, as_text
-from bigpca.sources.array import ArraySource, choose_key, matrix_shape
+from bigpca.sources.array import choose_key, matrix_shape
 from bigpca.sources.base import Source
-from bigpca.sources.packing import Packing, Unpacked
+from bigpca.sources.cf import Packing, unpacked
 
 _LIBRARY = threading.Lock()  # The NetCDF C library is not safe on threads.
 
@@ -45,9 +45,9 @@ def open_file(location: Location, key: str | None = None) -> Source:
         name = choose_key({name: variables[name].values.shape for name in numeric}, key, location)
         variable = variables[name]
         matrix_shape(variable.values.shape, variable.values.dtype, f"{name} in {location}")
-        array = Unpacked(variable.stored(), Packing.of(variable.attributes, variable.values.dtype, raw=True))
+        source = unpacked(variable.stored(), Packing.of(variable.attributes, variable.values.dtype, raw=True), location)
         coordinates = {d: _coordinate(variables[d]) for d in variable.dimensions if d in variables}
-    return _on_grid(_source(array, location), name, variable.dimensions, array.shape, coordinates)
+        return _on_grid(source, name, variable.dimensions, variable.values.shape, coordinates)
 
 
 def from_xarray(data: Any, key: str | None = None) -> Source:
@@ -64,18 +64,12 @@ def from_xarray(data: Any, key: str | None = None) -> Source:
 
         source: Source = DaskSource(data.data.map_blocks(packing.unpack, dtype=packing.dtype))
     else:
-        source = _source(Unpacked(_XarrayVariable(data), packing), None)
+        source = unpacked(_XarrayVariable(data), packing, None)
     indexes = getattr(data, "indexes", {})
     coordinates = {str(d): _index_values(indexes[d]) for d in data.dims if d in indexes}
     source = _on_grid(source, getattr(data, "name", None), tuple(map(str, data.dims)), data.shape, coordinates)
     origin = data.encoding.get("source")
     return source.described(files=(Location.of(origin),)) if isinstance(origin, str) and not data.chunks else source
-
-
-def _source(array: Unpacked, location: Location | None) -> Source:
-    source = ArraySource(array, location)
-    source.storage = replace(source.storage, copies=3)  # The stored entries, the library's copy, and masks.
-    return source
 
 
 def _on_grid(

@@ -11,9 +11,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from bigpca.arrays.base import PlainArray
+from bigpca.arrays.base import Box, PlainArray
 from bigpca.arrays.location import Location, bytes_of
 from bigpca.atomic import try_lock
+from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
 PREFIX = "bigpca-scratch-"
@@ -64,6 +65,15 @@ class ScratchArray(PlainArray):
         scratch.file.flush()
         super().__init__(scratch.location, 0, shape, dtype)
         self.owner = scratch
+
+    def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
+        try:
+            super().read(box, out, space)
+        except FileNotFoundError:
+            raise InputError(
+                f"The decoded input in {self.location} cannot be found. On a cluster, set BIGPCA_SCRATCH to a folder "
+                "that the workers share."
+            ) from None
 
 
 def _delete(file: IO[bytes], path: Path, owner: int) -> None:

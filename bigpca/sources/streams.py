@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from contextvars import copy_context
 from functools import partial
-from typing import TypeVar
+from typing import IO, TypeVar
 
 import dask.threaded
 from dask.task_spec import Task
 
+from bigpca.allowance import allowance
+from bigpca.arrays.location import Location
 from bigpca.blocks.workspace import Workspace
+from bigpca.passes.progress import Progress
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+
+def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location) -> Iterator[A]:
+    """`pieces`, which come from the open `file`, with a display of how far into it they are."""
+    position, size = 0, location.size()
+    with closing(Progress(allowance().progress)) as progress:
+        progress.begin(f"reading {location.name}")
+        for piece in pieces:
+            progress.advance((file.tell() - position) / size)
+            position = file.tell()
+            yield piece
 
 
 def in_order(items: Iterable[A], work: Callable[[A, Workspace], B], use: Callable[[B], object], lanes: int) -> None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +21,9 @@ from bigpca.labels import as_text
 from bigpca.sources import arrow
 from bigpca.sources.columns import is_missing, stray_cell
 from bigpca.sources.text_layout import Layout, ragged
+from bigpca.sources.text_lines import Lines
 
 _WIDEST = 3000  # Columns that Arrow parses. Each costs it 6 kB and 5 µs a block, so wider tables go row by row.
-
-
-class Lines(NamedTuple):
-    """Whole lines of the file, of which `before` precede them."""
-
-    text: bytes
-    before: int
 
 
 @dataclass

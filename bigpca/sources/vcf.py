@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from bigpca.labels import Labels, extend
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
 from bigpca.sources.plink_tables import check_unique
-from bigpca.sources.scratch import ScratchFile
+from bigpca.sources.scratch import ScratchArray, ScratchFile
+from bigpca.sources.streams import with_progress
 
 _VARIANTS_AT_ONCE = 4096
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
@@ -30,43 +32,27 @@ def open_file(location: Location) -> Source:
     download = None if location.local else _download(location)
     path = (download.location if download else location).path
     _check_end(path, location)
-    try:
-        reader = cyvcf2.VCF(path)
-    except Exception as error:  # cyvcf2 raises no narrower class.
-        raise InputError(
-            f"{location} is not a VCF or BCF file, or its header is damaged. A VCF starts with ##fileformat=VCF, "
-            "and has tabs between its columns."
-        ) from error
-    try:
-        return _decode(reader, location)
-    finally:
-        reader.close()
-
-
-class _DecodedVcf(PackedFile):
-    def __init__(self, scratch: ScratchFile, samples: int, variants: int) -> None:
-        super().__init__(scratch.location, 0, samples, variants)
-        self.scratch = scratch
-
-    def fill(self, variants: slice, codes: np.ndarray, space: Workspace) -> None:
+    with open(path, "rb", buffering=0) as file:  # Its position tells how far htslib has read.
         try:
-            super().fill(variants, codes, space)
-        except FileNotFoundError:
+            reader = cyvcf2.VCF(file.fileno())
+        except Exception as error:  # cyvcf2 raises no narrower class.
             raise InputError(
-                f"The decoded genotypes in {self.scratch.location} cannot be found. On a cluster, set BIGPCA_SCRATCH "
-                "to a folder that the workers share."
-            ) from None
+                f"{location} is not a VCF or BCF file, or its header is damaged. A VCF starts with ##fileformat=VCF, "
+                "and has tabs between its columns."
+            ) from error
+        with closing(reader):
+            return _decode(reader, file, location)
 
 
-def _decode(reader: Any, location: Location) -> Source:
+def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
     samples = Labels.named(reader.samples, "IID")
     if not (n := len(samples["IID"])):
         raise InputError(f"{location} lists sites and no samples. Give a file with genotypes.")
     check_unique(samples, location)
     scratch, space, records = ScratchFile(), Workspace(), _Records(reader, location)
     columns: dict[str, np.ndarray] = {}
-    biallelic = iter(records)
-    while batch := list(islice(biallelic, min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n)))):
+    biallelic, count = iter(records), min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n))
+    for batch in with_progress(iter(lambda: list(islice(biallelic, count)), []), file, location):
         labels, calls = zip(*batch, strict=True)
         alleles = np.full((max(2, *(call.shape[1] for call in calls)), len(calls), n), -2, np.int16).transpose(1, 2, 0)
         for row, call in zip(alleles, calls, strict=True):
@@ -86,7 +72,8 @@ def _decode(reader: Any, location: Location) -> Source:
     notes = left_out(records.multiallelic)
     if not columns:
         raise none_left(location, notes)
-    source = _DecodedVcf(scratch, n, len(columns["ID"]))
+    source = PackedFile(scratch.location, 0, n, len(columns["ID"]))
+    source.array = ScratchArray(scratch, source.array.shape, source.array.dtype)
     return source.described(samples, Labels(columns, "ID"), files=(location,), notes=notes)
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import bigpca
+from bigpca import filter_genotypes
 from bigpca.cli import commands
-from bigpca.genetics.filters import Filters, apply_filters, filter_genotypes, for_fit
+from bigpca.genetics.filters import Filters, apply_filters, for_fit
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.sources import allele_counts

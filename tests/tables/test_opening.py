@@ -13,9 +13,14 @@ import scipy.sparse as sp
 import bigpca
 from bigpca.allowance import Allowance, allowed
 from bigpca.errors import TooLittleMemory
-from bigpca.sources import text
-from bigpca.sources.streams import in_order
+from bigpca.sources import streams
 from tests.tables.reading import values
+
+TEXTS = {
+    "t.csv": "a,b\n1,2\n3,5\n",
+    "t.vcf": "##fileformat=VCFv4.2\n"
+    + "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT s\n1 5 . A C . . . GT 0/1\n".replace(" ", "\t"),
+}
 
 
 def traced_peak(function):
@@ -85,13 +90,14 @@ def test_whole_numbers_are_refused_only_where_rounding_would_blur_them(kind, tmp
         np.testing.assert_array_equal(values(opened(clear))[:, 1], clear.astype(float))
 
 
-def test_a_long_parse_shows_progress_unless_asked_not_to(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(f"{text.Progress.__module__}._DELAY", 0)
-    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,5\n")
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_long_parse_shows_progress_unless_asked_not_to(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(f"{streams.Progress.__module__}._DELAY", 0)
+    (tmp_path / name).write_text(TEXTS[name])
     for show in (True, False):
         with allowed(Allowance(progress=show)):
-            bigpca.open(tmp_path / "t.csv")
-        assert ("reading t.csv, 100%" in capsys.readouterr().err) == show
+            bigpca.open(tmp_path / name)
+        assert (f"reading {name}, 100%" in capsys.readouterr().err) == show
 
 
 def test_lanes_keep_the_order_and_raise_the_earliest_error():
@@ -105,5 +111,5 @@ def test_lanes_keep_the_order_and_raise_the_earliest_error():
         return number
 
     with pytest.raises(ValueError, match="5"):
-        in_order(range(1, 100), work, used.append, lanes=3)
+        streams.in_order(range(1, 100), work, used.append, lanes=3)
     assert used == [1, 2, 3, 4]

@@ -53,6 +53,16 @@ def test_scores_cannot_take_the_name_of_another_result(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_results_go_neither_into_a_file_nor_over_the_results_that_are_the_input(tmp_path):
+    np.save(path := tmp_path / "x.npy", X)
+    with pytest.raises(bigpca.InputError, match="Give a folder"):
+        command("fit", path, "-o", path, "--no-scores")
+    command("fit", path, "-k", 3, "-o", tmp_path / "out")
+    with pytest.raises(bigpca.InputError, match="overwrite the input"):
+        command("fit", tmp_path / "out" / "scores.zarr", "-k", 1, "-o", tmp_path / "out", "--no-scores")
+    assert bigpca.load(tmp_path / "out" / "model.npz").n_components_ == 3
+
+
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 @pytest.mark.parametrize("where", ["lanes", "cluster"])
 def test_a_table_is_the_same_wherever_its_rows_are_computed(where, ending, request, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 import bigpca
 from bigpca.arrays.location import Location
-from bigpca.sources import text, text_parser
+from bigpca.sources import text, text_lines, text_parser
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
 from tests.samples import matrix, shared
 from tests.tables.reading import command, values
@@ -63,7 +63,7 @@ SAVED = {
 
 @pytest.mark.parametrize("form", SAVED)
 def test_forms_that_people_save_give_the_clean_table(form, read, either_parser, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(text_lines, "_BLOCK_BYTES", 200)
     source = read(SAVED[form])
     np.testing.assert_array_equal(values(source), X)
     assert source.features.names.tolist() == ["a", "b", "c"]
@@ -133,7 +133,7 @@ def test_rules_and_options_pick_the_numbers(content, options, expected, read, ei
 
 
 def test_quoted_line_breaks_survive_any_block_edge(read, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 70)
+    monkeypatch.setattr(text_lines, "_BLOCK_BYTES", 70)
     frame = FRAME.rename(index=lambda name: f'{name}, "the"\nsecond line')
     assert read(frame.to_csv()).samples.names.tolist() == frame.index.tolist()
 
@@ -163,7 +163,7 @@ def test_a_file_is_parsed_once_and_its_scratch_file_goes_with_it(read, tmp_path,
 
 
 def test_parsing_holds_a_few_blocks_whatever_the_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(text_lines, "_BLOCK_BYTES", 100_000)
     (tmp_path / "t.csv").write_text("a,b,c,d\n" + "1.25,2.25,3.25,4.25\n" * 1_000_000)
     tracemalloc.start()
     source = bigpca.open(tmp_path / "t.csv")

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bigpca
-from bigpca.sources import parquet
+from bigpca.sources import parquet, parquet_groups
 from tests.oracle import assert_matches_svd
 from tests.samples import matrix, shared
 from tests.tables.reading import assert_any_tile_is_right, values
@@ -21,7 +21,7 @@ FRAME = pd.DataFrame(X, pd.Index(NAMES, name="who"), list("abcdefg"))
 
 @pytest.fixture(params=["parquet", "decoded parquet", "pandas", "dask"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_BATCH_ENTRIES", 50)
+    monkeypatch.setattr(parquet_groups, "_BATCH_ENTRIES", 50)
     if request.param == "decoded parquet":
         monkeypatch.setattr(parquet, "_LARGEST_GROUP", 0)
 
