@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from bigpca.allowance import allowed
 from bigpca.arrays.base import PLAIN_RATE
 from bigpca.errors import BadValue, InputError
 from bigpca.machine import resident_memory
@@ -16,9 +18,9 @@ from bigpca.passes.inputs import Inputs
 from bigpca.passes.kept import Keeping
 from bigpca.passes.lanes import Job, entries
 from bigpca.passes.layout import Layout
-from bigpca.passes.progress import Progress
 from bigpca.passes.runtime import Resources, Runtime
 from bigpca.passes.threads import Threads
+from bigpca.progress import Progress
 from bigpca.sizes import MB
 from bigpca.sources.base import Source, Storage, Tile
 from bigpca.sources.dask_array import DaskSource
@@ -45,7 +47,7 @@ class Passes:
         self._checkpoints: Checkpoints | None = None
         self._threads, self._exit, self._inputs = Threads(), ExitStack(), Inputs()
         self._cluster: Cluster | None = None
-        self._resident, self._imports = 0, 0
+        self._resident, self._imports, self._held = 0, 0, 0
         self._kept: tuple[Source, int] | None = None  # Whose blocks are kept, and the room for them in a process.
         self._turn, self._iterating = 0, False
         if (client := runtime.active_client()) is not None:
@@ -55,6 +57,7 @@ class Passes:
 
     def __enter__(self) -> Self:
         self._exit.enter_context(blas_threads(self.runtime.threads))
+        self._exit.enter_context(allowed(self.runtime))
         self._exit.callback(self.progress.close)
         self._exit.callback(self.release)
         return self
@@ -95,7 +98,17 @@ class Passes:
             self._resident = resident_memory()
         self._imports = max(self._imports, late_imports(source.storage))
         workers = self._cluster.roster.wait().values() if self._cluster and not source.traits.local else ()
-        return self.runtime.resources(workers, self._resident, self._imports)
+        found = self.runtime.resources(workers, self._resident, self._imports)
+        return replace(found, reserved=found.reserved + self._held)
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        """Plans made within leave `size` bytes of this process to the caller."""
+        self._held += size
+        try:
+            yield
+        finally:
+            self._held -= size
 
     @contextmanager
     def iterating(self, source: Source, peak: int, worker_peak: int) -> Iterator[None]:

@@ -15,7 +15,7 @@ from dask.task_spec import Task
 from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.workspace import Workspace
-from bigpca.passes.progress import Progress
+from bigpca.progress import Progress
 
 A = TypeVar("A")
 B = TypeVar("B")
