@@ -15,6 +15,7 @@ from bigpca.errors import BadValue, OutOfRange
 
 _RUN = 128  # Rows summed in the working precision before the sum moves to float64.
 _PRODUCTS = 16  # The same, for products of blocks.
+_LONG_ROW = 8192  # Entries. NumPy starts its loop again for each row, so shorter ones are taken several at once.
 _GUESS_ROWS = 64  # Rows whose mean is the first guess at the block's.
 _CENTRING_SLACK = 32 * np.finfo(FLOAT32).eps  # In standard deviations. It enters a covariance squared.
 
@@ -114,10 +115,8 @@ class DenseBlock(Block):
         if not (self.owned and values.dtype == dtype):
             by_column = abs(values.strides[0]) < abs(values.strides[1])
             out = self.space.array("centred", self.shape, dtype, "F" if by_column else "C")
-        if values.dtype != step.dtype == dtype:  # Converting first is several times faster than a mixed subtraction.
-            np.copyto(out, values)
-            values = out
-        self.values, self.owned = np.subtract(values, step, out=out, casting="same_kind"), True
+        _difference(values, step, out)
+        self.values, self.owned = out, True
         self._origin = step.astype(FLOAT64) + (0 if self._origin is None else self._origin)
         return self._origin
 
@@ -168,6 +167,23 @@ class DenseStandardised(Standardised):
             np.copyto(rounded, thin, casting="same_kind")
             thin = rounded
         return np.matmul(z, thin, out=self.space.array(name, (len(z), thin.shape[1]), z.dtype))
+
+
+def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:
+    """out = values − step, row by row."""
+    if values.dtype.kind in "iu" and np.abs(step).max() > 2**52:  # float64 would round the values themselves.
+        low = values & 2047
+        out[:] = ((values - low) - step) + low
+        return
+    if values.dtype != step.dtype == out.dtype:  # Converting first is several times faster than a mixed subtraction.
+        np.copyto(out, values)
+        values = out
+    joined = min(_LONG_ROW // len(step), len(values) // 16) * (values.flags.c_contiguous and out.flags.c_contiguous)
+    whole = len(values) // joined * joined if joined > 1 else 0
+    if whole:
+        long_values, long_out = (array[:whole].reshape(-1, joined * len(step)) for array in (values, out))
+        np.subtract(long_values, np.tile(step, joined), out=long_out, casting="same_kind")
+    np.subtract(values[whole:], step, out=out[whole:], casting="same_kind")
 
 
 def _runs(values: np.ndarray) -> list[np.ndarray]:

@@ -246,3 +246,11 @@ def test_a_sample_saves_the_float32_pass_over_steep_data(tmp_path):
     pca = bigpca.PCA(6, memory="1MB").fit(npy(x, tmp_path))
     assert (pca.model_.precision, pca.n_passes_) == ("float64", 1)
     assert_matches_svd(pca, x)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_integers_too_large_for_float64_keep_their_differences(solver, dtype):
+    small = np.random.default_rng(0).integers(0, [900, 300, 50, 9], (500, 4))
+    found = bigpca.PCA(3, svd_solver=solver).fit(small.astype(dtype) + np.array(2**60 + 77, dtype))
+    np.testing.assert_allclose(found.explained_variance_, np.linalg.eigvalsh(np.cov(small.T))[:0:-1], rtol=1e-6)
