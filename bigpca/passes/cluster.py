@@ -112,7 +112,8 @@ class Cluster:
     def _submit(self, graph: Graph, parcel: Parcel, places: list[str], keep: bool) -> distributed.Future:
         """Pieces are results of tasks, which are made again when a worker dies; scattered data would be lost."""
         wanted = {self._key(name): piece for name, piece in parcel.pieces.items()}
-        self._pieces = {key: future for key, future in self._pieces.items() if key in wanted}
+        outdated = self._pieces  # Held until the graph is away: Dask would send their release first, and then pause.
+        self._pieces = {key: future for key, future in outdated.items() if key in wanted}
         batch, size = dict[Any, Task](), 0
         for key in [key for key in wanted if key not in self._pieces]:
             if batch and size + len(wanted[key]) > PIECE_BYTES:

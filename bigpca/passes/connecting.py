@@ -29,8 +29,12 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
     settings = {
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
+        # Nobody sees what Dask measures of itself here, and measuring takes time from the cores that the lanes use.
         "distributed.worker.profile.enabled": False,
+        "distributed.worker.memory.monitor-interval": "1 minute",
         "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.admin.system-monitor.interval": "1 minute",
+        "distributed.admin.tick.interval": "1 second",
         # Dask's own values would go into this process too, and make malloc return every large buffer at once.
         "distributed.nanny.pre-spawn-environ": {"OPENBLAS_NUM_THREADS": 1, "OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1},
     }
@@ -49,7 +53,7 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
             preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as cluster,
-        Client(cluster) as client,
+        Client(cluster, direct_to_workers=True) as client,
     ):
         yield client
 
