@@ -66,9 +66,9 @@ def read_archive(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str,
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Ask its owner for access.") from error
     except (*UNREADABLE, AttributeError, OSError) as error:
-        raise InputError(
-            f"{path} is not a bigpca {kind}, or is damaged ({brief(error)}). Copy it again, or repeat the fit."
-        ) from error
+        other = f"Give the {kind}'s .npz file; on the command line it comes before the input"
+        remedy = "Copy it again, or repeat the fit" if path.suffix == ".npz" else other
+        raise InputError(f"{path} is not a bigpca {kind}, or is damaged ({brief(error)}). {remedy}.") from error
 
 
 def _arrays(archive: zipfile.ZipFile, size: int) -> dict[str, np.ndarray]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numbers
 import re
+from typing import cast
 
-from bigpca.errors import InputError
+from bigpca.errors import InputError, brief
 
 MB = 1_000_000
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([kmgtp])(i?))?b?", re.ASCII)
@@ -21,10 +22,12 @@ def parse_size(size: object) -> int:
             raise InputError(f"Cannot read {size[:40]!r} as a memory size. Write it like '512MB', '2GB' or '1.5GiB'.")
         number, prefix, binary = match.groups()
         value = float(number) * (1024 if binary else 1000) ** ("kmgtp".index(prefix) + 1 if prefix else 0)
+        if match[0] == number and 0 < value < 100_000:  # Other programs take megabytes or gigabytes.
+            raise InputError(f"A memory size of {number} would be bytes. Add the unit, as in '2GB' or '512MB'.")
     else:
-        value = float(size)
+        value = cast(float, size)  # Converting an integer could overflow.
     if not 1 <= value < 2**63:
-        raise InputError(f"memory must be a positive size such as '2GB', not {size!r}.")
+        raise InputError(f"memory must be a positive size such as '2GB', not {brief(repr(size))}.")
     return int(value)
 
 

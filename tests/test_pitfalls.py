@@ -82,8 +82,8 @@ def test_ten_times_the_rows_take_no_more_memory(solver, tmp_path):
 @pytest.mark.parametrize("ending", ["npy", "zarr"])
 def test_scores_larger_than_the_budget_stream_or_stay_lazy(ending, tmp_path):
     path, pca = npy(x := matrix(200_000, 12), tmp_path), bigpca.PCA(10, memory="8MB")
-    assert peak_memory(pca.fit_transform, path, out=(out := tmp_path / f"scores.{ending}")) < 8e6 < 8 * 10 * len(x)
-    assert isinstance(lazy := pca.fit_transform(path), da.Array)
+    out, lazy = tmp_path / f"scores.{ending}", pca.fit_transform(path)
+    assert peak_memory(pca.fit_transform, path, out=out) < 8e6 < lazy.nbytes and isinstance(lazy, da.Array)
     for scores in (lazy, bigpca.open(out).to_dask()):
         np.testing.assert_allclose(scores, standardise(x) @ pca.components_.T, atol=1e-10)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigpca.errors import InputError
+from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, chromosome_runs
 from bigpca.model.model import Model
 from bigpca.sources.base import Source
@@ -89,9 +89,13 @@ def line_up(model: Model, source: Source, matching: Matching) -> tuple[Model, So
         f"{found - len(kept):,} with other alleles and {len(kept) - used:,} that are A/T or C/G."
     )
     if used < max(1, matching.min_match * total):
+        suspect = "the genome build and the variant IDs"
+        if found > 2 * len(kept):
+            samples = (listing(map("/".join, zip(t["REF"][:3], t["ALT"][:3], strict=True))) for t in (ours, theirs))
+            suspect = "how alleles are coded (the model has {}, and the input {}) and the build".format(*samples)
         raise InputError(
-            f"The genotypes match only {report} At least {matching.min_match:.0%} must match. Check the genome build "
-            "and the variant IDs, or lower the limit with bigpca project --min-match."
+            f"The genotypes match only {report} At least {matching.min_match:.0%} must match. Check {suspect}, or "
+            "lower the limit with bigpca project --min-match."
         )
     pairs = pairs.take(np.flatnonzero(kept)[np.argsort(pairs.theirs[kept])])
     view = source.select(features=pairs.theirs).noted(f"Matched {report}")

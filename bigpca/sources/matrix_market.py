@@ -127,7 +127,7 @@ def _header(file: IO[bytes], location: Location) -> _Header:
 
 
 def _batches(file: IO[bytes], header: _Header, turned: bool, location: Location) -> Iterator[Triples]:
-    seen, triangles = 0, set()
+    seen, triangles = 0, set[bool]()
     while seen <= header.count and (text := file.read(_BATCH_BYTES) + _line(file, location)):
         try:
             rows, columns, values = _entries(text, header)

@@ -18,9 +18,9 @@ from bigpca.sizes import format_size
 from bigpca.sources.array import ArraySource, choose_key, matrix_shape
 from bigpca.sources.base import Source
 from bigpca.sources.claims import check_lines
-from bigpca.sources.scratch import ScratchFile
+from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.sparse import SparseSource
-from bigpca.sources.triples import BATCH, ScratchArray, Triples, from_triples
+from bigpca.sources.triples import BATCH, Triples, from_triples
 
 
 def open_file(location: Location, key: str | None = None) -> Source:
@@ -66,7 +66,7 @@ def _dense(archive: zipfile.ZipFile, key: str | None, location: Location) -> Sou
     name = choose_key({name: h.shape for name, h in headers.items() if h.dtype.kind in "biuf"}, key, location)
     if (fortran := headers[name].fortran) and len(headers[name].shape) > 2:
         raise InputError(f"{location} holds an array of over two dimensions in Fortran order. Save it as .npy.")
-    source = ArraySource(*_unpacked(archive, [name], location), location)
+    source = ArraySource(next(_unpacked(archive, [name], location)), location)
     return source.T if fortran else source
 
 
@@ -81,8 +81,11 @@ def _unpacked(archive: zipfile.ZipFile, names: Sequence[str], location: Location
             )
         with archive.open(f"{name}.npy") as file:
             file.read(header.offset)
-            shutil.copyfileobj(file, scratch.file, 1 << 20)
-        if scratch.file.tell() != header.nbytes:
+            written = 0
+            while piece := file.read(1 << 20):
+                scratch.write_at(written, np.frombuffer(piece, np.uint8))
+                written += len(piece)
+        if written != header.nbytes:
             raise ValueError(f"{name} is truncated")
         yield ScratchArray(scratch, header.shape[::-1] if header.fortran else header.shape, header.dtype)
 

@@ -85,7 +85,9 @@ def size():
         units |= {prefix + i + b: (1024 if i else 1000) ** power for i in ("", "i") for b in ("", "b")}
 
     def trial(random):
-        text = harm.of_text(random, harm.pick(random, [b"512MB", b"1.5 GiB", b"4g", b"77"])).decode(errors="replace")
+        text = harm.of_text(random, harm.pick(random, [b"512MB", b"1.5 GiB", b"4g", b"770000"])).decode(
+            errors="replace"
+        )
         found = parse_size(text)
         number, unit = re.fullmatch(r"\s*([\d.]+)\s*(\w*)\s*", text.lower()).groups()
         assert 1 <= found < 2**63 and abs(found - Fraction(number) * units[unit]) <= 1 + found * 1e-15

@@ -81,12 +81,14 @@ def test_a_file_with_several_matrices_lists_them(tmp_path):
         ({"n_components": "mle"}, "not supported"),
         ({"memory": "1kB"}, "the minimum is"),
         ({"memory": "lots"}, "memory size"),
+        ({"memory": "2000"}, "Add the unit"),
+        ({"memory": 10**400}, "positive size"),
         ({"svd_solver": "best"}, "one of"),
         ({"scale": "binomial"}, "allele counts"),
         ({"tol": -1}, "at least 0"),
         ({"device": "cuda"}, "GPU"),
     ],
-    ids=str,
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_values_of_parameters(parameters, cause):
     with pytest.raises(bigpca.InputError, match=cause):
@@ -107,7 +109,8 @@ def test_a_wrong_feature_count_at_transform():
 
 
 @pytest.mark.parametrize(
-    ("text", "size"), [("512MB", 512e6), (" 1.5 GiB", 1.5 * 2**30), ("4g", 4e9), ("2Gb", 2e9), (1e9, 1e9), ("77", 77)]
+    ("text", "size"),
+    [("512MB", 512e6), (" 1.5 GiB", 1.5 * 2**30), ("4g", 4e9), ("2Gb", 2e9), (1e9, 1e9), ("770000", 77e4)],
 )
 def test_sizes_as_people_write_them(text, size):
     assert parse_size(text) == size

@@ -41,12 +41,13 @@ def problems(draw):
     strengths = np.geomspace(1, draw(st.sampled_from([1, 0.3, 1e-2, 1e-5])), rank)
     x = random.standard_normal((n, rank)) * strengths @ random.standard_normal((rank, d))
     dtype = np.dtype(draw(st.sampled_from(["f8", "f8", "f4", "f4", "f4", "i4", "i8", "u1", "?"])))
-    offset = draw(st.sampled_from([0, 0, 5, 1000, 1e8 if dtype.itemsize == 8 else 1e4]))
+    recipe = {"center": draw(st.sampled_from([True, True, False])), "scale": draw(st.sampled_from([None, "std"]))}
+    # Left uncentred, the largest offset puts faint components beyond float64, which is a ConvergenceError.
+    offset = draw(st.sampled_from([0, 0, 5, 1000, 1e8 if dtype.itemsize == 8 and recipe["center"] else 1e4]))
     x = x * np.geomspace(1, draw(st.sampled_from([1, 1, 100])), d) + offset
     x = x * (draw(st.sampled_from([1, 1e-6, 1e6])) if dtype.kind == "f" else 10)
     x = (x > np.median(x) if dtype.kind == "b" else x % 256 if dtype.kind == "u" else x).astype(dtype)
     x[random.random((n, d)) < draw(st.sampled_from([0, 0, 0.8, 0.98]))] = 0
-    recipe = {"center": draw(st.sampled_from([True, True, False])), "scale": draw(st.sampled_from([None, "std"]))}
     if dtype.kind == "f" and draw(st.booleans()):
         recipe["missing"] = draw(st.sampled_from(["mean", "median"]))
         x[random.random((n, d)) < draw(st.sampled_from([0.1, 0.1, 0.7]))] = np.nan

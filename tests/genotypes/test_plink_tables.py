@@ -76,6 +76,12 @@ def test_long_and_accented_names_are_kept_whole(tmp_path):
     assert labels(tmp_path / "g.bed")["IID"] == ["Zoë", "李#1"]
 
 
+def test_alleles_coded_as_numbers_are_named_as_the_cause_of_a_poor_match(bed, tmp_path):
+    coded = write_bed(tmp_path / "coded.bed", genotypes(10, 40), allele_1=["1"] * 40, allele_2=["2"] * 40)
+    with pytest.raises(bigpca.InputError, match=r"model has 'G/A'.* input '2/1'"):
+        bigpca.PCA(2).fit(bed).transform(coded)
+
+
 def test_samples_may_share_an_iid_but_not_an_fid_too(tmp_path):
     iids = ["a", "b", "a"]
     assert labels(write_bed(tmp_path / "g.bed", genotypes(3, 5), iid=iids, fid=["1", "1", "2"]))["IID"] == iids
