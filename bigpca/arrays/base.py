@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -20,10 +22,30 @@ Box = tuple[slice, ...]
 PLAIN_RATE, COMPRESSED_RATE, SLOW_RATE = 5e9, 1e9, 2e8
 _SHORTEST_READ = 16_384  # Bytes below which a read costs mostly its system call.
 _CUTTING_BYTES = 262_144
+_KEPT: weakref.WeakKeyDictionary[Workspace, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def kept(space: Workspace) -> dict[str, Any]:
+    """What one thread remembers from read to read. It lives as long as the thread's buffers."""
+    return _KEPT.setdefault(space, {})
+
+
+class _Open(io.FileIO):
+    """A file that closes with its last reference, without a warning."""
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def kept_open(owner: object, path: str, space: Workspace) -> io.FileIO:
+    """The file, which stays open until this thread wants another: the system reads ahead only within one opening."""
+    if kept(space).get("opened") != (owner, path):
+        kept(space).update(file=_Open(path), opened=(owner, path))
+    return kept(space)["file"]
 
 
 class StoredArray(ABC):
-    """A small picklable description of an array. It opens its file anew for each read.
+    """A small picklable description of an array. It holds no open file.
 
     `grain` is the box that has to be read to get any entry in it, and `scratch` the bytes that a read needs.
     """
@@ -78,8 +100,7 @@ class PlainArray(StoredArray):
                 self.read((slice(first, first + len(part)), slice(0, self.shape[1])), rows, space)
                 part[...] = rows[:, box[1]]
         elif self.location.local:
-            with self.location.open() as file:
-                read_box(file, self.offset, self.shape, box, out)
+            read_box(kept_open(self, self.location.path, space), self.offset, self.shape, box, out)
         else:
             fill(self.location, ((at, bytes_of(part)) for at, part in _stretches(self.offset, self.shape, box, out)))
 

@@ -13,11 +13,11 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bigpca.arrays.base import Box, StoredArray, plain_grain, read_box
+from bigpca.arrays.base import Box, StoredArray, kept, kept_open, plain_grain, read_box
 from bigpca.arrays.coding import DECODING_ERRORS, Coding
 from bigpca.arrays.grid import Index, pieces
 from bigpca.arrays.location import Location, bytes_of, read_bytes
@@ -26,12 +26,6 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
 _LONG_ROW = 2048  # Bytes.
-_KEPT: weakref.WeakKeyDictionary[Workspace, dict[str, Any]] = weakref.WeakKeyDictionary()
-
-
-def kept(space: Workspace) -> dict[str, Any]:
-    """What one thread remembers from read to read. It lives as long as the thread's buffers."""
-    return _KEPT.setdefault(space, {})
 
 
 class _Piece(NamedTuple):
@@ -92,22 +86,21 @@ class ChunkedArray(StoredArray):
 
     def _read_file(self, key: str, wanted: Iterator[_Piece], buffers: _Buffers, space: Workspace) -> None:
         try:
-            file = io.FileIO(f"{self.location.path}/{key}" if key else self.location.path)
+            file = kept_open(self, f"{self.location.path}/{key}" if key else self.location.path, space)
         except FileNotFoundError:
             for piece in wanted:
                 self._fill(piece)
             return
-        with file:
-            length = os.fstat(file.fileno()).st_size
-            for piece in wanted:
-                _, offset, size, whole = piece.address
-                size = length if whole else size
-                self._check_size(piece, size, length - offset)
-                if self.coding.plain:
-                    self._read_plain(file, piece, buffers)
-                else:
-                    read_bytes(file, offset, stored := buffers.stored[:size])
-                    self._decode(stored, piece, buffers, space)
+        length = os.fstat(file.fileno()).st_size
+        for piece in wanted:
+            _, offset, size, whole = piece.address
+            size = length if whole else size
+            self._check_size(piece, size, length - offset)
+            if self.coding.plain:
+                self._read_plain(file, piece, buffers)
+            else:
+                read_bytes(file, offset, stored := buffers.stored[:size])
+                self._decode(stored, piece, buffers, space)
 
     def _read_remote(self, wanted: Iterator[_Piece], buffers: _Buffers, space: Workspace) -> None:
         def request(piece: _Piece) -> tuple[Address, _Piece]:

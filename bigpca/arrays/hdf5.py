@@ -10,8 +10,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from bigpca.arrays.base import SLOW_RATE, Box, PlainArray, StoredArray, plain_grain
-from bigpca.arrays.chunked import ChunkedArray, kept
+from bigpca.arrays.base import SLOW_RATE, Box, PlainArray, StoredArray, kept, plain_grain
+from bigpca.arrays.chunked import ChunkedArray
 from bigpca.arrays.coding import Coding
 from bigpca.arrays.grid import Index, absence_notes, grid_shape, portions
 from bigpca.arrays.hdf5_links import linked_files, not_by_url, unmapped_notes

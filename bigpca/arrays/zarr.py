@@ -10,8 +10,8 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipStore
 
-from bigpca.arrays.base import COMPRESSED_RATE, Box, StoredArray
-from bigpca.arrays.chunked import ChunkedArray, kept
+from bigpca.arrays.base import COMPRESSED_RATE, Box, StoredArray, kept
+from bigpca.arrays.chunked import ChunkedArray
 from bigpca.arrays.coding import DECODING_ERRORS, Coding
 from bigpca.arrays.grid import Index, portions
 from bigpca.arrays.location import Location

@@ -2,9 +2,13 @@ import io
 import os
 import shutil
 
+import numpy as np
+import psutil
 import pytest
 
+import bigpca
 from bigpca.arrays.location import Location
+from bigpca.blocks.workspace import Workspace
 
 
 @pytest.mark.parametrize(
@@ -21,6 +25,20 @@ from bigpca.arrays.location import Location
 def test_a_location_is_shown_without_secrets(url, shown):
     location = Location.of(url, {"secret": "hidden"})
     assert (str(location), repr(location), location.name) == (shown, f"Location({shown!r})", "x.npy")
+
+
+def test_a_thread_holds_one_file_open_and_only_as_long_as_its_buffers(tmp_path):
+    def open_files():
+        return [file.path for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))]
+
+    space = Workspace()
+    for number in range(3):
+        np.save(tmp_path / f"{number}.npy", np.full((4, 2), number))
+        source = bigpca.open(tmp_path / f"{number}.npy")
+        assert (source.read(source.whole, space).to_array() == number).all()
+    assert open_files() == [str(tmp_path / "2.npy")]
+    del space
+    assert not open_files()
 
 
 def test_the_query_stays_last():
