@@ -30,8 +30,8 @@ def bytes_read(storage: Storage, layout: Layout) -> float:
 def reading(storage: Storage, layout: Layout) -> float:
     """Reading and standardising the matrix once."""
     blocks = entries(storage) / (layout.step * layout.tile[1 - layout.axis])
-    checking = 1.2e-9 * entries(storage) * storage.density * (storage.kind == "sparse")
-    return bytes_read(storage, layout) / storage.rate + storage.nbytes / 1.5e10 + checking + blocks * 1e-4
+    preparing = storage.nbytes / (6e10 if storage.kind == "sparse" else 1.5e10)  # Sparse entries are only checked.
+    return bytes_read(storage, layout) / storage.rate + preparing + blocks * 1e-4
 
 
 def product(storage: Storage, layout: Layout, columns: int, dtype: np.dtype) -> float:

@@ -124,13 +124,14 @@ def _counts(request: Request) -> Iterator[int]:
 
 def _krylov_methods(request: Request, method: _Method) -> Iterator[_Method]:
     storage, size = request.storage, request.storage.shape[method.side]
-    # Narrow blocks need the fewest multiplications in all, wide ones the fewest reads.
+    # Narrow blocks need the fewest multiplications in all, wide ones the fewest reads. The best spend one to two
+    # times as long on multiplying as on reading.
     layout = Layout(method.axis, storage.shape, 10**9, 1)
     arithmetic = 2 * costs.product(storage, layout, 64, method.dtype) / 4
-    balanced = 16 * max(1, int(4 * method.reads * costs.reading(storage, layout) / arithmetic))
-    method = replace(method, narrowest=max(16, balanced // 64 * 16))
+    ratio = method.reads * costs.reading(storage, layout) / arithmetic
+    widest, method = 16 * max(1, int(2 * ratio)), replace(method, narrowest=16 * math.ceil(ratio))
     for count in _counts(request):
-        ideal = min(balanced, 16 * -(-(min(count, _likely_count(request)) + 6) // 16))
+        ideal = min(widest, 16 * -(-(min(count, _likely_count(request)) + 6) // 16))
         for width in dict.fromkeys(min(w, size) for w in (ideal, max(16, ideal // 32 * 16), 16, 8, 4)):
             roomy = comfortable_capacity(count, width)
             for capacity in (roomy, (roomy + count) // 2, count + 5 * width, count + 3 * width):

@@ -139,11 +139,7 @@ def too_little_memory(least: tuple[int, int], resources: Resources, task: str, r
             f"{format_size(resources.worker_memory)}: the lesser of `memory` and half its limit. Raise that{remedy}.",
             worker,
         )
-    loaded = (
-        f", of which {format_size(resources.reserved)} is for libraries, labels and results so far"
-        if resources.reserved
-        else ""
-    )
+    loaded = f", of which {format_size(resources.reserved)} is taken already" if resources.reserved else ""
     remedy *= resources.reserved < resources.memory  # Else no other remedy helps.
     margin = 0.02 * caller + 0.04 * resources.reserved  # What libraries hold differs a little from run to run.
     return TooLittleMemory(
