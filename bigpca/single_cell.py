@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from bigpca.allowance import allowed
 from bigpca.analysis import annotating, cells
 from bigpca.estimators.pca import PCA
 from bigpca.passes.runner import Passes
@@ -45,7 +44,7 @@ def prepare(
     memory, client, n_jobs
         As for `bigpca.PCA`.
     """
-    with Passes(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as passes, allowed(passes.runtime):
+    with Passes(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as passes:
         return cells.prepare(open_source(data, key=key), passes, normalize_total, log1p, gene_column, top_genes)
 
 
@@ -54,7 +53,7 @@ def annotate(target: Any, fitted: PCA, *, key: str | None = None, overwrite: boo
 
     They go to obsm/X_pca, with varm/PCs and uns/pca. A file's PCA from another program is replaced only if `overwrite`.
     """
-    with fitted._passes() as passes, allowed(passes.runtime):
+    with fitted._passes() as passes:
         annotating.annotate(target, annotating.open_target(target, key, overwrite), fitted.model_, passes)
 
 
@@ -75,7 +74,7 @@ def pca(
     The default is 50 components, or all if there are fewer.
     """
     estimator = PCA(n_components, **parameters)
-    with estimator._passes() as passes, allowed(passes.runtime):
+    with estimator._passes() as passes:
         source = annotating.open_target(target, key, overwrite)
         source = cells.prepare(source, passes, normalize_total, log1p, gene_column, top_genes)
     if n_components is None:

@@ -26,7 +26,8 @@ def fit_kernel(source: Source, kernel: Kernel, landmarks: int | None, settings: 
         raise InputError(f"n_landmarks must be at least 2, not {landmarks}.")
     request_for(source.storage, source.traits, replace(settings, n_components=None))
     first_pass, rows = passes.count, drawn(source, landmarks or source.shape[0], settings.random())
-    if (needed := 64 * len(rows) ** 2) > passes.resources(source).memory:
+    # The landmarks are held twice, beside their kernel matrix and what its eigendecomposition takes.
+    if (needed := len(rows) * (20 * source.shape[1] + 64 * len(rows))) > passes.resources(source).memory:
         raise InputError(f"{len(rows):,} landmarks need {format_size(needed)}. Raise memory, or lower n_landmarks.")
     wanted = settings.n_components if isinstance(settings.n_components, numbers.Integral) else 0
     if len(rows) < min(wanted, source.shape[0]):
@@ -40,9 +41,8 @@ def fit_kernel(source: Source, kernel: Kernel, landmarks: int | None, settings: 
     count = min(wanted, source.shape[0])
     if (short := count - features.basis.shape[1]) > 0:  # A kernel of low rank still gives the columns asked for.
         features = replace(features, basis=np.pad(features.basis, ((0, 0), (0, short))))
-    view = features.view(source)
-    model = fit(view, replace(settings, n_components=count or settings.n_components), passes)
+    with passes.holding(needed // 2):  # The map, and what the allocator keeps of making it.
+        model = fit(features.view(source), replace(settings, n_components=count or settings.n_components), passes)
     if settings.n_components is None:
         model = model.leading(max(1, int(np.count_nonzero(model.variances))))
-    reads = passes.since(first_pass)
-    return replace(model, extras=model.extras | features.extras(), scatter=None, n_passes=reads)
+    return replace(model, extras=model.extras | features.extras(), scatter=None, n_passes=passes.since(first_pass))

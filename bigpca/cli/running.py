@@ -110,11 +110,10 @@ def local_threads(running: dict[str, Any], runtime: Runtime) -> int:
 
 @contextmanager
 def start_passes(running: dict[str, Any]) -> Iterator[Passes]:
-    from bigpca.allowance import allowed
     from bigpca.passes.runner import Passes
 
     runtime = runtime_from(running)
-    with _client(running, runtime) as client, Passes(replace(runtime, client=client)) as passes, allowed(runtime):
+    with _client(running, runtime) as client, Passes(replace(runtime, client=client)) as passes:
         try:
             yield passes
         except KeyboardInterrupt:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from bigpca.allowance import allowed
 from bigpca.estimators.options import sort_options
 from bigpca.fit.settings import Settings
 from bigpca.genetics.ancestry import DEFAULT_FILTERS, Steps, find_ancestry
@@ -60,7 +59,7 @@ def ancestry(
     """
     filters, steps, runtime = sort_options("ancestry", DEFAULT_FILTERS | options, Filters, Steps, Runtime)
     settings = Settings(n_components, tol=tol, random_state=random_state)
-    with Passes(runtime) as passes, allowed(runtime):
+    with Passes(runtime) as passes:
         source = open_source(genotypes)
         if out is None:
             return find_ancestry(source, filters, steps, settings, passes)
@@ -103,7 +102,7 @@ def project(
         As for `bigpca.PCA`.
     """
     matching, (runtime,) = Matching(min_match, ambiguous), sort_options("project", options, Runtime)
-    with Passes(runtime) as passes, allowed(runtime):
+    with Passes(runtime) as passes:
         return project_genotypes(_reference(model), open_source(genotypes), matching, correct_shrinkage, passes, out)
 
 

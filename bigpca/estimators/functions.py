@@ -6,7 +6,6 @@ import os
 from typing import Any
 
 import bigpca
-from bigpca.allowance import allowed
 from bigpca.errors import InputError
 from bigpca.estimators.options import sort_options
 from bigpca.fit.fitting import request_for
@@ -33,7 +32,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def plan(data: Any, n_components: int | float | None = None, **parameters: Any) -> Plan:
     """How `PCA(n_components, **parameters).fit(data)` would run, worked out from metadata alone."""
     settings, runtime = sort_options("plan", parameters | {"n_components": n_components}, Settings, Runtime)
-    with Passes(runtime) as passes, allowed(runtime):
+    with Passes(runtime) as passes:
         source = for_fit(open_source(data))
         return plan_fit(request_for(source.storage, source.traits, settings), passes.resources(source))
 
@@ -45,5 +44,5 @@ def filter_genotypes(data: Any, **options: Any) -> Source:
     and memory, client, n_jobs and progress as in `PCA`. The view's `traits.notes` count what was left out.
     """
     filters, runtime = sort_options("filter_genotypes", options, Filters, Runtime)
-    with Passes(runtime) as passes, allowed(runtime):
+    with Passes(runtime) as passes:
         return apply_filters(open_source(data), filters, passes).source
