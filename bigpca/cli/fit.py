@@ -51,8 +51,6 @@ def command(
         raise InputError("--scores and --no-scores contradict each other. Give one of them.")
     if scores_name and Path(scores_name).name != scores_name:
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
-    if scores_name == "variance.tsv":
-        raise InputError("variance.tsv is the table of variances. Give --scores another name.")
     with start_passes(running) as passes:
         source = cells.prepare(open_inputs(inputs, reading, running), preparing, passes)
         source = genotype_filters.apply(source, filtering, passes)
@@ -71,20 +69,20 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     """Fit, and write the folder of results."""
     from bigpca.cli.transform import scores_writer
     from bigpca.fit.fitting import fit
-    from bigpca.genetics.eigenvec import write_eigenval
+    from bigpca.genetics.eigenvec import EIGENVAL, write_eigenval
     from bigpca.outputs.folder import results_folder, write_fit
     from bigpca.outputs.writing import input_paths
 
     inputs = input_paths(source)
-    write_scores = scores_writer(folder / scores_name, inputs) if scores_name else None
-    if scores_name:
-        _check_room_for_scores(source, settings, passes)
-    with results_folder(folder, [name for name in (scores_name,) if name], inputs) as stage:
+    with results_folder(folder, [scores_name] if scores_name else [], inputs) as stage:
+        if scores_name:
+            write_scores = scores_writer(folder / scores_name, inputs)
+            _check_room_for_scores(source, settings, passes)
         model = fit(source, settings, passes)
-        if scores_name and write_scores:
+        if scores_name:
             write_scores(source, model, stage / scores_name, passes)
         if model.genotypes:
-            write_eigenval(stage / "pca.eigenval", model)
+            write_eigenval(stage / EIGENVAL, model)
         write_fit(stage, model, command=command_line(), scores=scores_name)
     return model
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.genetics import eigenvec as tables
-from bigpca.genetics.eigenvec import EIGENVEC
+from bigpca.genetics.eigenvec import EIGENVAL, EIGENVEC
 from bigpca.genetics.kinship import Kinship
 from bigpca.genetics.long_range import Region
 from bigpca.genetics.weights import FREQUENCIES, WEIGHTS, has_alleles, write_weights
@@ -26,7 +26,7 @@ _TABLES = ("covariates.tsv", "kinship.tsv", "samples.tsv", "variants.tsv", "regi
 
 
 def ancestry_folder(folder: str | os.PathLike[str], source: Source) -> AbstractContextManager[Path]:
-    names = [EIGENVEC, "pca.eigenval", WEIGHTS, FREQUENCIES, *_TABLES]
+    names = [EIGENVEC, EIGENVAL, WEIGHTS, FREQUENCIES, *_TABLES]
     return results_folder(Path(folder).expanduser(), names, input_paths(source))
 
 
@@ -88,7 +88,7 @@ class Ancestry:
     def write(self, stage: Path, **facts: Any) -> None:
         """Write into a folder from `ancestry_folder`. `facts` go into the summary."""
         tables.write_eigenvec(stage / EIGENVEC, self.samples, self.eigenvec)
-        tables.write_eigenval(stage / "pca.eigenval", self.model)
+        tables.write_eigenval(stage / EIGENVAL, self.model)
         contents = self._covariates, self._pairs, self._samples, self._variants, self._regions
         for name, columns in zip(_TABLES, contents, strict=True):
             tables.write_table(stage / name, columns())

@@ -9,7 +9,7 @@ import numpy as np
 from bigpca.labels import Labels
 from bigpca.model.model import Model
 
-EIGENVEC = "pca.eigenvec"
+EIGENVEC, EIGENVAL = "pca.eigenvec", "pca.eigenval"
 _CELLS_AT_ONCE = 50_000
 
 

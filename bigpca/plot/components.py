@@ -40,7 +40,7 @@ def loadings(pca: Any, pcs: int | Iterable[int] = 1, *, kind: str = "auto", top:
     panels = np.ravel(ax)
     if len(panels) != len(chosen):
         raise InputError(f"ax must hold one axes for each of the {len(chosen)} components, and has {len(panels)}.")
-    genome = features.Genome.of(model) if kind == "genome" else None
+    genome = features.GenomeAxis.of(model) if kind == "genome" else None
     for component, panel in zip(chosen, panels, strict=True):
         panel.set_title(component_title(model, component))
         panel.spines[["top", "right"]].set_visible(kind == "image")
@@ -68,7 +68,7 @@ def _as_bars(model: Model, component: int, top: int, ax: Any) -> None:
     ax.set(xlabel="Loading", ylim=(len(index) - 0.4, -0.6))
 
 
-def _along_genome(model: Model, component: int, genome: features.Genome, ax: Any) -> None:
+def _along_genome(model: Model, component: int, genome: features.GenomeAxis, ax: Any) -> None:
     values = model.components[component]
     shown = genome.thinned(values, 1200, 160)
     colours = np.array(ALTERNATING)[genome.chromosomes[shown] % 2]

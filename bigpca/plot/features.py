@@ -64,7 +64,7 @@ def on_genome(model: Model) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Genome:
+class GenomeAxis:
     """The chromosomes end to end, from 0 to 1."""
 
     places: np.ndarray  # Of each variant.
@@ -73,7 +73,7 @@ class Genome:
     middles: np.ndarray
 
     @classmethod
-    def of(cls, model: Model) -> Genome:
+    def of(cls, model: Model) -> GenomeAxis:
         (runs, edges), positions = chromosome_runs(model.features["CHROM"]), model.features["POS"]
         names = sorted(set(runs), key=natural)
         number = {name: at for at, name in enumerate(names)}

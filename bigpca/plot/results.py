@@ -15,7 +15,6 @@ from bigpca.fit.projecting import component_names
 from bigpca.labels import Labels, as_text
 from bigpca.model.model import Model
 from bigpca.outputs.folder import SUMMARY
-from bigpca.outputs.tables import as_cell
 from bigpca.plot.annotating import PARQUET, table_reader
 from bigpca.sources.base import Source
 from bigpca.sources.opening import open_source
@@ -86,20 +85,10 @@ def _hdf5_names(path: Path) -> Labels:
 
 
 def _named(samples: Labels) -> Labels:
-    """The labels as they were before they were written. IID names them, or else a column of mostly distinct values."""
-    columns = {name.removeprefix("#"): _unguarded(column) for name, column in samples.columns.items()}
+    """The labels as text. IID names them, or else a column of mostly distinct values."""
+    columns = {name.removeprefix("#"): as_text(column) for name, column in samples.columns.items()}
     if "IID" in columns or not columns:
         return Labels(columns, "IID" if columns else None)
     distinct = {name: len(set(some := glimpse(column))) / len(some) for name, column in columns.items()}
     key = max(distinct, key=distinct.__getitem__)
     return Labels(columns, key if distinct[key] > 0.5 else None)
-
-
-def _unguarded(column: np.ndarray) -> np.ndarray:
-    """Without the apostrophes that keep a spreadsheet from running names as formulas."""
-    column = as_text(column)
-    guarded = [at for at in np.flatnonzero(np.strings.startswith(column, "'")) if as_cell(column[at][1:]) == column[at]]
-    if guarded:
-        column = column.copy()
-        column[guarded] = [column[at][1:] for at in guarded]
-    return column

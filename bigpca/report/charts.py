@@ -94,7 +94,7 @@ def _colouring(colouring: Colouring, rows: np.ndarray) -> dict[str, Any]:
 
 def loadings_chart(model: Model) -> dict[str, Any]:
     kind = possible_kinds(model)[0]
-    genome = features.Genome.of(model) if kind == "genome" else None
+    genome = features.GenomeAxis.of(model) if kind == "genome" else None
     components = []
     for component, loadings in enumerate(model.components[:_COMPONENTS]):
         top = features.largest(loadings, _NAMED_VARIANTS if genome else _BARS)

@@ -1,4 +1,4 @@
-"""The commands, as whole processes."""
+"""The commands, most of them as whole processes."""
 
 import json
 import os
@@ -13,12 +13,16 @@ import termios
 import time
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
 import zarr
 
 import bigpca
 from bigpca import machine
+from bigpca.cli import commands
+from bigpca.fit import fitting
+from bigpca.planner import fitting as planner
 from bigpca.simulate import simulate
 from tests.engine.stores import npy, zarr_store
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
@@ -153,9 +157,7 @@ def test_peak_memory_is_under_the_budget_for_a_larger_file(large, tmp_path):
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(terminal, tmp_path):
-    script = (
-        "import bigpca, sys, bigpca.passes.progress as p; p._DELAY = 0; bigpca.PCA(2, progress=%s).fit(sys.argv[1])"
-    )
+    script = "import bigpca, sys, bigpca.progress as p; p._DELAY = 0; bigpca.PCA(2, progress=%s).fit(sys.argv[1])"
     reader, writer = pty.openpty() if terminal else os.pipe()
     command = [sys.executable, "-c", script % (None if terminal else True), npy(matrix(5000, 30), tmp_path)]
     if terminal:
@@ -223,3 +225,39 @@ def test_kernels_work_where_no_cache_folder_is_writable(tmp_path):
     assert fit_genotypes(write_bed(tmp_path / "g.bed", genotypes(70, 300)), tmp_path / "out", **nowhere).wait() == 0
     assert json.loads((tmp_path / "out" / "summary.json").read_text())["solver"] == "randomized"
     assert not list(package.rglob("*.nbi"))
+
+
+def in_process(*arguments):
+    commands.main([*map(str, arguments), "--memory", "16GB"], standalone_mode=False)
+
+
+def test_a_fit_with_scores_is_planned_once(tmp_path, monkeypatch):
+    plans, plan_fit = [], planner.plan_fit
+    for module in (planner, fitting):
+        monkeypatch.setattr(module, "plan_fit", lambda *arguments: plans.append(plan_fit(*arguments)) or plans[-1])
+    in_process("fit", npy(matrix(50, 5), tmp_path), "-o", tmp_path / "out")
+    assert len(plans) == 1 and (tmp_path / "out/scores.zarr").exists()
+
+
+def test_a_pca_of_raw_counts_or_of_genes_that_are_not_marked_says_so(tmp_path, capsys):
+    import anndata
+
+    cells = anndata.AnnData(np.random.default_rng(0).poisson(3, (40, 12)).astype("f4"))
+    cells.var["highly_variable"] = np.arange(12) < 6
+    cells.write_h5ad(path := tmp_path / "cells.h5ad")
+    for command in (["fit", path, "-o", tmp_path / "out"], ["annotate", path]):
+        in_process(*command)
+        assert re.search("--gene-column highly_variable.*raw counts", capsys.readouterr().out, re.DOTALL)
+        in_process(*command, "--log1p", "--gene-column", "highly_variable")
+        assert not re.search("--gene-column|raw counts", capsys.readouterr().out)
+
+
+def test_plinks_options_for_the_input_are_explained(tmp_path):
+    assert "cohort.bed" in run("ancestry", "--bfile", "hm3", "-o", tmp_path, status=2).stderr
+
+
+def test_a_stopped_run_with_a_checkpoint_says_how_to_resume(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(fitting, "fit", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(click.Abort):
+        in_process("fit", npy(matrix(50, 5), tmp_path), "-o", tmp_path / "out", "--checkpoint", tmp_path / "saved")
+    assert "same command" in capsys.readouterr().err
