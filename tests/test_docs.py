@@ -1,5 +1,6 @@
-"""The manual's examples run, its links lead somewhere, and it names everything public."""
+"""The manual's examples run, its links lead somewhere, and its reference names everything public."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -14,7 +15,6 @@ from tests.samples import genotypes, matrix, write_bed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MANUAL = "\n".join(page.read_text() for page in PAGES)
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -68,11 +68,16 @@ def test_links_lead_to_files_and_headings(page):
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-def test_every_command_option_and_public_name_is_in_the_manual():
-    options = [
-        option for command in commands.commands.values() for option in command.params if option.opts[0][0] == "-"
-    ]
-    spellings = [[*option.opts, *option.secondary_opts] for option in options if not option.hidden]
-    members = [name for name in dir(bigpca.PCA) if not name.startswith("_") and name.endswith("_") and name != "model_"]
-    names = [*bigpca.__all__, *commands.commands, *bigpca.PCA().get_params(), *members]
-    assert not [each for each in [*spellings, *([name] for name in names)] if not any(word in MANUAL for word in each)]
+def test_the_reference_lists_every_command_option_public_name_and_parameter():
+    options = [option for command in commands.commands.values() for option in command.params]
+    flags = [flag for o in options if not getattr(o, "hidden", True) for flag in (*o.opts, *o.secondary_opts)]
+    estimators = bigpca.PCA, bigpca.RobustPCA, bigpca.KernelPCA
+    members = {name for kind in estimators for name in dir(kind) if name[0] != "_" and not name.endswith("_request")}
+    functions = [getattr(bigpca, name) for name in ("open", "plan", "load", "ancestry", "project", "filter_genotypes")]
+    functions += [getattr(bigpca.single_cell, name) for name in bigpca.single_cell.__all__]
+    parameters = [p for each in (*estimators, *functions) for p in inspect.signature(each).parameters.values()]
+    names = {*bigpca.__all__, *bigpca.plot.__all__, *bigpca.single_cell.__all__, *commands.commands, *flags, *members}
+    names |= {parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD}
+    words = set(re.findall(r"[\w-]+", (ROOT / "docs/reference.md").read_text()))
+    words |= {word.removeprefix("--").replace("-", "_") for word in words}
+    assert names - words == {"from_model", "get_metadata_routing", "model_"}  # Not for users.
