@@ -56,6 +56,8 @@ def _check_features(model: Model) -> None:
     if model.genotypes and "ALT" in features.columns:
         kinds = {features[name].dtype.kind for name in ("ID", "CHROM", "REF", "ALT")}
         _require(kinds == {"T"} and features["POS"].dtype.kind == "i", "variants")
+        # Scripts may rescale loadings, but with such as these the least squares of `project` are singular.
+        _require(max(model.components.max(), -model.components.min()) < 1e6, "loadings")
 
 
 def _check_step(step: dict[str, Any]) -> None:

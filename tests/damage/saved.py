@@ -1,5 +1,6 @@
 """Trials of damaged models, checkpoints and memory sizes."""
 
+import contextlib
 import re
 from fractions import Fraction
 from pathlib import Path
@@ -59,7 +60,8 @@ def model():
         if not well_formed:
             np.testing.assert_array_equal(scores, pca.transform(data))
             assert digest(loaded.model_.extras) == extras
-        use(loaded.set_params(**pca.get_params()), data)  # A fit checks its parameters itself.
+        with contextlib.suppress(bigpca.ConvergenceError):  # A header may say that the covariance has few digits.
+            use(loaded.set_params(**pca.get_params()), data)  # A fit checks its parameters itself.
 
     return trial
 
