@@ -54,8 +54,18 @@ components = click.option(
 fitting = group(
     "fitting",
     components,
-    click.option("--scale", type=choice("auto", "none", "std", "binomial"), default="auto", help="Scale each feature."),
-    click.option("--missing", type=choice("auto", "error", "mean", "median"), default="auto", help="Impute NaN."),
+    click.option(
+        "--scale",
+        type=choice("auto", "none", "std", "binomial"),
+        default="auto",
+        help="Of each feature.  [default: binomial for genotypes, else none]",
+    ),
+    click.option(
+        "--missing",
+        type=choice("auto", "error", "mean", "median"),
+        default="auto",
+        help="What stands for NaN.  [default: mean for genotypes, else error]",
+    ),
     click.option("--center/--no-center", default=True, help="--no-center gives the truncated SVD."),
     click.option("--whiten", is_flag=True, help="Give the scores unit variance."),
     click.option(
@@ -63,7 +73,7 @@ fitting = group(
         "svd_solver",
         type=choice("auto", "covariance", "tsqr", "randomized"),
         default="auto",
-        help="Method.",
+        help="The method.  [default: the fastest that fits]",
     ),
     click.option("--tol", type=float, default=1e-4, show_default=True, help="Bound on each residual; 0 for the best."),
     click.option("--seed", "random_state", type=int, default=0, show_default=True, help="Seed of the Krylov start."),

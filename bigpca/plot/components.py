@@ -86,7 +86,8 @@ def _along_genome(model: Model, component: int, genome: features.GenomeAxis, ax:
         va="center",
         fontsize="small",
     )
-    places, names = genome.ticks(0.027)
+    inches = ax.bbox.width / ax.figure.dpi
+    places, names = genome.ticks(0.21 / inches)
     ax.set_xticks(places, map(literal, names))
     ax.set(xlabel="Chromosome", ylabel="Loading", xlim=(-0.01, 1.01))
 

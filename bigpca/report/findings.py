@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigpca.analysis.choosing import elbow, for_variance, noise_edge
+from bigpca.analysis.spectrum import known_variances
 from bigpca.errors import listing
 from bigpca.model.model import Model
 from bigpca.plot.axes import percent, shortened
@@ -98,4 +99,14 @@ def method(model: Model) -> dict[str, str]:
         **({"Scores": "whitened to unit variance"} if model.whiten else {}),
         "Solver": f"{model.solver}, in {model.precision}{passes}",
         "Largest residual": f"{model.residuals.max():.1e}",
-    }
+    } | _first_small_gap(model)
+
+
+def _first_small_gap(model: Model) -> dict[str, str]:
+    """By North's rule of thumb, a variance has a sampling error of √(2/n) times itself."""
+    variances = known_variances(model)[: model.n_components + 1]
+    close = (variances[1:] > 0) & (-np.diff(variances) < variances[:-1] * np.sqrt(2 / model.n_samples))
+    if not close.any():
+        return {}
+    pair = f"PC{close.argmax() + 1} and PC{close.argmax() + 2}"
+    return {"First small gap": f"{pair} are within sampling error, so other samples would mix them"}

@@ -125,3 +125,10 @@ def test_notebook_summaries_hold_the_facts_with_names_as_text():
     assert "<img" not in html
     plan = library.plan(x, n_components=2)
     assert all(text in plan._repr_html_() for text in plan.facts().values())
+
+
+@pytest.mark.parametrize(("third", "mixed"), [(2.98, True), (2, False)])
+def test_components_that_other_samples_would_mix_are_named(third, mixed):
+    axes = np.linalg.qr(np.random.default_rng(0).standard_normal((500, 4)))[0]
+    page = library.PCA(2).fit(axes * [9, 3, third, 1])._repr_html_()
+    assert ("PC2 and PC3 are within sampling error" in page) == mixed
