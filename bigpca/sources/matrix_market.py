@@ -96,10 +96,12 @@ def _table(location: Location | None, names: tuple[str, ...], key: str, most: in
             unsplit = len(names) > 1 and len(batch[0]) == 1 and not width and re.search("[,;]", batch[0][0])
             if unsplit or set(map(len, batch)) != {width := width or len(batch[0])}:
                 raise InputError(f"{location} needs the same columns in every line, separated by tabs. Save it so.")
-            cells = (as_text(map(str.strip, column)) for column in zip(*batch, strict=True))
+            cells = (as_text(" ".join(cell.split()) for cell in column) for column in zip(*batch, strict=True))
             extend(columns, dict(zip(names if width > 1 else (key,), cells, strict=False)))
             if len(columns[key]) > most:
                 raise InputError(f"{location} names more {key}s than its matrix has. Copy or write both again.")
+    if (types := columns.get("feature_type")) is not None:  # Genes in another spelling would be left out.
+        types[np.strings.lower(types) == "gene expression"] = "Gene Expression"
     return Labels(columns or {key: as_text([])}, key)
 
 

@@ -100,3 +100,9 @@ def test_the_other_byte_order_is_no_damage(form, tmp_path):
     arrays = members(sp.save_npz, x) | {"data.npy": as_npy(x.data.astype(">f8"))}
     (tmp_path / "x.npz").write_bytes(as_zip(arrays))
     np.testing.assert_allclose(bigpca.PCA(2).fit(tmp_path / "x.npz").mean_, x.mean(axis=0))
+
+
+def test_genes_whose_type_is_spelt_another_way_are_kept(tmp_path):
+    (tmp_path / "matrix.mtx").write_bytes(BANNER + b"3 2 1\n1 1 1\n")
+    (tmp_path / "features.tsv").write_text("1\tA\tGene Expression\n2\tB\tGENE\xa0expression\n3\tC\tCustom\n", "utf-8")
+    assert bigpca.open(tmp_path / "matrix.mtx").features.names.tolist() == ["A", "B"]
