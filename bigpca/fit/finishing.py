@@ -47,6 +47,11 @@ def null_directions(spectrum: Spectrum, survey: Survey, epsilon: float) -> np.nd
     return null
 
 
+def surely_over(spectrum: Spectrum, tol: float) -> bool:
+    """Whether a direction that is too large to prove null has a residual over `tol`."""
+    return bool(np.any((spectrum.values > _FAINT * spectrum.values[:1]) & (spectrum.errors > tol * spectrum.values)))
+
+
 def with_loadings(spectrum: Spectrum, matrix: Matrix, epsilon: float) -> Spectrum:
     """The non-null part of a sample-side spectrum, moved to the features by one pass, which also checks it."""
     exact = copy.copy(matrix)

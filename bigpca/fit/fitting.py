@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
 from bigpca.errors import ConvergenceError, InputError, OutOfRange
-from bigpca.fit.finishing import input_epsilon, to_model, with_loadings
+from bigpca.fit.finishing import input_epsilon, surely_over, to_model, with_loadings
 from bigpca.fit.iterating import iterate
 from bigpca.fit.settings import Settings
 from bigpca.fit.starting import too_steep
 from bigpca.model.model import Model
+from bigpca.passes.blas import blas_threads
 from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.fitting import Request, plan_fit
 from bigpca.planner.plan import Plan
 from bigpca.solvers import covariance, tsqr
@@ -44,20 +48,22 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
             if too_steep(matrix, request.wanted, settings.tol):
                 plan = plan_fit(replace(request, dtype=FLOAT64), passes.resources(source))
     while True:
-        model = None
+        model, resources = None, passes.resources(source)
+        exacter = replace(request, dtype=FLOAT64, solver=request.solver if plan.dtype == FLOAT32 else "tsqr")
         try:
-            model = _attempt(source, request, plan, settings, passes)
-            model = replace(model, n_passes=passes.since(first_pass))
-            if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH) and not _noise_is_lost(model):
-                return model
+            with nullcontext() if plan.threaded_algebra else blas_threads(1):
+                model = _attempt(source, request, plan, settings, passes, partial(_can_plan, exacter, resources))
         except OutOfRange:
             if plan.dtype == FLOAT64:
                 raise
+        if model is not None:
+            model = replace(model, n_passes=passes.since(first_pass))
+            if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH) and not _noise_is_lost(model):
+                return model
         if plan.solver == "tsqr":
             break
-        request = replace(request, dtype=FLOAT64, solver=request.solver if plan.dtype == FLOAT32 else "tsqr")
         try:
-            plan = plan_fit(request, passes.resources(source))
+            request, plan = exacter, plan_fit(exacter, resources)
         except InputError as error:
             if model is None:
                 raise
@@ -75,7 +81,16 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
     )
 
 
-def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes) -> Model:
+def _can_plan(request: Request, resources: Resources) -> bool:
+    with suppress(InputError):
+        return bool(plan_fit(request, resources))
+    return False
+
+
+def _attempt(
+    source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes, can_do_better: Callable[[], bool]
+) -> Model | None:
+    """None if the result would be too coarse, and finishing it would waste a pass."""
     passes.progress.expect(math.sqrt(plan.passes[0] * plan.passes[1]))
     matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)
     wanted = replace(request.wanted, count=plan.n_components)
@@ -94,6 +109,8 @@ def _attempt(source: Source, request: Request, plan: Plan, settings: Settings, p
     if spectrum.every is not None:
         extras["spectrum"] = spectrum.every / (source.shape[0] - 1)
     if plan.side == SAMPLES:
+        if plan.solver != "tsqr" and surely_over(spectrum, settings.tol or _GOOD_ENOUGH) and can_do_better():
+            return None
         spectrum = with_loadings(spectrum, matrix, epsilon)
     traits, notes = source.traits, source.traits.notes
     if traits.masked and (empty := int(np.sum(matrix.survey.present.count == 0))):

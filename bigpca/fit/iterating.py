@@ -8,15 +8,10 @@ import numpy as np
 
 from bigpca.fit.resuming import Bookmark
 from bigpca.fit.starting import warm_start
-from bigpca.passes.blas import blas_threads
 from bigpca.passes.matrix import Matrix
 from bigpca.planner.plan import Plan
 from bigpca.solvers import krylov
 from bigpca.solvers.base import Spectrum, Wanted
-
-# Of the algebra between two passes. Below this, more BLAS threads save less than they cost: once woken, they spin
-# for a tenth of a second, on the cores that the next pass needs.
-_THREADED_FLOPS = 4e9
 
 
 def iterate(matrix: Matrix, wanted: Wanted, plan: Plan, tol: float, random: np.random.Generator) -> Spectrum:
@@ -31,9 +26,7 @@ def iterate(matrix: Matrix, wanted: Wanted, plan: Plan, tol: float, random: np.r
         passes.progress.expect(2 + min(after / max(rate, 0.15), plan.passes[1]))
         bookmark.offer(state)
 
-    brief = 8 * matrix.size * plan.capacity * plan.width < _THREADED_FLOPS
     with (
-        blas_threads(1 if brief else passes.runtime.threads),
         passes.iterating(matrix.source, plan.peak_memory, plan.worker_memory),
         Bookmark(matrix, wanted, limits, random) as bookmark,
     ):

@@ -52,7 +52,9 @@ class Matrix:
     ) -> None:
         self.source, self.rule, self.passes, self.layout = source, rule, passes, layout
         self.side, self.dtype, self.size = side, dtype, source.shape[side]
-        self.epsilon = float(np.finfo(dtype).eps)
+        # Uncentred, what fills the gaps makes long sums of equal products, whose roundings add up.
+        drifting = isinstance(rule, Recipe) and rule.missing != "error" and not rule.center
+        self.epsilon = float(np.finfo(dtype).eps) * (3 if drifting else 1)
         self.scatter: Scatter | ScatterRoot | None = None  # Kept if a pass made one.
         self.known_survey: Survey | None = None
         self.workers = passes.resources(source).workers

@@ -204,7 +204,9 @@ def _plan(request: Request, method: _Method, layout: Layout, need: Need, resourc
     else:
         exact = method.solver == "tsqr"
         work = read + (costs.qr(storage, layout) if exact else costs.gram(storage, layout, method.dtype))
-        serial = size**3 * (16 if exact else 1.4 if is_partial(size, request.wanted) else 4) / costs.LAPACK_FLOPS
+        algebra = serial = (
+            size**3 * (16 if exact else 1.4 if is_partial(size, request.wanted) else 4) / costs.LAPACK_FLOPS
+        )
         extra, passes = int(not surveyed and recipe.missing_ok), (1, 1)
     if recipe.missing == "median":
         extra = 2 if surveyed else 4
@@ -230,5 +232,6 @@ def _plan(request: Request, method: _Method, layout: Layout, need: Need, resourc
         width=method.width,
         capacity=method.capacity,
         narrowest=method.narrowest,
+        threaded_algebra=algebra > _BRIEF,
         seconds=((work + extra * read) / lanes + serial) * (request.wanted.count / method.count) ** 0.25,
     )

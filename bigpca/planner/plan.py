@@ -35,6 +35,9 @@ class Plan:
     width: int = 0  # Krylov's block, and...
     capacity: int = 0  # ...the vectors that it may hold.
     narrowest: int = 0  # The width below which reading outweighs multiplying.
+    # Whether the algebra between passes is worth BLAS's threads. Once woken, they spin for a tenth of a second on the
+    # cores that the next pass needs.
+    threaded_algebra: bool = True
     seconds: float = 0.0  # A rough figure, for comparing plans.
 
     def facts(self) -> dict[str, str]:

@@ -254,3 +254,10 @@ def test_integers_too_large_for_float64_keep_their_differences(solver, dtype):
     small = np.random.default_rng(0).integers(0, [900, 300, 50, 9], (500, 4))
     found = bigpca.PCA(3, svd_solver=solver).fit(small.astype(dtype) + np.array(2**60 + 77, dtype))
     np.testing.assert_allclose(found.explained_variance_, np.linalg.eigvalsh(np.cov(small.T))[:0:-1], rtol=1e-6)
+
+
+def test_a_wide_fit_that_has_to_start_again_makes_its_loadings_once():
+    x = with_singular_values(100, 6000, np.r_[50, np.ones(40)]).astype("f4")
+    pca = bigpca.PCA(3, svd_solver="covariance").fit(x)
+    assert (pca.model_.precision, pca.n_passes_) == ("float64", 3)
+    assert_matches_svd(pca, x)
