@@ -121,7 +121,8 @@ def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
         shifts = np.where(seen & (shift != 0), shift / before, 0)
         spreads = np.where((now.present.count > 1) & (after != before), after / before, 1)
     along = tally.sums / source.shape[0] / np.sqrt(model.variances)
-    faults = _trace(tally.worst[: room_for(source, passes)], source, model, chart.limits, passes)
+    room = -(-room_for(source, passes) // 2)  # Tracing makes several copies of the rows.
+    faults = _trace(tally.worst[:room], source, model, chart.limits, passes)
     over_t2, over_spe, either = tally.over.tolist()
     return Drift(
         model,
