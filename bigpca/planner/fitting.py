@@ -186,7 +186,8 @@ def _plan(request: Request, method: _Method, layout: Layout, need: Need, resourc
     read = costs.reading(storage, layout)
     surveyed = layout.axis == FEATURES and method.panels
     if method.solver == "randomized":
-        typical: float = min(math.ceil(size / method.width), 9 + 8 * math.ceil(count / method.width))
+        every = math.ceil(size / method.width)
+        typical = min(every, 5 + 11 * count / method.width)  # Components that lie in noise take several times as many.
         typical *= 1 + 0.5 * (1 - min(1, method.capacity / min(size, comfortable_capacity(count, method.width))))
         work = typical * (method.reads * read + 2 * costs.product(storage, layout, method.width, method.dtype))
         held = min(method.capacity, comfortable_capacity(count, method.width))
@@ -197,10 +198,7 @@ def _plan(request: Request, method: _Method, layout: Layout, need: Need, resourc
         )
         serial = typical * (algebra + method.reads * costs.PASS_SECONDS)
         extra = int(not surveyed)
-        passes = (
-            method.reads * math.ceil(typical / 3),
-            method.reads * min(math.ceil(size / method.width), int(3 * typical)),
-        )
+        passes = method.reads * math.ceil(typical / 3), method.reads * min(every, int(30 + 2 * typical))
     else:
         exact = method.solver == "tsqr"
         work = read + (costs.qr(storage, layout) if exact else costs.gram(storage, layout, method.dtype))
