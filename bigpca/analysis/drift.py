@@ -110,6 +110,7 @@ def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
     model, source = match(chart.model, source, passes)
     summary = partial(_Tally.of, model.variances, chart.limits)
     tally = summarise(coordinates(source, model, passes), passes, summary, _Tally.merge)
+    passes.release()
     layout = product_layout(source.storage, 1, FLOAT64, False, passes.resources(source))
     now = Matrix(source, Recipe(missing="mean"), passes, layout, SAMPLES, FLOAT64).survey
     passes.release()
@@ -121,8 +122,7 @@ def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
         shifts = np.where(seen & (shift != 0), shift / before, 0)
         spreads = np.where((now.present.count > 1) & (after != before), after / before, 1)
     along = tally.sums / source.shape[0] / np.sqrt(model.variances)
-    room = -(-room_for(source, passes) // 2)  # Tracing makes several copies of the rows.
-    faults = _trace(tally.worst[:room], source, model, chart.limits, passes)
+    faults = _trace(tally.worst[: room_for(source, passes)], source, model, chart.limits, passes)
     over_t2, over_spe, either = tally.over.tolist()
     return Drift(
         model,
