@@ -120,13 +120,13 @@ def test_small_dask_chunks_fill_larger_stored_objects_without_loss(layout, clien
         np.testing.assert_allclose(out[:], standardise(x) @ pca.components_.T, atol=1e-10)
 
 
-def test_the_last_decomposition_has_the_blas_threads_that_passes_go_without(monkeypatch):
+def test_a_long_decomposition_has_the_blas_threads_that_passes_go_without(monkeypatch):
     def threads():
         return max(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
 
     seen, eigh, before = [], np.linalg.eigh, threads()
     monkeypatch.setattr(np.linalg, "eigh", lambda *args: (seen.append(threads()), eigh(*args))[1])
-    bigpca.PCA(3, svd_solver="covariance", n_jobs=2).fit(matrix(2000, 400))
+    bigpca.PCA(3, svd_solver="covariance", n_jobs=2).fit(matrix(2000, 1100))  # Brief algebra is not worth threads.
     assert seen[-1] == min(before, 2) and threads() == before
 
 
