@@ -62,11 +62,16 @@ class Cluster:
         self._stays = {address: self._stays.get(address) or self._stay(address) for address in workers}
         parcel = Parcel.of(job if job.source else replace(job, keeping=None))  # Dask holds the chunks of its arrays.
         places = [a for a, w in workers.items() for _ in range(min(w.threads, job.layout.threads) * job.layout.lanes)]
-        order = self._order(parcel)
-        pieces = [TaskRef(self._key(name)) for name in order.names]
+        order, size = self._order(parcel), sum(map(len, parcel.pieces.values()))
+        if job.source and size * len(places) < PIECE_BYTES:  # A copy for each lane saves a round of scheduling.
+            apart, self.sent = {}, self.sent + size
+            pieces: list[Any] = [np.array(piece) for piece in parcel.pieces.values()]
+        else:
+            apart = {self._key(name): piece for name, piece in parcel.pieces.items()}
+            pieces = [TaskRef(key) for key in apart]
         graph = build_graph(source, job.layout, tiles, len(places), worker.lane, [order, *pieces], merge)
         inbox = _inboxes[order.name] = queue.Queue()
-        result = self._submit(graph, parcel, places, keep=bool(job.keeping and graph.chunks))
+        result = self._submit(graph, apart, places, keep=bool(job.keeping and graph.chunks))
         try:
             return self._await(result, inbox, advance, entries(tiles))
         except BaseException as error:
@@ -109,9 +114,8 @@ class Cluster:
         names = list(parcel.pieces)
         return worker.Order(self._token, uuid.uuid4().hex, bigpca.__version__, self._topic, names, parcel.parts, needs)
 
-    def _submit(self, graph: Graph, parcel: Parcel, places: list[str], keep: bool) -> distributed.Future:
-        """Pieces are results of tasks, which are made again when a worker dies; scattered data would be lost."""
-        wanted = {self._key(name): piece for name, piece in parcel.pieces.items()}
+    def _submit(self, graph: Graph, wanted: dict[Any, memoryview], places: list[str], keep: bool) -> distributed.Future:
+        """The `wanted` pieces become results of tasks, which outlive a worker as scattered data would not."""
         outdated = self._pieces  # Held until the graph is away: Dask would send their release first, and then pause.
         self._pieces = {key: future for key, future in outdated.items() if key in wanted}
         batch, size = dict[Any, Task](), 0

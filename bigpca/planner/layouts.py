@@ -135,8 +135,8 @@ def too_little_memory(least: tuple[int, int], resources: Resources, task: str, r
     caller, worker = least[0] + resources.reserved, least[1]
     if caller <= resources.memory:
         return TooLittleMemory(
-            f"Each worker needs {format_size(1.02 * worker)} for {task}, and may use "
-            f"{format_size(resources.worker_memory)}: the lesser of `memory` and half its limit. Raise that{remedy}.",
+            f"Each worker needs {format_size(1.02 * worker)} for {task}, and has {format_size(resources.worker_memory)} "
+            f"beside its libraries. Raise memory (--memory) and, if workers have a limit, keep it twice that{remedy}.",
             worker,
         )
     loaded = f", of which {format_size(resources.reserved)} is taken already" if resources.reserved else ""
