@@ -25,7 +25,7 @@ class Allowance:
     threads: int = field(default_factory=permitted_cores)
     progress: bool | None = None
     whole_process: bool = False
-    _labels: int = field(default=0, init=False)  # Their bytes so far.
+    labels: int = field(default=0, init=False)  # Their bytes so far.
 
     @property
     def lanes(self) -> int:
@@ -34,12 +34,12 @@ class Allowance:
 
     def take_labels(self, size: int) -> None:
         """Count `size` bytes more of labels, or raise if there is no room for them."""
-        taken = resident_memory() + _NEXT_PIECES if self.whole_process else self._labels
-        self._labels += size
-        if self._labels > _FEW_LABELS and taken + size > self.budget:
+        taken = resident_memory() + _NEXT_PIECES if self.whole_process else self.labels
+        self.labels += size
+        if self.labels > _FEW_LABELS and taken + size > self.budget:
             raise TooLittleMemory(
                 f"A memory budget of {format_size(self.budget)} is too small for the input's names and other labels, "
-                f"which take over {format_size(self._labels)}"
+                f"which take over {format_size(self.labels)}"
                 f"{' beside the libraries' * self.whole_process}. Raise memory (--memory), or leave out a table's "
                 "columns of text with drop_columns (--drop-columns)."
             )
@@ -53,10 +53,13 @@ def allowance() -> Allowance:
 
 
 @contextmanager
-def allowed(runtime: Any) -> Iterator[None]:
-    """Hold what is opened within the block to the limits of this `Runtime`."""
-    token = _current.set(Allowance(runtime.budget, runtime.threads, runtime.progress, runtime.whole_process))
+def allowed(runtime: Any) -> Iterator[Allowance]:
+    """Hold what is opened within the block to the limits of this `Runtime`. Its labels count for outer blocks too."""
+    outer, inner = _current.get(), Allowance(runtime.budget, runtime.threads, runtime.progress, runtime.whole_process)
+    token = _current.set(inner)
     try:
-        yield
+        yield inner
     finally:
         _current.reset(token)
+        if outer:
+            outer.labels += inner.labels

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from bigpca.allowance import allowed
+from bigpca.allowance import Allowance, allowed
 from bigpca.arrays.base import PLAIN_RATE
 from bigpca.errors import BadValue, InputError
 from bigpca.machine import resident_memory
@@ -47,6 +47,7 @@ class Passes:
         self._checkpoints: Checkpoints | None = None
         self._threads, self._exit, self._inputs = Threads(), ExitStack(), Inputs()
         self._cluster: Cluster | None = None
+        self._allowance: Allowance | None = None
         self._resident, self._imports, self._held = 0, 0, 0
         self._kept: tuple[Source, int] | None = None  # Whose blocks are kept, and the room for them in a process.
         self._turn, self._iterating = 0, False
@@ -57,7 +58,7 @@ class Passes:
 
     def __enter__(self) -> Self:
         self._exit.enter_context(blas_threads(self.runtime.threads))
-        self._exit.enter_context(allowed(self.runtime))
+        self._allowance = self._exit.enter_context(allowed(self.runtime))
         self._exit.callback(self.progress.close)
         self._exit.callback(self.release)
         return self
@@ -99,7 +100,8 @@ class Passes:
         self._imports = max(self._imports, late_imports(source.storage))
         workers = self._cluster.roster.wait().values() if self._cluster and not source.traits.local else ()
         found = self.runtime.resources(workers, self._resident, self._imports)
-        return replace(found, reserved=found.reserved + self._held)
+        labels = self._allowance.labels if self._allowance and not self.runtime.whole_process else 0
+        return replace(found, reserved=found.reserved + labels + self._held)
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:

@@ -164,7 +164,8 @@ def _solver_need(request: Request, method: _Method) -> Need:
         square = 8 * size**2
         solving = square * (3.2 if is_partial(size, request.wanted) else 6.2)
         after = max(survey + solving + size * count * 24, result + square)
-        return Need(method.dtype, square, size**2 * item + 4096 * size, survey, after, 1, step=min(4096, 8 * size))
+        step = min(4096, 8 * size)
+        return Need(method.dtype, square, size**2 * item, survey, after, dense_copies=1, step=step, blas=6144 * size)
     if method.solver == "tsqr":
         need = qr_need(size)
         return replace(need, held=survey, after=max(survey + need.after, result))

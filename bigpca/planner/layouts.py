@@ -25,7 +25,7 @@ class Need:
     `lane` is one partial result, and `thread` what else a running lane holds. `held` stays with the caller during
     the passes, and `after` is its peak once their buffers are gone. `gathered` is pieces of a result that meet on one
     worker. Work that writes blocks out densely makes `dense_copies` of each in `dtype`; `per_row` is its bytes for
-    each row or column of a step.
+    each row or column of a step. `blas` is what BLAS touches of a thread's buffer, which it never gives back.
     """
 
     dtype: np.dtype
@@ -37,6 +37,7 @@ class Need:
     dense_copies: float = 0
     per_row: float = 0
     step: int = 256
+    blas: float = 0
 
 
 def peaks(storage: Storage, layout: Layout, need: Need, resources: Resources) -> tuple[int, int]:
@@ -51,12 +52,11 @@ def peaks(storage: Storage, layout: Layout, need: Need, resources: Resources) ->
     thread = tile + layout.step * (breadth * entry + need.per_row) + features * 200 + need.thread
     if storage.kind == "packed":
         thread += MB
-    lanes = layout.threads * (thread + need.lane * (1.5 if layout.lanes == 1 else 4))
+    lanes = layout.threads * (thread + need.blas + need.lane * (1.5 if layout.lanes == 1 else 4))
     if resources.workers:
-        return int(max(need.held + 3 * need.lane, need.after) / USABLE), int(
-            (lanes + 3 * need.lane + 2 * need.gathered) / USABLE
-        )
-    return int(max(need.held + lanes, need.after) / USABLE), 0
+        caller, worker = max(need.held + 3 * need.lane, need.after), lanes + 3 * need.lane + 2 * need.gathered
+        return int(caller / USABLE), int(worker / USABLE)
+    return int(max(need.held + lanes, need.after + layout.threads * need.blas) / USABLE), 0
 
 
 def fits(storage: Storage, layout: Layout, need: Need, resources: Resources) -> bool:
@@ -135,8 +135,9 @@ def too_little_memory(least: tuple[int, int], resources: Resources, task: str, r
     caller, worker = least[0] + resources.reserved, least[1]
     if caller <= resources.memory:
         return TooLittleMemory(
-            f"Each worker needs {format_size(1.02 * worker)} for {task}, and has {format_size(resources.worker_memory)} "
-            f"beside its libraries. Raise memory (--memory) and, if workers have a limit, keep it twice that{remedy}.",
+            f"Each worker needs {format_size(1.02 * worker)} for {task}, and has "
+            f"{format_size(resources.worker_memory)} beside its libraries. Raise memory (--memory) and, if workers "
+            f"have a limit, keep it twice that{remedy}.",
             worker,
         )
     loaded = f", of which {format_size(resources.reserved)} is taken already" if resources.reserved else ""

@@ -13,6 +13,8 @@ import scipy.sparse as sp
 import bigpca
 from bigpca.allowance import Allowance, allowed
 from bigpca.errors import TooLittleMemory
+from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Runtime
 from bigpca.sources import streams
 from tests.tables.reading import values
 
@@ -113,3 +115,10 @@ def test_lanes_keep_the_order_and_raise_the_earliest_error():
     with pytest.raises(ValueError, match="5"):
         streams.in_order(range(1, 100), work, used.append, lanes=3)
     assert used == [1, 2, 3, 4]
+
+
+def test_a_fit_leaves_room_for_the_labels_that_it_has_read(tmp_path):
+    frame = pd.DataFrame({"who": [f"s{i:0120}" for i in range(100_000)], "a": np.arange(100_000.0)})
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    with Passes(Runtime(memory="1GB")) as passes:
+        assert 12e6 < passes.resources(bigpca.open(path)).reserved < 40e6
