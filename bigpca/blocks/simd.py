@@ -51,6 +51,21 @@ def store(_: Any, array: Any, row: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, row: Any) -> Any:
+    """Ask for a row ahead of its use."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data, word = context.make_array(array)(context, builder, args[0]).data, ir.IntType(32)
+        entry = builder.gep(data, [builder.mul(args[1], args[1].type(LANES))])
+        address = builder.bitcast(entry, ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, word(0), word(3), word(1)])  # To read, into every cache, as data.
+
+    return numba.void(array, numba.int64), emit
+
+
+@intrinsic
 def zero(_: Any, array: Any) -> Any:
     """A vector of zeros of the array's dtype."""
     return Vector(array.dtype)(array), lambda context, _, signature, __: context.get_constant_null(

@@ -8,31 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from bigpca.blocks.jit import Kernel, inlined
-from bigpca.blocks.simd import LANES, add, add_scaled, load, store, zero
+from bigpca.blocks.simd import LANES, add, add_scaled, load, prefetch, store, zero
 
 _RUN = 512  # Entries of a line summed, in two parts, before the sum moves up a level.
 _AHEAD = 48  # Entries.
-
-
-def _prefetching(_: Any, panel: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data, word = context.make_array(panel)(context, builder, args[0]).data, ir.IntType(32)
-        entry = builder.gep(data, [builder.mul(args[1], args[1].type(LANES))])
-        address = builder.bitcast(entry, ir.IntType(8).as_pointer())
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, word(0), word(3), word(1)])  # To read, into every cache, as data.
-
-    return numba.void(panel, numba.int64), emit
-
-
-_prefetch: Any = intrinsic(_prefetching)
 
 
 @inlined
@@ -64,10 +46,10 @@ def _spread(
     ahead = np.uint64(_AHEAD if last + _AHEAD <= len(indices) else 0)
     for p in range(np.uint64(first), np.uint64(last)):
         j, later, value = vectors * np.int64(indices[p]), vectors * np.int64(indices[p + ahead]), data[p]
-        _prefetch(panel, later)
+        prefetch(panel, later)
         store(panel, j, add_scaled(load(panel, j), value, left))
         if vectors == 2:
-            _prefetch(panel, later + 1)
+            prefetch(panel, later + 1)
             store(panel, j + 1, add_scaled(load(panel, j + 1), value, right))
 
 

@@ -90,7 +90,8 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
 def _check_room_for_scores(source: Source, settings: Settings, passes: Passes) -> None:
     """Refuse now, rather than after the fit, a budget that cannot hold the scores. The minimum given holds both."""
     from bigpca.fit.fitting import request_for
-    from bigpca.planner.fitting import natural_dtype, plan_fit
+    from bigpca.planner.fitting import plan_fit
+    from bigpca.planner.methods import natural_dtype
     from bigpca.planner.streaming import product_layout
 
     request, resources = request_for(source.storage, source.traits, settings), passes.resources(source)

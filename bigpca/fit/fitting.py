@@ -21,7 +21,8 @@ from bigpca.passes.blas import blas_threads
 from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Resources
-from bigpca.planner.fitting import Request, plan_fit
+from bigpca.planner.fitting import plan_fit
+from bigpca.planner.methods import Request
 from bigpca.planner.plan import Plan
 from bigpca.solvers import covariance, tsqr
 from bigpca.solvers.base import Spectrum, Wanted

@@ -1,0 +1,104 @@
+"""The ways in which a fit could be done: each solver, on each side, with more or less room."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES
+from bigpca.blocks.scaling import Recipe
+from bigpca.passes.layout import Layout
+from bigpca.planner import costs
+from bigpca.solvers.base import Wanted
+from bigpca.solvers.krylov import comfortable_capacity
+from bigpca.sources.base import Storage
+
+LARGEST_SQUARE = 23_000  # LAPACK counts in 32 bits, and an SVD's workspace has four squares.
+BRIEF_FLOPS = 5e7
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is to be fitted. `dtype` None lets the planner choose the precision."""
+
+    storage: Storage
+    wanted: Wanted
+    recipe: Recipe
+    solver: str = "auto"
+    dtype: np.dtype | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    solver: str
+    side: int
+    axis: int
+    panels: bool
+    dtype: np.dtype
+    count: int
+    width: int = 0
+    capacity: int = 0
+    narrowest: int = 0
+
+    @property
+    def reads(self) -> int:
+        """Reads of the matrix for one product with the operator."""
+        return 1 if self.panels and self.axis != self.side else 2
+
+
+def natural_dtype(storage: Storage) -> np.dtype:
+    """float32 for all but float64 input, and for work so short that float64 costs nothing."""
+    if storage.dtype.kind == "f" and storage.dtype.itemsize > 4:
+        return FLOAT64
+    brief = storage.kind == "dense" and costs.entries(storage) * (min(storage.shape) + 30) < BRIEF_FLOPS
+    return FLOAT64 if brief else FLOAT32
+
+
+def families(request: Request) -> Iterator[Iterator[Method]]:
+    storage = request.storage
+    dtype = request.dtype or natural_dtype(storage)
+    sides = sorted((FEATURES, SAMPLES), key=lambda side: storage.shape[side])
+    if request.solver != "randomized":
+        solver = "tsqr" if request.solver == "tsqr" else "covariance"
+        for side in sides:
+            if 1 - side in storage.axes and storage.shape[side] <= LARGEST_SQUARE:
+                precision = FLOAT64 if solver == "tsqr" else dtype
+                yield (Method(solver, side, 1 - side, True, precision, count) for count in _counts(request))
+    if request.solver in ("auto", "randomized"):
+        for side in sides:
+            ways = [(axis, True) for axis in storage.axes] + [(1 - side, False)] * (storage.kind == "dense")
+            for axis, panels in ways:
+                yield _krylov_methods(request, Method("randomized", side, axis, panels, dtype, 0))
+
+
+def _counts(request: Request) -> Iterator[int]:
+    """The number of components to make room for. A variance fraction takes what room there is."""
+    count = request.wanted.count
+    yield count
+    while request.wanted.fraction and count > 1:
+        yield (count := count * 2 // 3)
+
+
+def _krylov_methods(request: Request, method: Method) -> Iterator[Method]:
+    storage, size = request.storage, request.storage.shape[method.side]
+    # Narrow blocks need the fewest multiplications in all, wide ones the fewest reads. The best spend one to two
+    # times as long on multiplying as on reading.
+    layout = Layout(method.axis, storage.shape, 10**9, 1)
+    arithmetic = 2 * costs.product(storage, layout, 64, method.dtype) / 4
+    ratio = method.reads * costs.reading(storage, layout) / arithmetic
+    widest, method = 16 * max(1, int(2 * ratio)), replace(method, narrowest=16 * math.ceil(ratio))
+    for count in _counts(request):
+        ideal = min(widest, 16 * -(-(min(count, likely_count(request)) + 6) // 16))
+        for width in dict.fromkeys(min(w, size) for w in (ideal, max(16, ideal // 32 * 16), 16, 8, 4)):
+            roomy = comfortable_capacity(count, width)
+            for capacity in (roomy, (roomy + count) // 2, count + 5 * width, count + 3 * width):
+                if capacity > count + 4 * width or width <= 16:
+                    whole = capacity + 2 * width >= size
+                    yield replace(method, count=count, width=width, capacity=size if whole else capacity)
+
+
+def likely_count(request: Request) -> int:
+    return min(request.wanted.count, 100) if request.wanted.fraction else request.wanted.count
