@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.arrays.base import PLAIN_RATE
 from bigpca.blocks.base import Block
 from bigpca.blocks.workspace import Workspace
 from bigpca.sources.base import Tile
 
+SLOW_ENOUGH_TO_KEEP = PLAIN_RATE / 2  # On one machine, faster storage is left to the page cache.
 _BOOKKEEPING = 1000  # Bytes of Python objects around a block.
 
 

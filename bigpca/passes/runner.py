@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from bigpca.allowance import Allowance, allowed
-from bigpca.arrays.base import PLAIN_RATE
 from bigpca.errors import BadValue, InputError
 from bigpca.machine import resident_memory
 from bigpca.passes.blas import blas_threads
 from bigpca.passes.inputs import Inputs
-from bigpca.passes.kept import Keeping
+from bigpca.passes.kept import SLOW_ENOUGH_TO_KEEP, Keeping
 from bigpca.passes.lanes import Job, entries
 from bigpca.passes.layout import Layout
 from bigpca.passes.runtime import Resources, Runtime
@@ -126,7 +125,7 @@ class Passes:
                 room = 0  # Dask holds those chunks itself, and would spill them.
         else:
             grown = resident_memory() + _LATE_IMPORTS - resources.reserved if self.runtime.whole_process else 0
-            room = (resources.memory - peak - max(0, grown)) * (storage.rate < PLAIN_RATE / 2)
+            room = (resources.memory - peak - max(0, grown)) * (storage.rate < SLOW_ENOUGH_TO_KEEP)
         self._kept, self._iterating = (source, int(_KEPT_SHARE * room)) if room > 0 else None, True
         try:
             yield

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from bigpca.arrays.base import PLAIN_RATE
 from bigpca.blocks.base import FLOAT64
 from bigpca.passes.layout import Layout
 from bigpca.sources.base import Storage
@@ -32,6 +35,12 @@ def reading(storage: Storage, layout: Layout) -> float:
     blocks = entries(storage) / (layout.step * layout.tile[1 - layout.axis])
     preparing = storage.nbytes / (6e10 if storage.kind == "sparse" else 1.5e10)  # Sparse entries are only checked.
     return bytes_read(storage, layout) / storage.rate + preparing + blocks * 1e-4
+
+
+def rereading(storage: Storage, layout: Layout, kept: float) -> float:
+    """Reading it again, when the share `kept` of its blocks has stayed in memory."""
+    in_memory = replace(storage, rate=PLAIN_RATE, grain=(1, 1))
+    return (1 - kept) * reading(storage, layout) + kept * reading(in_memory, layout)
 
 
 def product(storage: Storage, layout: Layout, columns: int, dtype: np.dtype) -> float:

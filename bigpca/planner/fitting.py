@@ -8,6 +8,7 @@ from dataclasses import replace
 from bigpca.arrays.base import SLOW_RATE
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError
+from bigpca.passes.kept import SLOW_ENOUGH_TO_KEEP
 from bigpca.passes.layout import Layout
 from bigpca.passes.runtime import Resources
 from bigpca.planner import costs
@@ -18,6 +19,7 @@ from bigpca.planner.plan import Plan
 from bigpca.solvers.covariance import is_partial
 from bigpca.solvers.krylov import comfortable_capacity
 
+_SPARE = 0.65  # Of a budget, what a Krylov plan usually leaves for keeping blocks.
 _BRIEF = 0.05  # Seconds. Work this short is done the most exact way that is no slower to speak of.
 
 
@@ -27,6 +29,9 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
     if resources.workers > 8 and storage.nbytes > resources.workers * resources.worker_memory / 2:
         # So many readers of data that they cannot keep share one file system's speed.
         request = replace(request, storage=(storage := replace(storage, rate=min(storage.rate, SLOW_RATE))))
+    if storage.rate < SLOW_ENOUGH_TO_KEEP:
+        room = resources.workers * resources.worker_memory or max(0, resources.memory - resources.reserved)
+        request = replace(request, kept=min(1, _SPARE * room / storage.nbytes))
     for family in families(request):
         for method in family:  # From the roomiest to the leanest.
             need = need_of(request, method)
@@ -61,7 +66,9 @@ def _plan(request: Request, method: Method, layout: Layout, need: Need, resource
         every = math.ceil(size / method.width)
         typical = min(every, 5 + 11 * count / method.width)  # Components that lie in noise take several times as many.
         typical *= 1 + 0.5 * (1 - min(1, method.capacity / min(size, comfortable_capacity(count, method.width))))
-        work = typical * (method.reads * read + 2 * costs.product(storage, layout, method.width, method.dtype))
+        first, read = read, costs.rereading(storage, layout, request.kept)
+        products = 2 * costs.product(storage, layout, method.width, method.dtype)
+        work = first - read + typical * (method.reads * read + products)
         held = min(method.capacity, comfortable_capacity(count, method.width))
         algebra = (
             size * held * (method.width * 1.5e-10 + 1e-9)

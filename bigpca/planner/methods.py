@@ -29,6 +29,7 @@ class Request:
     recipe: Recipe
     solver: str = "auto"
     dtype: np.dtype | None = None
+    kept: float = 0.0  # The share of the blocks that an iteration can expect to keep between passes.
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def _krylov_methods(request: Request, method: Method) -> Iterator[Method]:
     # times as long on multiplying as on reading.
     layout = Layout(method.axis, storage.shape, 10**9, 1)
     arithmetic = 2 * costs.product(storage, layout, 64, method.dtype) / 4
-    ratio = method.reads * costs.reading(storage, layout) / arithmetic
+    ratio = method.reads * costs.rereading(storage, layout, request.kept) / arithmetic
     widest, method = 16 * max(1, int(2 * ratio)), replace(method, narrowest=16 * math.ceil(ratio))
     for count in _counts(request):
         ideal = min(widest, 16 * -(-(min(count, likely_count(request)) + 6) // 16))
