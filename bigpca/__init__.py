@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from bigpca.estimators.robust import RobustPCA
     from bigpca.sources.opening import open_source as open
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "PCA",
     "ConvergenceError",
