@@ -87,6 +87,11 @@ class Standardised(ABC):
     def dense(self) -> np.ndarray:
         """Z written out, in the working precision. Not to be changed."""
 
+    def projected(self, thin: np.ndarray) -> np.ndarray:
+        """Z @ thin as a new array, in the working precision or better."""
+        self.times(thin, out := np.zeros((self.shape[0], thin.shape[1])))
+        return out
+
     def onto(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
         """The one of the two products whose rows are the samples, or the features."""
         (self.times if side == SAMPLES else self.transpose_times)(thin, out)

@@ -142,6 +142,9 @@ class DenseStandardised(Standardised):
     def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
         out += self._product(self.values.T, thin, "product")
 
+    def projected(self, thin: np.ndarray) -> np.ndarray:
+        return self.values @ thin.astype(self.values.dtype, copy=False)
+
     @classmethod
     def sum_gram_times(cls, blocks: Iterable[Self], side: int, thin: np.ndarray) -> np.ndarray:
         """Blocks small enough for the cache are no larger than `thin`, so it is rounded once, and a few products are
@@ -171,7 +174,7 @@ class DenseStandardised(Standardised):
 
 def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:
     """out = values − step, row by row."""
-    if values.dtype.kind in "iu" and np.abs(step).max() > 2**52:  # float64 would round the values themselves.
+    if values.dtype.kind in "iu" and values.itemsize == 8 and np.abs(step).max() > 2**52:  # float64 would round them.
         low = values & 2047
         out[:] = ((values - low) - step) + low
         return

@@ -16,7 +16,6 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue, InputError, OutOfRange
 
 _CROWDED = 0.05  # The density from which BLAS on a written-out block gives a Gram matrix sooner.
-OFF_CENTRE = 8  # Standard deviations from 0 up to which a feature is centred implicitly, at the cost of three bits.
 
 
 def value_dtype(dtype: np.dtype) -> np.dtype:
@@ -146,15 +145,14 @@ class SparseBlock(Block):
         stored, gaps, sums, squares = self.sums(FEATURES)
         if not np.isfinite(squares).all() or (gaps.any() and not missing_ok):
             self._gaps(np.full(self.shape[1], missing_ok))
-        count = rows - gaps
-        light = sums * sums <= OFF_CENTRE**2 * (count * squares - sums * sums)
+        count, light = rows - gaps, 2 * stored <= rows
         faint = (stored > gaps) & (squares < count * limits.tiny / limits.eps)
         if np.any(light & (faint | ~(squares < limits.max))):
             raise OutOfRange
         mean = sums / np.maximum(count, 1)
         origin = mean.astype(dtype).astype(FLOAT64) * self.crowded  # `Scatter` multiplies about this point.
         moments = Moments(rows, count, origin, mean - origin, squares - sums * mean)
-        if len(heavy := np.flatnonzero(~light)):  # Their squares cancel.
+        if len(heavy := np.flatnonzero(~light)):  # Only in a feature that is over half full can the squares cancel.
             exact = self.written_out(heavy, self.space.child("heavy")).moments(dtype, missing_ok)
             for name in ("origin", "offset", "squares"):
                 getattr(moments, name)[heavy] = getattr(exact, name)

@@ -1,8 +1,8 @@
 """A sparse block centred and scaled without being written out.
 
 With S the stored entries, c the centres and W the weights, Z = (S − 1·cᵀ)·W, and the terms in c are applied to the
-thin matrices. A feature whose centre is many times its spread, as it can be only when nearly full, would lose its
-digits that way: it gets the weight 0 in S, and is centred explicitly in a dense block beside it.
+thin matrices. A feature whose centre exceeds its spread, as it does only when over half full, would lose its digits
+that way: it gets the weight 0 in S, and is centred explicitly in a dense block beside it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES, Standardised
 from bigpca.blocks.jit import Kernel
 from bigpca.blocks.scaling import Scaling
 from bigpca.blocks.simd import LANES
-from bigpca.blocks.sparse import OFF_CENTRE, SparseBlock, converted
+from bigpca.blocks.sparse import SparseBlock, converted
 from bigpca.blocks.sparse_kernels import add_outer_squares
 
 _RUN = 256  # Lines whose products are summed in float32 before the sums move up a level.
@@ -30,7 +30,7 @@ class SparseStandardised(Standardised):
         # Where a run has few entries for its breadth, long float64 sums cost less than short float32 ones.
         count, breadth = self.shape[block.axis], self.shape[1 - block.axis]
         self.precision = FLOAT64 if count > _RUN and len(block.data) * _RUN < count * breadth else dtype
-        light = np.abs(scaling.centre) <= OFF_CENTRE * scaling.spread
+        light = np.abs(scaling.centre) <= scaling.spread
         weight = np.ones(self.shape[1]) if scaling.weight is None else scaling.weight
         self.heavy = np.flatnonzero(~light & (weight != 0))
         ones = np.ones(self.shape[0])

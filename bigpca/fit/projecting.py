@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES, Block
-from bigpca.blocks.dense import DenseBlock, DenseStandardised
+from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.scaling import Scaling
 from bigpca.errors import InputError
 from bigpca.labels import Labels
@@ -69,16 +69,9 @@ class Projection:
     def _thin(self) -> np.ndarray:
         return np.ascontiguousarray(self.weights, FLOAT64)
 
-    @cached_property
-    def _rounded(self) -> np.ndarray:
-        return np.ascontiguousarray(self.weights, self.precision)
-
     def __call__(self, block: Block) -> Block:
         z = block.standardised(self.scaling, self.precision)
-        if isinstance(z, DenseStandardised):  # One product, with no sum to keep in float64.
-            out = z.dense() @ self._rounded
-        else:
-            z.times(self._thin, out := np.zeros((block.shape[0], self._thin.shape[1])))
+        out = z.projected(self._thin)
         return DenseBlock(np.column_stack([out, z.row_squares()]) if self.squares else out, block.space, owned=True)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.passes.layout import Layout
 from bigpca.sizes import format_size
+from bigpca.words import counted
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ class Plan:
         solver = f"{self.solver}, in {self.dtype}, on the side of the {names[self.side]}"
         if self.width:
             solver += f", {self.width} vectors a pass and at most {self.capacity} held"
-        threads = f"{layout.threads} thread{'s' * (layout.threads > 1)}"
+        threads = counted(layout.threads, "thread")
         memory = format_size(self.peak_memory)
         if self.workers:
-            threads = f"{self.workers} worker{'s' * (self.workers > 1)} of {threads}"
+            threads = f"{counted(self.workers, 'worker')} of {threads}"
             memory += f" here, {format_size(self.worker_memory)} on each worker"
         return {
             "Matrix": f"{self.shape[0]:,} samples × {self.shape[1]:,} features",

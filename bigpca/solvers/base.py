@@ -15,7 +15,7 @@ _OWN_DRIFT = 160  # The same for a variance, where one large square is followed 
 
 
 class Operator(Protocol):
-    """A = ZᵀZ or ZZᵀ, whose products are made with precision `epsilon`."""
+    """A = ZᵀZ or ZZᵀ, whose products are good to the precision `epsilon`."""
 
     size: int
     epsilon: float

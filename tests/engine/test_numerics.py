@@ -261,3 +261,8 @@ def test_a_wide_fit_that_has_to_start_again_makes_its_loadings_once():
     pca = bigpca.PCA(3, svd_solver="covariance").fit(x)
     assert (pca.model_.precision, pca.n_passes_) == ("float64", 3)
     assert_matches_svd(pca, x)
+
+
+def test_small_integers_can_be_centred_on_a_huge_mean():
+    pca, ones = bigpca.PCA(2).fit(matrix(50, 6) * 1e15 + 1e17), np.ones((3, 6), "u1")
+    np.testing.assert_allclose(pca.transform(ones), (ones - pca.mean_) @ pca.components_.T)

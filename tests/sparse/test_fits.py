@@ -139,3 +139,13 @@ def test_the_fused_product_equals_two_dense_ones(form, width):
     thin, out = np.random.default_rng(0).standard_normal((z.shape[1], width)), np.ones((z.shape[1], width))
     block.standardised(recipe.scaling(present, recipe.fill(present)), FLOAT32).gram_times(side, thin, out)
     np.testing.assert_allclose(out - 1, z.T @ (z @ thin), atol=2e-6 * np.abs(out).max())
+
+
+@pytest.mark.parametrize("solver", ["covariance", "randomized"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("form", FORMS)
+def test_full_columns_of_two_values_among_nearly_empty_ones_have_honest_residuals(form, dtype, solver):
+    random = np.random.default_rng(0)
+    x = (random.random((30_000, 100)) < 0.003) * 0.01
+    x[:, :3] = np.where(random.random((len(x), 1)) < 0.5, 0.67, 0.87)  # Their equal products round the same way.
+    assert_matches_svd(bigpca.PCA(1, svd_solver=solver).fit(FORMS[form](x.astype(dtype))), x.astype(dtype))
