@@ -1,9 +1,10 @@
 """Run bigpca and its peers in turn, as whole processes, and print time, ratio, peak memory and error.
 
-    python benchmarks/run.py [CASE ...] [--repeats 3] [--slow-repeats 3]
+    python benchmarks/run.py [CASE ...] [--repeats 3] [--slow-repeats 3] [--touch-memory]
 
 The error is the worst relative error of the k variances, against a float64 fit with residuals under 1e-7.
-Peers that are not installed are named and skipped.
+Peers that are not installed are named and skipped. A virtual machine can be slow to supply pages that it has not used
+lately, which counts against programs that take gigabytes; --touch-memory uses that much just before each run.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 import numpy as np
 from timing import BIGPCA, HERE, Run, measure, median, workload
 
+TOUCHED = 8_000_000_000
 SLOW = 60  # Seconds beyond which a peer gets --slow-repeats runs.
 
 
@@ -88,8 +90,9 @@ CASES = {  # name: workload, k, our runs, peers
 }
 
 
-def once(program: Program, name: str, k: int) -> tuple[Run, np.ndarray]:
+def once(program: Program, name: str, k: int, touch: bool = False) -> tuple[Run, np.ndarray]:
     path = workload(name, program.ending)
+    np.ones(TOUCHED * touch, np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         return measure(program.command(path, k, Path(folder))), program.values(Path(folder))[:k]
 
@@ -101,7 +104,7 @@ def reference(name: str, ending: str, k: int) -> np.ndarray:
     return np.load(saved)
 
 
-def compare(case: str, repeats: int, slow_repeats: int) -> None:
+def compare(case: str, repeats: int, slow_repeats: int, touch: bool) -> None:
     name, k, mine, peers = CASES[case]
     for peer in peers:
         if not peer.installed:
@@ -112,7 +115,7 @@ def compare(case: str, repeats: int, slow_repeats: int) -> None:
     for repeat in range(repeats):
         for program in programs:
             if repeat < slow_repeats or runs[program.name][0].seconds < SLOW:
-                run, values = once(program, name, k)
+                run, values = once(program, name, k, touch)
                 runs[program.name].append(run)
                 errors[program.name] = np.max(np.abs(values / truth - 1))
     fastest_peer = min((median(runs[program.name]).seconds for program in programs[len(mine) :]), default=np.nan)
@@ -127,10 +130,11 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--slow-repeats", type=int, default=3, help=f"for programs that take over {SLOW} s")
+    parser.add_argument("--touch-memory", action="store_true")
     args = parser.parse_args()
     print(f"{'case':13}{'program':28}{'median':>10}{'ratio':>8}{'peak':>10}{'error':>8}  (each run)")
     for case in args.cases or CASES:
-        compare(case, args.repeats, max(1, args.slow_repeats))
+        compare(case, args.repeats, max(1, args.slow_repeats), args.touch_memory)
 
 
 if __name__ == "__main__":
