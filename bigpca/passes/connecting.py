@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import logging
 import os
+import signal
 import ssl
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 
 import dask
@@ -19,8 +21,6 @@ from bigpca.errors import InputError
 from bigpca.passes.runtime import Runtime
 
 _TLS_OPTIONS = "--tls-ca-file, --tls-cert and --tls-key"
-# A terminal signals every process of a command. The client stops the workers, which would each print a traceback.
-_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 @contextmanager
@@ -38,24 +38,42 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
         # Dask's own values would go into this process too, and make malloc return every large buffer at once.
         "distributed.nanny.pre-spawn-environ": {"OPENBLAS_NUM_THREADS": 1, "OMP_NUM_THREADS": 1, "MKL_NUM_THREADS": 1},
     }
-    with (
-        dask.config.set(settings),
-        tempfile.TemporaryDirectory(prefix="bigpca-workers-") as folder,
-        LocalCluster(
-            n_workers=workers,
-            threads_per_worker=threads,
-            memory_limit=0,  # The plan bounds memory. Dask would only pause a worker that uses its share.
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            security=True,
-            local_directory=folder,
-            preload=[_IGNORE_CTRL_C],
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster, direct_to_workers=True) as client,
-    ):
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(settings))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bigpca-workers-"))
+        with _ctrl_c_put_off():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads,
+                memory_limit=0,  # The plan bounds memory. Dask would only pause a worker that uses its share.
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                security=True,
+                local_directory=folder,
+                silence_logs=logging.CRITICAL,
+            )
+            client = stack.enter_context(Client(stack.enter_context(cluster), direct_to_workers=True))
         yield client
+
+
+@contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """Until the end of the block for this process, and for good in those that it starts.
+
+    A terminal signals every process of a command, and Dask cannot stop one that is starting without tracebacks.
+    """
+    resource_tracker.ensure_running()  # Starting it would unblock the signal.
+    caught: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler)
+    if caught:
+        signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager

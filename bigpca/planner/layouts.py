@@ -140,7 +140,7 @@ def too_little_memory(least: tuple[int, int], resources: Resources, task: str, r
             f"have a limit, keep it twice that{remedy}.",
             worker,
         )
-    loaded = f", of which {format_size(resources.reserved)} is taken already" if resources.reserved else ""
+    loaded = f", with {format_size(resources.reserved)} allowed for libraries and labels" * bool(resources.reserved)
     remedy *= resources.reserved < resources.memory  # Else no other remedy helps.
     margin = 0.02 * caller + 0.04 * resources.reserved  # What libraries hold differs a little from run to run.
     return TooLittleMemory(

@@ -35,7 +35,7 @@ def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool,
         work = costs.reading(storage, layout) + costs.product(storage, layout, width, dtype)
         return work if layout.axis == SAMPLES and layout.in_panels(storage.shape) else 1.5 * work + 0.1
 
-    layout = best_layout(storage, options, resources, seconds, "the transform")
+    layout = best_layout(storage, options, resources, seconds, "the scores")
     if layout.axis == SAMPLES and layout.in_panels(storage.shape):  # The result is a view, and has yet to be written.
         height = view_height(storage, width, layout.tile[SAMPLES], resources)
         return replace(layout, tile=(height, d), step=min(layout.step, height))

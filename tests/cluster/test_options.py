@@ -1,9 +1,14 @@
 """The command line's options for clusters, and plans without data."""
 
 import json
+import os
 import re
+import signal
+import subprocess
+import sys
 
 import click
+import distributed
 import numpy as np
 import psutil
 import pytest
@@ -12,6 +17,7 @@ import bigpca
 from bigpca.cli import commands
 from bigpca.cli.running import running, start_passes
 from bigpca.sizes import parse_size
+from tests.cluster.spies import eventually
 from tests.oracle import assert_matches_svd
 from tests.samples import matrix
 
@@ -31,6 +37,23 @@ def test_local_workers_listen_on_loopback_only_and_with_tls(tmp_path, monkeypatc
         hosts = {c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"}
         assert_matches_svd(bigpca.PCA(2, client=client).fit(tmp_path / "x.npy"), x)
     assert hosts == {"127.0.0.1"} and all(address.startswith("tls://127.0.0.1:") for address in addresses)
+
+
+def test_ctrl_c_while_workers_start_prints_no_traceback(tmp_path):
+    np.save(tmp_path / "x.npy", matrix(500, 20))
+    command = [sys.executable, "-m", "bigpca", "fit", "x.npy", "-o", "out", "--workers=1"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as run:
+        eventually(lambda: len(psutil.Process(run.pid).children()) > 1)  # The resource tracker, then a worker.
+        os.killpg(run.pid, signal.SIGINT)
+        assert "Traceback" not in run.communicate()[1]
+    assert run.returncode and not (tmp_path / "out").exists()
+
+
+def test_a_closed_client_is_named():
+    with distributed.Client(n_workers=0, processes=False, dashboard_address=None, set_as_default=False) as closed:
+        pca = bigpca.PCA(2, client=closed)
+    with pytest.raises(bigpca.InputError, match="client has been closed"):
+        pca.fit(matrix(50, 5))
 
 
 def test_a_scheduler_file_leads_to_its_workers(client, tmp_path):
