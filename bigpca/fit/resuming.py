@@ -37,18 +37,15 @@ class Bookmark:
     def __enter__(self) -> Self:
         if store := self._store:
             source = self.matrix.source
-            # Where no file vouches for the values, one more pass does.
-            store.identities[source] = store.identity(source) or checksum(
-                source, self.matrix.layout, self.matrix.passes
-            )
-            self._name = store.name(store.identity(source), "krylov", self._settings) or ""
-            store.scope = self._name and f"{self._name}-"
+            if store.identity(source) is None:  # Where no file vouches for the values, one more pass does.
+                store.checksums[source] = checksum(source, self.matrix.layout, self.matrix.passes)
+            store.scope = self._name = store.name(source, "krylov", self._settings) or ""
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._store:
             self._store.scope = ""
-            del self._store.identities[self.matrix.source]  # Values in memory may be changed from here on.
+            self._store.checksums.pop(self.matrix.source, None)  # Values in memory may be changed from here on.
 
     def resume(self) -> Lanczos | Spectrum | None:
         """The last state saved, or the result if there was one. The survey and the generator are put back too."""
@@ -82,5 +79,5 @@ class Bookmark:
         saved = _Saved(stage, rows, self.limits.capacity, self.matrix.known_survey, self.random.bit_generator.state)
         seconds = time.monotonic() - (self._since if rows else self._start)
         if self._store.worth_saving(saved, seconds) and self._store.save(self._name, saved, self.matrix.source):
-            self._store.discard(self._store.scope)  # The passes that led here.
+            self._store.discard(self._name, "-*")  # The passes that led here.
             self._since = time.monotonic()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import tempfile
 import time
 import weakref
@@ -17,15 +18,17 @@ import numpy as np
 from bigpca.archive import NewerFormat, read_archive, write_archive
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, brief
+from bigpca.passes import format_1
 from bigpca.passes.digests import digest
 from bigpca.passes.inputs import Inputs
 from bigpca.passes.trees import flatten, rebuild
 from bigpca.sources.base import Source
 from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 
-FORMAT = 1  # Raise it when a saved field or the result of a fold changes its meaning, and convert in `load`.
+FORMAT = 2  # Raise it when a saved field or the result of a fold changes its meaning, and convert in `load`.
 PATIENCE = 40  # Seconds of work for each second of saving.
 _PREFIX = "bigpca-checkpoint-"
+_FORMAT_1_NAME = re.compile(f"{_PREFIX}[0-9a-f]{{32}}")
 
 
 class Checkpoints:
@@ -33,9 +36,11 @@ class Checkpoints:
 
     def __init__(self, folder: Path, inputs: Inputs, say: Callable[[str], None]) -> None:
         self.folder, self.scope, self._inputs, self._say = folder, "", inputs, say
-        self.identities: weakref.WeakKeyDictionary[Source, str | None] = weakref.WeakKeyDictionary()
+        self.checksums: dict[Source, str] = {}  # They stand for sources that have no `identity`.
+        self._identities: weakref.WeakKeyDictionary[Source, dict[Any, str | None]] = weakref.WeakKeyDictionary()
         self._scratch: dict[str, str] = {}
         self._names: set[str] = set()
+        self._former: dict[str, str] = {}  # What format 1 had for each name, if the folder holds files of it.
         self._said: set[str] = set()
         self._slowness = 1.0  # Of this disk, against `_cost`.
         try:
@@ -44,25 +49,28 @@ class Checkpoints:
         except OSError as error:
             raise InputError(f"Cannot keep checkpoints in {folder}: {error.strerror}. Choose a folder.") from error
         self.found = {path.name for path in folder.glob(f"{_PREFIX}*")}
+        self._migrating = any(map(_FORMAT_1_NAME.match, self.found))
 
-    def identity(self, source: Source) -> str | None:
+    def identity(self, source: Source, digest: Callable[..., str | None] = digest) -> str | None:
         """A digest of the files and of every view of them, or None if only the values could tell."""
-        if source not in self.identities:
+        if digest not in (known := self._identities.setdefault(source, {})):
             vouched = source.traits.files and all(file.vouches() for file in source.traits.files)
-            self.identities[source] = digest(source, self._fingerprint) if vouched else None
-        return self.identities[source]
+            known[digest] = digest(source, self._fingerprint) if vouched else None
+        return known[digest] or self.checksums.get(source)
 
-    def name(self, identity: str | None, *settings: Any) -> str | None:
-        """What work on that source with these settings is saved under, if they can be told from all others."""
-        if identity is None or (text := digest((identity, settings), self._fingerprint)) is None:
+    def name(self, source: Source, *settings: Any) -> str | None:
+        """What work on `source` with these settings is saved under, if they can be told from all others."""
+        if (text := self._digest(digest, source, settings)) is None:
             return None
-        self._names.add(name := f"{self.scope or _PREFIX}{text}")
+        self._names.add(name := f"{self.scope}-{text}" if self.scope else f"{_PREFIX}v2-{text}")
+        if self._migrating and (text := self._digest(format_1.digest, source, settings)):
+            self._former[name] = f"{self._former.get(self.scope)}-{text}" if self.scope else f"{_PREFIX}{text}"
         return name
 
     def load(self, name: str) -> Any:
         """None if there is nothing of use. Only a newer format is an error."""
         if not (path := self.folder / f"{name}.npz").is_file():
-            return None
+            return self.load(self._former[name]) if name in self._former else None
         try:
             with read_archive(path, "checkpoint", FORMAT) as (header, arrays):
                 if header["seal"] != _seal(name, header["tree"], arrays):
@@ -86,7 +94,7 @@ class Checkpoints:
         tree, temporary = flatten(item, arrays), None
         header = {"tree": tree, "seal": _seal(name, tree, arrays)}
         try:
-            self.discard(f"{name}.*.partial")  # What a run left that was killed while saving.
+            self.discard(name, ".*.partial")  # What a run left that was killed while saving.
             descriptor, temporary = tempfile.mkstemp(".partial", f"{name}.", self.folder)  # Private to this user.
             os.close(descriptor)
             write_archive(Path(temporary), "checkpoint", FORMAT, header, arrays)
@@ -100,14 +108,15 @@ class Checkpoints:
             self._slowness = (time.monotonic() - start) / _cost(sum(array.nbytes for array in arrays.values()))
         return True
 
-    def discard(self, start: str) -> None:
-        """Delete the files whose names start so."""
-        for path in self.folder.glob(f"{start}*"):
-            path.unlink(missing_ok=True)
+    def discard(self, name: str, ending: str) -> None:
+        """Delete the files that have `name` and then the pattern `ending`."""
+        for start in {name, self._former.get(name, name)}:
+            for path in self.folder.glob(start + ending):
+                path.unlink(missing_ok=True)
 
     def finish(self) -> None:
         """Delete what belongs to this work. Another job may be using the same folder."""
-        names = tuple(self._names)
+        names = (*self._names, *self._former.values())
         for path in self.folder.glob(f"{_PREFIX}*"):
             if path.name.startswith(names):
                 path.unlink(missing_ok=True)
@@ -121,6 +130,10 @@ class Checkpoints:
         if message not in self._said:
             self._said.add(message)
             self._say(message)
+
+    def _digest(self, digest: Callable[..., str | None], source: Source, settings: Any) -> str | None:
+        identity = self.identity(source, digest)
+        return identity and digest((identity, settings), self._fingerprint)
 
     def _fingerprint(self, file: Location) -> str:
         """A scratch file has another name in each run, and stands for choices made in decoding it."""

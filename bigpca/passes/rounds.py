@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from bigpca.errors import InputError
+from bigpca.passes import format_1
 from bigpca.passes.checkpoints import Checkpoints, weight
 from bigpca.passes.digests import digest
 from bigpca.passes.lanes import Job, entries
@@ -35,13 +36,14 @@ class Rounds:
 
     def reduce(self, source: Source, job: Job, merge: Callable[[Any, Any], Any], tiles: list[Tile]) -> Any:
         store = self.checkpoints
-        if (identity := store.identity(source)) is None:
+        if store.identity(source) is None:
             return self.run(tiles)
         part = None if entries(tiles) == entries([source.whole]) else tiles
-        name = cache(lambda: store.name(identity, job.fold, merge, job.args, part))  # A large argument is slow to name.
-        cut = cache(lambda: digest((tiles, job.layout.axis, job.layout.step)))
+        name = cache(lambda: store.name(source, job.fold, merge, job.args, part))  # A large argument is slow to name.
+        blocks = tiles, job.layout.axis, job.layout.step
+        cut = cache(lambda: digest(blocks))
         done, total = 0, None
-        if store.found and (saved := self._load(name())) and saved[0] == cut():
+        if store.found and (saved := self._load(name())) and saved[0] in (cut(), format_1.digest(blocks)):
             _, done, total = saved
             store.resuming()
             self.skip(tiles[:done])

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.passes.digests import bare_name
+
 
 def flatten(item: Any, arrays: dict[str, np.ndarray]) -> Any:
     """JSON for `item`, whose arrays are added to `arrays`. Raises TypeError for anything that cannot be stored."""
@@ -24,7 +26,7 @@ def flatten(item: Any, arrays: dict[str, np.ndarray]) -> Any:
     if kind is slice:
         return ["slice", flatten((item.start, item.stop, item.step), arrays)]
     if names := _fields(kind):
-        return ["record", [kind.__module__, kind.__name__, flatten({n: getattr(item, n) for n in names}, arrays)]]
+        return ["record", [bare_name(kind), flatten({n: getattr(item, n) for n in names}, arrays)]]
     raise TypeError(f"{kind.__name__} cannot be stored")
 
 
@@ -37,18 +39,28 @@ def rebuild(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
     if tag == "slice":
         return slice(*rebuild(content, arrays))
     if tag == "record":
-        kind, values = getattr(sys.modules[content[0]], content[1]), rebuild(content[2], arrays)
-        if dataclasses.is_dataclass(kind):  # An earlier release did not know the fields that have been added since.
-            values = {
-                f.name: f.default for f in dataclasses.fields(kind) if f.default is not dataclasses.MISSING
-            } | values
-        if not values or set(values) != set(_fields(kind)):
-            raise ValueError(f"{content[1]} is not a record with these fields")
-        if issubclass(kind, tuple):
-            return tuple.__new__(kind, (values[name] for name in _fields(kind)))
-        vars(record := object.__new__(kind)).update(values)
-        return record
+        *_, name, values = content  # Format 1 began with the module.
+        return _record(name.lstrip("_"), rebuild(values, arrays))
     return {"list": list, "tuple": tuple, "dict": dict}[tag](rebuild(part, arrays) for part in content)
+
+
+def _record(name: str, values: dict[str, Any]) -> Any:
+    """An object of the one class with this name and these fields, wherever in bigpca it is defined by now."""
+    modules = [vars(module) for place, module in sys.modules.copy().items() if place.startswith("bigpca.") and module]
+    named = {kind for module in modules for key in (name, f"_{name}") if isinstance(kind := module.get(key), type)}
+    kinds = [kind for kind in named if values and set(_defaults(kind) | values) == set(_fields(kind))]
+    if len(kinds) != 1:
+        raise ValueError(f"{name} is not a record with these fields")
+    if issubclass(kind := kinds[0], tuple):
+        return tuple.__new__(kind, (values[field] for field in _fields(kind)))
+    vars(record := object.__new__(kind)).update(_defaults(kind) | values)
+    return record
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    """An earlier release did not know the fields that have been added since."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
 
 
 def _fields(kind: type) -> tuple[str, ...]:

@@ -161,9 +161,9 @@ def test_several_fits_in_one_call_all_resume(interrupter, path, tmp_path):
 def test_a_damaged_checkpoint_is_passed_over_and_a_newer_one_refused(interrupter, path, tmp_path, monkeypatch, capsys):
     pca = bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT", 2)
+        patch.setattr(checkpoints, "FORMAT", 3)
         interrupter.stop(pca, path, after=4)
-    with pytest.raises(bigpca.InputError, match=r"checkpoint format 2, .* Upgrade bigpca"):
+    with pytest.raises(bigpca.InputError, match=r"checkpoint format 3, .* Upgrade bigpca"):
         pca.fit(path)
     (file,) = (tmp_path / "saved").iterdir()
     file.write_bytes(file.read_bytes()[:5000])
