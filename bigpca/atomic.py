@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import fcntl
+import json
 import os
 import shutil
+import sys
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from bigpca.errors import InputError
+
+_REPLACED = "replaced.json"  # In a stage: the files that its move may replace.
 
 
 def try_lock(file: IO[bytes], without_locks: bool = True) -> bool:
@@ -39,7 +44,7 @@ def staged_files(folder: Path, name: str = "bigpca") -> Iterator[Path]:
     """An empty folder whose contents move into `folder` if the block ends without an error.
 
     A second writer that uses the same `folder` and `name` is refused. A move that was cut short is completed by the
-    next writer, which clears whatever else a killed one left.
+    next writer, unless it would replace what has been put there since. Whatever else a killed one left is cleared.
     """
     stage = folder / f".{name}.partial"
     new, ready, old = stage / "new", stage / "ready", stage / "old"
@@ -50,6 +55,8 @@ def staged_files(folder: Path, name: str = "bigpca") -> Iterator[Path]:
         if not (try_lock(lock) and old.exists()):  # A writer that has just ended has taken the stage with it.
             raise InputError(f"Another bigpca run is writing to {folder}. Wait for it, or choose another output path.")
         try:
+            if ready.exists():
+                _recover(ready, folder)
             _settle(ready, old, folder)
             shutil.rmtree(new, ignore_errors=True)
             new.mkdir()
@@ -58,6 +65,7 @@ def staged_files(folder: Path, name: str = "bigpca") -> Iterator[Path]:
                 if (target := folder / item.name).is_dir() or (item.is_dir() and target.exists()):
                     with _writing_to(target):
                         os.replace(target, old / item.name)
+            (stage / _REPLACED).write_text(json.dumps(_in_the_way(new, folder)))
             os.replace(new, ready)  # Up to here a failure leaves all the earlier files, and from here all the new.
         finally:
             _settle(ready, old, folder)
@@ -72,11 +80,30 @@ def _writing_to(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another output path.") from error
 
 
+def _in_the_way(stage: Path, folder: Path) -> dict[str, list[int]]:
+    """What `folder` holds under the names in `stage`, with the size and time by which to know each again."""
+    found = {item.name: (folder / item.name).lstat() for item in stage.iterdir() if os.path.lexists(folder / item.name)}
+    return {name: [status.st_size, status.st_ctime_ns] for name, status in found.items()}
+
+
+def _recover(ready: Path, folder: Path) -> None:
+    """Say that a killed run's results will move in, or set them aside if something has taken their place."""
+    known, outcome = {}, "They are moved in now"
+    with suppress(OSError, ValueError):
+        known = json.loads(ready.with_name(_REPLACED).read_text())
+    if since := [name for name, mark in _in_the_way(ready, folder).items() if mark != known.get(name)]:
+        with _writing_to(folder):
+            os.replace(ready, aside := tempfile.mkdtemp(prefix="unfinished-", dir=folder))
+        outcome = f"{min(since)} has changed since, so the rest are now in {aside}"
+    print(f"bigpca: an earlier run was stopped while it moved its results into {folder}. {outcome}.", file=sys.stderr)
+
+
 def _settle(ready: Path, old: Path, folder: Path) -> None:
     """Move in what is `ready`. Put back what was moved aside but never replaced, and delete the rest."""
     if ready.exists():
         for item in sorted(ready.iterdir()):
-            os.replace(item, folder / item.name)
+            with _writing_to(folder / item.name):
+                os.replace(item, folder / item.name)
         ready.rmdir()
     for item in old.iterdir():
         if not (folder / item.name).exists():

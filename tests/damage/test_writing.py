@@ -81,6 +81,22 @@ def test_a_kill_at_any_rename_leaves_all_the_old_files_or_all_the_new_to_the_nex
     assert set(found[:-1]) == {"old", "new"}
 
 
+@pytest.mark.parametrize("name", ["a", "folder/b"])
+def test_what_is_restored_after_a_kill_is_kept_and_does_not_block_the_folder(name, tmp_path, capsys):
+    (tmp_path / "folder").mkdir()
+    for earlier in ("a", "folder/b"):
+        (tmp_path / earlier).write_text("old")
+    assert python(KILLER + MOVING, 3, tmp_path).returncode == -signal.SIGKILL
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("restored")
+    with staged_files(tmp_path) as stage:
+        (stage / "y").write_text("later")
+    (aside,) = tmp_path.glob("unfinished-*")
+    assert str(aside) in capsys.readouterr().err
+    kept = {f"{aside.name}/{file}": b"new" for file in ("a", "folder/b", "z")}
+    assert contents(tmp_path) == {"a": b"old", "folder/b": b"old", name: b"restored", "y": b"later"} | kept
+
+
 def test_kills_while_the_model_is_written_leave_the_earlier_results_and_nothing_piles_up(tmp_path):
     commands.main(fit(tmp_path, 2), standalone_mode=False)
     earlier, left = contents(out := tmp_path / "out"), []
