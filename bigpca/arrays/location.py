@@ -189,3 +189,10 @@ def read_bytes(file: Any, offset: int, rest: memoryview) -> None:
 def bytes_of(array: np.ndarray) -> memoryview:
     """The memory of a C-contiguous array."""
     return array.reshape(-1).view(np.uint8).data
+
+
+def write_bytes(descriptor: int, offset: int, rest: memoryview) -> None:
+    """All of `rest`. Threads may write to one file at the same time."""
+    while rest:
+        count = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[count:], offset + count

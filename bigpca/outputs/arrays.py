@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.arrays.location import bytes_of, write_bytes
 from bigpca.blocks.base import SAMPLES
 from bigpca.errors import InputError
 from bigpca.passes import folds
@@ -127,5 +128,4 @@ def _put_chunk(store: Path, height: int, rows: slice, values: np.ndarray) -> Non
 def _write_at(path: Path, offset: int, values: np.ndarray) -> None:
     """The file is never emptied: a lane that was given up for lost may write the same bytes late."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-        file.seek(offset)
-        file.write(np.ascontiguousarray(values).data)
+        write_bytes(file.fileno(), offset, bytes_of(np.ascontiguousarray(values)))

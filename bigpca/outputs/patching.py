@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import h5py
+import numpy as np
 from numcodecs.jenkins import jenkins_lookup3
 
+from bigpca.arrays.location import write_bytes
 from bigpca.atomic import try_lock
 from bigpca.errors import InputError
 
@@ -64,8 +66,7 @@ class _Overlay(io.RawIOBase):
         if done := min(len(data), max(0, self.kept - start)):
             self.changes.append((start, bytes(data[:done])))
         try:
-            while done < len(data):
-                done += os.pwrite(self.descriptor, data[done:], start + done)
+            write_bytes(self.descriptor, start + done, data[done:])
         except OSError as error:  # HDF5 cannot close a file after a failed write, so it is not told.
             self.failure = error
         self.position += len(data)
@@ -99,9 +100,9 @@ def patched(path: Path, replaced: dict[str, str]) -> Iterator[h5py.Group]:
         size, overlay = os.fstat(file.fileno()).st_size, _Overlay(file, _Superblock(file, start).end)
         try:
             with h5py.File(overlay, "r+") as old:
-                root = _copy(old, old.create_group(None), *outline["/"], *replaced)
+                root = _copy(old, old.create_group(None, _is_large(outline["/"])), *outline["/"], *replaced)
                 for name, member in replaced.items():
-                    _copy(old.get(name), root.create_group(name), *outline[name], member)
+                    _copy(old.get(name), root.create_group(name, _is_large(outline[name])), *outline[name], member)
                 yield root
                 old.flush()  # Linking may free old space, which nothing new must take.
                 address, old[f"root-{overlay.kept}"] = h5py.h5o.get_info(root.id).addr, root  # Or HDF5 deletes it.
@@ -126,7 +127,19 @@ def _outline(group: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     if group is None:
         return {}, {}
     links = {name: group.get(name, getlink=True) for name in group}
-    return links, {name: (value, None, group.attrs.get_id(name).dtype) for name, value in group.attrs.items()}
+    return links, {name: (_encoded(value), None, group.attrs.get_id(name).dtype) for name, value in group.attrs.items()}
+
+
+def _encoded(value: Any) -> Any:
+    """h5py reads text that is not UTF-8 with escapes, which it cannot write."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.frompyfunc(_encoded, 1, 1)(value)
+    return value.encode(errors="surrogateescape") if isinstance(value, str) else value
+
+
+def _is_large(outline: tuple[dict[str, Any], dict[str, Any]]) -> bool:
+    """Whether it has an attribute near 64 kB or more. A group that tracks their order can hold one."""
+    return any((np.size(value) or 0) * max(16, kind.itemsize) > 60_000 for value, _, kind in outline[1].values())
 
 
 def _copy(old: Any, new: Any, links: dict[str, Any], attributes: dict[str, Any], *left_out: str) -> Any:

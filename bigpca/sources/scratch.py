@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from bigpca.arrays.base import Box, PlainArray
-from bigpca.arrays.location import Location, bytes_of
+from bigpca.arrays.location import Location, bytes_of, write_bytes
 from bigpca.atomic import try_lock
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
@@ -40,11 +40,8 @@ class ScratchFile:
 
     def write_at(self, offset: int, values: np.ndarray) -> None:
         """Write `values` in C order. Threads may do this at the same time."""
-        rest = bytes_of(np.ascontiguousarray(values))
         try:
-            while rest:
-                count = os.pwrite(self.file.fileno(), rest, offset)
-                rest, offset = rest[count:], offset + count
+            write_bytes(self.file.fileno(), offset, bytes_of(np.ascontiguousarray(values)))
         except OSError as error:
             raise InputError(
                 f"Cannot write the decoded input to {os.path.dirname(self.location.path)}: {error.strerror}. "

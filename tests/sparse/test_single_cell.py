@@ -182,6 +182,17 @@ def test_a_kill_after_any_write_leaves_the_old_file_or_the_new(layout, tmp_path,
     np.testing.assert_array_equal(anndata.read_h5ad(killed).obsm["X_pca"], anndata.read_h5ad(path).obsm["X_pca"])
 
 
+def test_large_empty_and_undecodable_attributes_outlast_annotation(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5ad", "w", libver="latest") as file:
+        anndata.io.write_elem(file, "/", make_anndata(counts(), "csr"))
+        file.attrs["large"], file.attrs["empty"] = np.arange(20_000.0), h5py.Empty("f")
+        file["uns"].attrs.create("odd", [b"\xff", b"a"], dtype=h5py.string_dtype("ascii"))
+    single_cell.pca(path, 2)
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file.attrs["large"], np.arange(20_000.0))
+        assert file["uns"].attrs["odd"].tolist() == ["\udcff", "a"] and file.attrs["empty"] == h5py.Empty("f")
+
+
 def test_a_file_that_reuses_its_free_space_is_refused_before_the_fit(tmp_path):
     with h5py.File(tmp_path / "a.h5ad", "w", fs_strategy="fsm", fs_persist=True) as file:
         anndata.io.write_elem(file, "/", make_anndata(counts(), "csr"))
