@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Literal
 
 from bigpca.estimators.options import sort_options
 from bigpca.fit.settings import Settings
-from bigpca.genetics.ancestry import DEFAULT_FILTERS, Steps, find_ancestry
+from bigpca.genetics.ancestry import DEFAULT_COMPONENTS, DEFAULT_FILTERS, Steps, find_ancestry
 from bigpca.genetics.ancestry_result import Ancestry, ancestry_folder
 from bigpca.genetics.filters import Filters
 from bigpca.genetics.projection import Projected, Reference, project_genotypes
@@ -20,7 +20,7 @@ from bigpca.sources.opening import open_source
 
 def ancestry(
     genotypes: Any,
-    n_components: int | None = None,
+    n_components: int | Literal["auto"] | None = "auto",
     *,
     out: str | os.PathLike[str] | None = None,
     tol: float = 1e-4,
@@ -37,7 +37,7 @@ def ancestry(
     genotypes
         A path, a glob or list of paths, or a source from `bigpca.open`.
     n_components
-        None is 10, or all if the samples or variants that are left have fewer.
+        "auto" is 10, or all if the samples or variants that are left have fewer. None is all.
     out
         A folder for the files that `bigpca ancestry` writes.
     maf, geno, mind
@@ -58,13 +58,14 @@ def ancestry(
         As for `bigpca.PCA`.
     """
     filters, steps, runtime = sort_options("ancestry", DEFAULT_FILTERS | options, Filters, Steps, Runtime)
-    settings = Settings(n_components, tol=tol, random_state=random_state)
+    count, default = (None, DEFAULT_COMPONENTS) if n_components == "auto" else (n_components, None)
+    settings = Settings(count, tol=tol, random_state=random_state)
     with Passes(runtime) as passes:
         source = open_source(genotypes)
         if out is None:
-            return find_ancestry(source, filters, steps, settings, passes)
+            return find_ancestry(source, filters, steps, settings, passes, default)
         with ancestry_folder(out, source) as stage:
-            result = find_ancestry(source, filters, steps, settings, passes)
+            result = find_ancestry(source, filters, steps, settings, passes, default)
             result.write(stage)
     return result
 

@@ -35,6 +35,12 @@ from bigpca.sources.opening import open_source
 
 T = TypeVar("T")
 
+_LAZY_CHUNK = 32_000_000  # Bytes, at most. Each of Dask's threads holds a few, and what they are made from.
+
+
+class _NoModelYet(InputError, NotFittedError):
+    """The batches so far give no model, as when they do not suit `scale`."""
+
 
 def of_model(name: str, doc: str) -> Any:
     return property(lambda self: getattr(self.model_, name), doc=doc)
@@ -63,11 +69,18 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def model_(self) -> Model:
-        """The model under the present `whiten` and `tol`, which a script may change without fitting again."""
+        """The model under the present `whiten`, which a script may change without fitting again, as in scikit-learn.
+
+        Like every attribute it raises nothing but an `AttributeError`. Batches that miss `tol` get a note.
+        """
         model = self._state()
         if not isinstance(model, Model):
-            with self._carrying_the_best_fit():
+            try:
                 model = model.checked(self.tol)
+            except ConvergenceError as error:
+                model = replace(error.model, notes=(*error.model.notes, str(error)))
+            except InputError as error:
+                raise _NoModelYet(str(error)) from None
         if model.whiten == bool(self.whiten):
             return model
         return replace(model, whiten=not model.whiten, parameters=model.parameters | {"whiten": not model.whiten})
@@ -134,6 +147,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fitted
 
+    def _check(self, state: Any) -> None:
+        """Raise if `state` is batches whose model misses `tol`."""
+        if not isinstance(state, Model):
+            with self._carrying_the_best_fit():
+                state.checked(self.tol)
+
     def _holding(self, state: Any) -> Self:
         twin = self.__sklearn_clone__()
         twin._fitted = state
@@ -175,7 +194,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self, data: Any, make: Callable[[Source, Passes, bool], Source], out: Any = None, source: Source | None = None
     ) -> Any:
         """`make(source, passes, lazy)` written to `out`, or as NumPy for data in memory, or else as a Dask array."""
-        self._state()
+        self._check(self._state())
         source = source or self._open(data)
         if out is not None:
             check_output(out, source)
@@ -184,7 +203,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             result = make(source, passes, lazy)
             if out is not None:
                 return write(result, out, passes)
-            return result.to_dask() if lazy else to_numpy(result, passes)
+            chunk = min(_LAZY_CHUNK, passes.runtime.budget // (8 * passes.runtime.threads))
+            return result.to_dask(chunk) if lazy else to_numpy(result, passes)
 
     def _html_repr(self) -> str:
         if not self.__sklearn_is_fitted__():

@@ -62,6 +62,8 @@ class PCA(LinearEstimator):
         batches, and `tol` the work.
     """
 
+    batch_size: int | None = None  # Pickles from version 0.1 lack it.
+
     def __init__(
         self,
         n_components: int | float | None = None,
@@ -122,7 +124,7 @@ class PCA(LinearEstimator):
             if not self.__sklearn_is_fitted__():
                 self._fitted = Stream.of(source, settings, passes)
                 return self
-            return self._go_on(Stream.resuming(self._fitted, settings).extended(source, passes), [self._fitted])
+            return self._go_on(Stream.resuming(self._fitted, settings).extended(source, passes))
 
     def merge(self, *others: PCA | str | os.PathLike[str]) -> Self:
         """Add the rows that `others` have seen: estimators, or files saved after `partial_fit`."""
@@ -132,7 +134,7 @@ class PCA(LinearEstimator):
                 raise TypeError(f"merge takes PCA estimators or paths, one an argument, not a {type(other).__name__}.")
         parts += others
         streams = (Stream.resuming(_state(part), settings) for part in parts)
-        return self._go_on(reduce(Stream.merge, streams), parts) if parts else self
+        return self._go_on(reduce(Stream.merge, streams)) if parts else self
 
     def fit_windows(self, X: Any, window: int, step: int | None = None) -> Iterator[tuple[slice, Self]]:
         """The rows of each `window` in `X`, `step` apart, with a copy of this estimator fitted on them.
@@ -152,14 +154,10 @@ class PCA(LinearEstimator):
     def _fit(self, source: Source, passes: Passes) -> Model:
         return fit(source, self._collect(Settings), passes)
 
-    def _go_on(self, stream: Stream, earlier: list[Any]) -> Self:
-        """Hold `stream`, which took in the `earlier` parts.
-
-        Its model costs an SVD, and so waits until it is asked for. But a covariance from `fit` is checked as it enters.
-        """
-        if stream.squared_in and not all(isinstance(part, Stream) for part in earlier):
-            with self._carrying_the_best_fit():
-                stream.checked(self.tol)
+    def _go_on(self, stream: Stream) -> Self:
+        """Hold `stream`. Its model costs an SVD and waits until it is asked for, unless part is a covariance."""
+        if stream.squared_in:
+            self._check(stream)
         self._fitted = stream
         return self
 

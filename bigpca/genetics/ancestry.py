@@ -35,7 +35,7 @@ _NOISY_KINSHIP = 2000  # With fewer variants, chance alone takes some unrelated 
 _FEWEST_FOR_KINSHIP = 500  # With fewer, it takes most samples there.
 _OUTLIER_ROUNDS = 5
 _FEW_OUTLIERS = 3  # So many may leave the fit, or a hundredth of the samples.
-_COMPONENTS = 10
+DEFAULT_COMPONENTS = 10
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,18 @@ class Steps:
             raise InputError(f"long_range_rounds cannot be negative, and is {self.long_range_rounds}.")
 
 
-def find_ancestry(source: Source, filters: Filters, steps: Steps, settings: Settings, passes: Passes) -> Ancestry:
+def find_ancestry(
+    source: Source,
+    filters: Filters,
+    steps: Steps,
+    settings: Settings,
+    passes: Passes,
+    default: int | None = DEFAULT_COMPONENTS,
+) -> Ancestry:
     """Run every step. `filters` are taken as they are, without `DEFAULT_FILTERS`.
 
-    Where `settings` give no number of components it is 10, or all that the samples and variants left can have.
+    Where `settings` give no number of components it is `default`, or all that the samples and variants left can
+    have if that is fewer or `default` is None.
     """
     if not source.traits.genotypes:
         raise InputError(
@@ -75,7 +83,7 @@ def find_ancestry(source: Source, filters: Filters, steps: Steps, settings: Sett
         )
     settings.wanted(source.shape)
     filtered = apply_filters(source, filters, passes)
-    run = _Run(filtered.source, steps, settings, passes)
+    run = _Run(filtered.source, steps, settings, default, passes)
     run.prune()
     run.check_room()  # Before the longest step.
     run.set_relatives_aside()
@@ -95,8 +103,8 @@ def find_ancestry(source: Source, filters: Filters, steps: Steps, settings: Sett
 class _Run:
     """What the steps have found so far. Masks are of the samples and variants that passed the filters."""
 
-    def __init__(self, source: Source, steps: Steps, settings: Settings, passes: Passes) -> None:
-        self.source, self.steps, self.settings, self.passes = source, steps, settings, passes
+    def __init__(self, source: Source, steps: Steps, settings: Settings, default: int | None, passes: Passes) -> None:
+        self.source, self.steps, self.settings, self.default, self.passes = source, steps, settings, default, passes
         self.unrelated, self.independent = (np.ones(length, bool) for length in source.shape)
         self.fitted, self.used = self.unrelated, self.independent
         self.kinship, self.rounds_left = Kinship.empty(), steps.long_range_rounds
@@ -138,7 +146,7 @@ class _Run:
         A sample that drives a component would have its genotypes in the model, so it is projected like a relative.
         Where others keep taking its place, that would wear a population away, and all are fitted after all.
         """
-        start = self.fitted, self.used, self.regions, self.rounds_left
+        start = vars(self).copy()  # Masks are replaced, never changed in place.
         model, scores, flagged = self.fit()
         most = min(max(_FEW_OUTLIERS, model.n_samples // 100), model.n_samples - model.n_components - 1)
         for refits in range(_OUTLIER_ROUNDS + 1):
@@ -148,7 +156,7 @@ class _Run:
                 break
             if refits == _OUTLIER_ROUNDS or np.sum(driving | self.unrelated & ~self.fitted) > most:
                 if refits:
-                    self.fitted, self.used, self.regions, self.rounds_left = start
+                    vars(self).update(start)
                     model, scores, flagged = self.fit()
                 break
             self.fitted, earlier = self.fitted & ~driving, flagged | driving
@@ -192,14 +200,14 @@ class _Run:
         """Those of a fit on what is left, or a refusal if that is too little."""
         samples, variants = int(self.fitted.sum()), int(self.used.sum())
         most = min(samples - 1, variants)
-        count = self.settings.n_components or max(1, min(_COMPONENTS, most))
+        count = self.settings.n_components or max(1, min(self.default or most, most))
         if most < count:
             raise InputError(
                 f"{counted(samples, 'sample')} and {counted(variants, 'variant')} are left, too few for "
                 f"{counted(math.ceil(count), 'component')}. {' '.join((*self.source.traits.notes, *self.notes))} "
                 "Ask for fewer (-k), loosen the filters, or skip a step with --no-prune or --no-kinship."
             )
-        return replace(self.settings, n_components=count)
+        return replace(self.settings, n_components=count) if self.default else self.settings
 
     def _view(self, samples: np.ndarray | None) -> Source:
         view = self.source.select(features=self.used).select(samples=samples)
@@ -218,7 +226,7 @@ class _Run:
         if (limit := self.steps.outlier_sd) is not None:
             self.notes.append(
                 f"Flagged {counted(flagged.sum(), 'outlier')}, over {limit:g} SD out on one of "
-                f"PC1–{min(outliers.LEADING, model.n_components)}, and removed none."
+                f"PC1–{min(outliers.LEADING, model.n_components)}. All keep their scores."
             )
         if driving := np.sum(self.unrelated & ~self.fitted):
             self.notes.append(

@@ -179,6 +179,11 @@ def test_the_default_number_of_components_is_capped_by_what_the_filters_leave(ra
     assert bigpca.ancestry(raw[1]).eigenvec.shape[1] == 10
 
 
+def test_none_asks_for_all_components():
+    source = bigpca.open(genotypes(30, 1000), genotypes=True)
+    assert bigpca.ancestry(source, None, king_cutoff=None).model.n_components == 30
+
+
 def test_an_array_without_names_runs(tmp_path):
     result = bigpca.ancestry(bigpca.open(genotypes(80, 3000), genotypes=True), 3, out=tmp_path)
     np.testing.assert_allclose(components(tmp_path / "covariates.tsv"), result.eigenvec, rtol=1e-5)

@@ -127,11 +127,23 @@ def test_rows_added_to_a_float32_fit_are_not_answered_with_residuals_over_tol():
     assert_matches_svd(bigpca.PCA(40).partial_fit(x[:11_000]).partial_fit(x[11_000:]), x)
 
 
-def test_later_batches_are_checked_when_their_result_is_asked_for():
+def test_later_batches_are_checked_too():
     x = steep()
     pca = bigpca.PCA(2, svd_solver="covariance").fit(x[:11_000]).partial_fit(x[11_000:11_500])
     assert pca.residuals_.max() <= pca.tol
-    pca.set_params(n_components=40).partial_fit(x[11_500:])
+    with pytest.raises(bigpca.ConvergenceError, match="over tol"):
+        pca.set_params(n_components=40).partial_fit(x[11_500:])
+    assert pca.set_params(tol=0).partial_fit(x[11_500:]).residuals_.max() > 1e-4
+
+
+def test_asking_for_an_attribute_never_raises():
+    x = steep()[:100].astype(float)
+    assert not hasattr(bigpca.PCA(3, scale="binomial").partial_fit(x + 9), "components_")
+    assert hasattr(pca := bigpca.PCA(3, tol=1e-17).partial_fit(x), "components_") and "over tol" in pca.notes_[-1]
     with pytest.raises(bigpca.ConvergenceError, match="over tol"):
         pca.transform(x)
-    assert pca.set_params(tol=0).residuals_.max() > 1e-4
+
+
+def test_an_estimator_pickled_without_a_batch_size_has_its_parameters():
+    del (pca := bigpca.PCA(2)).batch_size
+    assert pca.get_params()["batch_size"] is None
