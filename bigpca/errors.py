@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterable
-from itertools import islice
 from types import ModuleType
 from typing import Any
+
+from bigpca.words import few
 
 
 class InputError(ValueError):
@@ -65,10 +66,7 @@ def brief(cause: object) -> str:
 
 def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few of `items`, quoted, for a message."""
-    rest = iter(items)
-    shown = ", ".join(repr(str(item)) for item in islice(rest, most))
-    more = sum(1 for _ in rest)
-    return f"{shown} and {more} more" if more else shown
+    return few((repr(str(item)) for item in items), most)
 
 
 def optional(module: str, extra: str, purpose: str) -> ModuleType:

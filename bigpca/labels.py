@@ -28,11 +28,22 @@ def as_cell(text: str) -> str:
 
 
 def from_cells(cells: np.ndarray) -> np.ndarray:
-    """The text that `as_cell` made `cells` from, in their place."""
-    for at in np.flatnonzero(np.strings.startswith(cells, "'")).tolist():
-        if _FORMULA.match(cells[at]):
-            cells[at] = cells[at][1:]
-    return cells
+    """The text that `as_cell` made `cells` from, or `cells` if it cannot have made them. Distinct ones stay so."""
+    if not (guarded := _formulas(cells, "'")) or has_formulas(cells):
+        return cells
+    names = cells.copy()
+    names[guarded] = np.strings.replace(cells[guarded], "'", "", 1)
+    return names
+
+
+def has_formulas(cells: np.ndarray) -> bool:
+    """Whether any lacks the apostrophe that `as_cell` would have given it."""
+    return bool(_formulas(cells, "=@\t\r+-"))
+
+
+def _formulas(cells: np.ndarray, starts: str) -> list[int]:
+    places = (np.flatnonzero(np.strings.startswith(cells, start)).tolist() for start in starts)
+    return [at for some in places for at in some if _FORMULA.match(cells[at])]
 
 
 @dataclass(frozen=True, eq=False)

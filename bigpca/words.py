@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import islice
 from typing import SupportsInt
 
 
@@ -12,6 +13,8 @@ def counted(count: SupportsInt, noun: str) -> str:
     return f"{int(count):,} {noun}{ending}"
 
 
-def few(items: Sequence[object], most: int = 5) -> str:
+def few(items: Iterable[object], most: int = 5) -> str:
     """The first of `items`, and how many more there are."""
-    return ", ".join(map(str, items[:most])) + f" and {len(items) - most:,} more" * (len(items) > most)
+    rest = iter(items)
+    shown, more = ", ".join(map(str, islice(rest, most))), sum(1 for _ in rest)
+    return f"{shown} and {more:,} more" if more else shown

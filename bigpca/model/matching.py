@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.errors import InputError
-from bigpca.labels import Labels
+from bigpca.labels import Labels, from_cells
 from bigpca.model.model import Model
 from bigpca.model.steps import repeat_steps
 from bigpca.model.variants import match_variants
@@ -34,7 +34,8 @@ def match_features(source: Source, features: Labels, count: int, estimator: str)
     if names is not None and given is not None and not np.array_equal(names, given):
         if names[0] not in given and source.samples.names is not None and names[0] in source.samples.names:
             raise InputError(f"The model's features, such as {names[0]!r}, are this input's rows. Add --transpose.")
-        source = source.select(features=names)
+        in_order = np.array_equal(from_cells(names), given)
+        source = source.select(features=None if in_order else names).described(features=features)
     if source.shape[1] != count:
         turned = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""
         raise InputError(

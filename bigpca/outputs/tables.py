@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,15 @@ _TURNED_AT_ONCE = 250_000  # Bytes of rows that stay in cache while they become 
 _SUSPECT = re.compile(r"\0[-+=@\t\r']")  # The start of what `as_cell` may change, in cells joined by NUL.
 
 
+class _Encoder(NamedTuple):
+    """An open table. Threads `encode` some rows and their columns of numbers, and `write` takes the results in order."""
+
+    encode: Callable[[slice, np.ndarray], Any]
+    write: Callable[[Any], object]
+    batch_bytes: int
+    lane_bytes: int
+
+
 def row_batches(source: Source, scratch: Path, passes: Passes) -> Iterator[tuple[slice, np.ndarray]]:
     """The rows in order, here. A pass computes them into the file `scratch` first."""
     with _computed(source, scratch, passes) as stored:
@@ -43,15 +52,15 @@ def row_batches(source: Source, scratch: Path, passes: Passes) -> Iterator[tuple
 
 def write_text(source: Source, path: Path, passes: Passes) -> None:
     """Comma-separated if `path` ends in .csv, else tab-separated. Numbers read back exactly."""
-    with _text_file(path, _column_names(source), source.samples, passes) as (lines, write):
-        _in_batches(source, path, passes, _TEXT_BATCH, _TEXT_LANE, lines, write)
+    with _text_file(path, _column_names(source), source.samples, passes) as text:
+        _in_batches(source, path, passes, text)
 
 
 def write_labels(labels: Labels, path: Path, passes: Passes) -> None:
     """`labels` alone, as `write_text` would write them."""
-    with _text_file(path, list(labels.columns), labels, passes) as (lines, write):
+    with _text_file(path, list(labels.columns), labels, passes) as text:
         for start in range(0, len(next(iter(labels.columns.values()))), 65_536):
-            write(lines(slice(start, start + 65_536), np.empty((0, 0))))
+            text.write(text.encode(slice(start, start + 65_536), np.empty((0, 0))))
 
 
 def write_parquet(source: Source, path: Path, passes: Passes) -> None:
@@ -70,7 +79,7 @@ def write_parquet(source: Source, path: Path, passes: Passes) -> None:
     options = {"use_dictionary": list(labels), "write_statistics": list(labels)}
     with pq.ParquetWriter(path, schema, compression=dict.fromkeys(labels, "snappy") or "none", **options) as writer:
         size = min(_ROW_GROUP, passes.runtime.budget // 16)
-        _in_batches(source, path, passes, size, _PARQUET_LANE, table, writer.write_table)
+        _in_batches(source, path, passes, _Encoder(table, writer.write_table, size, _PARQUET_LANE))
 
 
 def _column_names(source: Source) -> list[str]:
@@ -91,23 +100,15 @@ def _computed(source: Source, scratch: Path, passes: Passes) -> Iterator[Source]
     scratch.unlink()
 
 
-def _in_batches(
-    source: Source,
-    path: Path,
-    passes: Passes,
-    size: int,
-    lane_bytes: int,
-    encode: Callable[[slice, np.ndarray], Any],
-    write: Callable[[Any], object],
-) -> None:
-    """`write(encode(rows, their numbers transposed))` for batches of `size` bytes, in order.
+def _in_batches(source: Source, path: Path, passes: Passes, table: _Encoder) -> None:
+    """Write all of `source` to `table`.
 
     The lanes that encode also compute the rows, unless a pass into a file beside `path` can use more threads or
     machines, or has to read more rows at once.
     """
-    resources, height, inputs = passes.resources(source), max(8, _height(source, size)), Inputs()
+    resources, height, inputs = passes.resources(source), max(8, _height(source, table.batch_bytes)), Inputs()
     layout = copy_layout(source.storage, resources)
-    lanes = max(1, min(passes.runtime.threads, passes.runtime.budget // lane_bytes))
+    lanes = max(1, min(passes.runtime.threads, passes.runtime.budget // table.lane_bytes))
     elsewhere = resources.workers or isinstance(source, DaskSource)
     direct = not elsewhere and lanes == layout.threads and source.storage.grain[SAMPLES] <= min(height, layout.step)
 
@@ -120,7 +121,7 @@ def _in_batches(
             for start in range(0, len(values), step):
                 out[:, start : start + step] = values[start : start + step].T
         passes.progress.advance(numbers.shape[1] / source.shape[0])
-        return encode(rows, numbers)
+        return table.encode(rows, numbers)
 
     passes.release()
     with ExitStack() as stack:
@@ -130,13 +131,13 @@ def _in_batches(
         inputs.note(source)
         passes.progress.begin("writing")
         with blas_threads(1):
-            in_order(spans(source.cuts(SAMPLES, height)), work, write, lanes)
+            in_order(spans(source.cuts(SAMPLES, height)), work, table.write, lanes)
         inputs.check(source)
 
 
 @contextmanager
-def _text_file(path: Path, names: list[str], labels: Labels, passes: Passes) -> Iterator[tuple[Any, Any]]:
-    """With the header written: a function from some rows and their columns of numbers to lines, and one that writes."""
+def _text_file(path: Path, names: list[str], labels: Labels, passes: Passes) -> Iterator[_Encoder]:
+    """With the header written."""
     import pyarrow as pa
     import pyarrow.csv
 
@@ -163,7 +164,7 @@ def _text_file(path: Path, names: list[str], labels: Labels, passes: Passes) -> 
 
     with open(path, "wb") as file:
         file.write(header.getvalue().encode())
-        yield lines, file.write
+        yield _Encoder(lines, file.write, _TEXT_BATCH, _TEXT_LANE)
     if guarded:
         passes.runtime.say(
             f"In {path.name}, names such as {min(guarded)!r} have a leading apostrophe, so that a spreadsheet does not "

@@ -14,6 +14,7 @@ from bigpca.errors import InputError
 from bigpca.labels import Labels
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.plink_tables import read_samples, read_variants
+from bigpca.words import counted
 
 _MAGIC = b"\x6c\x1b\x01"
 
@@ -107,7 +108,7 @@ def usable_variants(source: Source, variants: Labels, multiallelic: np.ndarray) 
 
 def left_out(multiallelic: int, deleted: int = 0) -> tuple[str, ...]:
     counts = (multiallelic, "with more than two alleles"), (deleted, "with a negative position")
-    return tuple(f"Left out {count:,} variant{'s' * (count > 1)} {why}." for count, why in counts if count)
+    return tuple(f"Left out {counted(count, 'variant')} {why}." for count, why in counts if count)
 
 
 def none_left(where: object, notes: tuple[str, ...]) -> InputError:

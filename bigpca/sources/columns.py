@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from bigpca.errors import InputError, listing
-from bigpca.labels import Labels
+from bigpca.labels import Labels, as_text, from_cells
 
 Names = str | Sequence[str] | None
 
@@ -158,6 +158,8 @@ def find(wanted: Names, names: Sequence[str], where: object) -> list[int]:
     for position, name in enumerate(names):
         places.setdefault(name, []).append(position)
     items = [] if wanted is None else [wanted] if isinstance(wanted, str) else list(map(str, wanted))
+    if not places.keys() >= set(items) and places.keys() >= set(plain := from_cells(as_text(items)).tolist()):
+        items = plain  # They were given as a text table spells them.
     found, absent = [], []
     for item in (
         part for whole in items for part in ([whole] if whole in places else map(str.strip, whole.split(",")))

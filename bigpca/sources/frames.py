@@ -24,7 +24,7 @@ from bigpca.sources.columns import (
     stray_cell,
     uneven_vector,
 )
-from bigpca.sources.rounding import refuse_rounding
+from bigpca.sources.rounding import check_rounding
 
 _WHERE = "The data frame"
 
@@ -74,7 +74,7 @@ def _cells(values: Any) -> np.ndarray:
 
 
 def _is_wide_integer(dtype: Any) -> bool:
-    return dtype.kind in "iu" and dtype.itemsize == 8
+    return dtype.kind in "iu" and getattr(dtype, "subtype", dtype).itemsize == 8  # A sparse type has a subtype.
 
 
 def _describe(head: Any, position: int, name: str, dtype: Any) -> Column:
@@ -129,7 +129,7 @@ class _Reader:
 
     def described(self, source: Source, labelling: Any) -> Source:
         """`source` with the columns of `labelling` as labels, and its index unless that only counts the rows."""
-        refuse_rounding(source, self.columns, _WHERE)
+        notes = self.roles.notes + check_rounding(source, self.columns, _WHERE)
         texts = [_cells(labelling.iloc[:, i]) for i in range(labelling.shape[1])]
         samples, index = self.roles.labelled(texts, _WHERE), labelling.index
         if index.names != [None] or not index.equals(pd.RangeIndex(len(index))):
@@ -138,7 +138,7 @@ class _Reader:
             counts = index.names == [None] and index.dtype.kind in "iu"
             key = samples.key if samples and (self.roles.chosen_key or counts) else names[0]
             samples = Labels(levels | samples.columns, key)
-        return source.described(samples, feature_names(self.columns) if self.named else None, notes=self.roles.notes)
+        return source.described(samples, feature_names(self.columns) if self.named else None, notes=notes)
 
     def _parsed(self, series: Any, column: Column, top: int | None) -> np.ndarray:
         def place(row: int) -> str:

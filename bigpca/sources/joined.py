@@ -18,6 +18,7 @@ from bigpca.errors import InputError, listing
 from bigpca.labels import Labels
 from bigpca.sources.base import Source, Storage, Tile, Traits, densely
 from bigpca.sources.lining_up import fitting_axis, lined_up, part_names, refuse_shared_variants
+from bigpca.words import counted
 
 _MOST_NOTES = 30
 _COUNTED = re.compile(r"Left out ([\d,]+) (variant)s? (.*)")
@@ -78,7 +79,7 @@ def _merged_notes(traits: list[Traits], names: list[str]) -> list[str]:
     own = [f"{name}: {note}" for name, notes in zip(names, rest, strict=True) for note in notes if note not in common]
     if len(own) > _MOST_NOTES:
         own[_MOST_NOTES:] = [f"There are {len(own) - _MOST_NOTES:,} more such notes."]
-    summed = (f"Left out {count:,} {noun}{'s' * (count != 1)} {why}" for (noun, why), count in totals.items())
+    summed = (f"Left out {counted(count, noun)} {why}" for (noun, why), count in totals.items())
     return [*summed, *(f"Each input: {note}" for note in common), *own]
 
 

@@ -16,17 +16,28 @@ from typing import IO, Any, AnyStr
 
 import numpy as np
 
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
+from bigpca.blocks.base import SAMPLES
+from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, brief
 from bigpca.labels import Labels, as_text, extend
 from bigpca.sources import groups, tenx
-from bigpca.sources.base import Source
+from bigpca.sources.base import Source, Tile, spans
 from bigpca.sources.claims import check_lines
-from bigpca.sources.triples import Triples, from_triples
+from bigpca.sources.sparse import SparseSource
+from bigpca.sources.triples import Triples, batch_size, from_triples
 
 _BATCH_BYTES = 4_000_000
+_BUFFERS = 30_000_000  # For sorting a batch.
 _LONGEST_LINE = 100_000
 _MOST_COMMENTS = 1_000_000  # Bytes.
+_VALUES = {  # What follows an entry's row and column.
+    "real": "a number",
+    "double": "a number",
+    "integer": "a 32-bit integer, unless the first line says 'real'",
+    "pattern": "nothing else, unless the first line says 'real'",
+}
 _MIRRORS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}  # The sign of an entry's mirror image.
 
 
@@ -54,8 +65,15 @@ def open_file(location: Location, key: str | None = None) -> Source:
         shape = header.shape[::-1] if turned else header.shape
         check_lines(shape[0], header.count, location)
         dtype = np.dtype(np.int32 if header.field in ("integer", "pattern") else np.float64)
-        source = from_triples(_batches(file, header, turned, location), shape, dtype, location)
-    source = groups.labelled(source, cells, genes, f"The folder of {location}")
+        allowance().check_room(16 * header.count, _BUFFERS)
+        sides: set[bool] = set()
+        entries = from_triples(_batches(file, header, turned, sides, location), shape, dtype, location)
+    if len(sides) > 1 and _has_repeats(entries):
+        raise InputError(
+            f"{location} is marked as symmetric, and lists an entry twice or with its mirror image, which would count "
+            "double. If it holds both triangles in full, put 'general' in its first line. Else list each pair once."
+        )
+    source = groups.labelled(entries, cells, genes, f"The folder of {location}")
     return tenx.of_type(source.described(files=tuple(filter(None, (location, barcodes, features)))), key, location)
 
 
@@ -77,9 +95,9 @@ def _beside(matrix: Location, *stems: str) -> Location | None:
     return next((file for file in files if found and file.exists()), None)
 
 
-def _line(file: IO[AnyStr], location: Location) -> AnyStr:
-    if len(line := file.readline(_LONGEST_LINE)) == _LONGEST_LINE:
-        raise InputError(f"{location} has a line of over {_LONGEST_LINE:,} characters. Copy or write it again.")
+def _line(file: IO[AnyStr], location: Location, most: int = _LONGEST_LINE) -> AnyStr:
+    if len(line := file.readline(most)) == most:
+        raise InputError(f"{location} has a line of over {most:,} characters. Copy or write it again.")
     return line
 
 
@@ -96,12 +114,14 @@ def _table(location: Location | None, names: tuple[str, ...], key: str, most: in
             unsplit = len(names) > 1 and len(batch[0]) == 1 and not width and re.search("[,;]", batch[0][0])
             if unsplit or set(map(len, batch)) != {width := width or len(batch[0])}:
                 raise InputError(f"{location} needs the same columns in every line, separated by tabs. Save it so.")
-            cells = (as_text(" ".join(cell.split()) for cell in column) for column in zip(*batch, strict=True))
+            cells = (as_text(map(str.strip, column)) for column in zip(*batch, strict=True))
             extend(columns, dict(zip(names if width > 1 else (key,), cells, strict=False)))
             if len(columns[key]) > most:
                 raise InputError(f"{location} names more {key}s than its matrix has. Copy or write both again.")
     if (types := columns.get("feature_type")) is not None:  # Genes in another spelling would be left out.
-        types[np.strings.lower(types) == "gene expression"] = "Gene Expression"
+        for spelling in np.unique(types).tolist():
+            if spelling.lower().split() == ["gene", "expression"]:
+                types[types == spelling] = "Gene Expression"
     return Labels(columns or {key: as_text([])}, key)
 
 
@@ -109,13 +129,15 @@ def _header(file: IO[bytes], location: Location) -> _Header:
     banner = file.readline(200).decode("utf-8-sig", "replace").lower().split()
     if len(banner) != 5 or banner[:2] != ["%%matrixmarket", "matrix"] or banner[4] not in _MIRRORS:
         raise InputError(f"{location} must begin with a line like '%%MatrixMarket matrix coordinate real general'.")
-    if banner[2] != "coordinate" or banner[3] not in ("real", "double", "integer", "pattern"):
+    if banner[2] != "coordinate" or banner[3] not in _VALUES:
         raise InputError(
             f"{location} is a Matrix Market file of the kind '{banner[2]} {banner[3]}', and bigpca reads real, integer "
             "and pattern matrices in the coordinate form. Write it from a sparse matrix, or as .npy."
         )
     from_10x = False
-    while ((line := _line(file, location)).startswith(b"%") or line.isspace()) and file.tell() < _MOST_COMMENTS:
+    while (line := _line(file, location, _MOST_COMMENTS)).startswith(b"%") or line.isspace():
+        if file.tell() > _MOST_COMMENTS:
+            break
         from_10x |= line.startswith(b"%metadata_json")
     if not (sizes := re.fullmatch(rb"\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*", line)):
         raise InputError(f"{location} lacks the line that gives its rows, columns and entries. Write it again.")
@@ -128,42 +150,57 @@ def _header(file: IO[bytes], location: Location) -> _Header:
     return _Header(banner[3], _MIRRORS[banner[4]], (rows, columns), count, from_10x)
 
 
-def _batches(file: IO[bytes], header: _Header, turned: bool, location: Location) -> Iterator[Triples]:
-    seen, triangles = 0, set[bool]()
+def _batches(file: IO[bytes], header: _Header, turned: bool, sides: set[bool], location: Location) -> Iterator[Triples]:
+    """The entries and any mirror images. `sides` collects on which sides of the diagonal mirrored ones are listed."""
+    seen = 0
     while seen <= header.count and (text := file.read(_BATCH_BYTES) + _line(file, location)):
-        try:
-            rows, columns, values = _entries(text, header)
-        except ValueError as error:
-            cause = re.sub(r"at row (\d+).*", lambda m: f"near entry {seen + int(m[1]) + 1:,}", str(error))  # noqa: B023
-            count = 2 if header.field == "pattern" else 3
+        if (entries := _entries(text, header.field)) is None:
             raise InputError(
-                f"{location} needs lines of {count} numbers within its shape ({brief(cause)}). Write it again."
-            ) from error
+                f"{location} has the line {_bad_line(text, header.field)[:60]!r}. Each must be a row, a column and "
+                f"{_VALUES[header.field]}. Write it again."
+            )
+        rows, columns, values = entries
         seen += len(rows)
         rows, columns = (columns, rows) if turned else (rows, columns)
         yield rows, columns, values
         if header.mirror:
             off = rows != columns
-            if len(triangles := triangles | set(np.unique(rows[off] > columns[off]))) > 1:
-                raise InputError(
-                    f"{location} is marked as symmetric, and has entries on both sides of the diagonal, which would "
-                    "count twice. Put 'general' in its first line."
-                )
+            sides.update(np.unique(rows[off] > columns[off]).tolist())
             yield columns[off], rows[off], header.mirror * values[off]
     if seen != header.count:
         found = "more" if seen > header.count else f"{seen:,}"
         raise InputError(f"{location} announces {header.count:,} entries, and has {found}. Copy or write it again.")
 
 
-def _entries(text: bytes, header: _Header) -> Triples:
-    """SciPy's reader would take 1,5 for 1 and pass over a fourth number."""
+def _entries(text: bytes, field: str) -> Triples | None:
+    """None if a line is not an entry. SciPy's reader would take 1,5 for 1 and pass over a fourth number."""
+    valued = field != "pattern" or len(text.lstrip().partition(b"\n")[0].split()) == 3
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # NumPy warns of empty lines.
         warnings.simplefilter("error", DeprecationWarning)  # Before 2.3 it only warns of a fraction for an integer.
-        kinds = "i4,i4" if header.field == "pattern" else "i4,i4,f8"
-        table = np.loadtxt(io.BytesIO(text), kinds, comments=None, encoding="ascii", ndmin=1)
-    rows, columns = table["f0"] - 1, table["f1"] - 1
-    values = np.ones(len(table)) if header.field == "pattern" else table["f2"]
-    if header.field == "integer" and np.any((values != np.rint(values)) | (np.abs(values) >= 2**31)):
-        raise ValueError("one is not a 32-bit integer; if that is meant, put 'real' in the first line")
-    return rows, columns, values
+        try:
+            table = np.loadtxt(io.BytesIO(text), "i4,i4" + ",f8" * valued, comments=None, encoding="ascii", ndmin=1)
+        except ValueError:
+            return None
+    values = table["f2"] if valued else np.ones(len(table))
+    if field == "integer" and np.any((values != np.rint(values)) | (np.abs(values) >= 2**31)):
+        return None
+    return None if field == "pattern" and np.any(values != 1) else (table["f0"] - 1, table["f1"] - 1, values)
+
+
+def _bad_line(text: bytes, field: str) -> str:
+    """The first that is not an entry, found by halving."""
+    lines = text.split(b"\n")
+    while half := len(lines) // 2:
+        lines = lines[:half] if _entries(b"\n".join(lines[:half]), field) is None else lines[half:]
+    return lines[0].strip().decode(errors="replace")
+
+
+def _has_repeats(source: SparseSource) -> bool:
+    """Whether two entries share a place."""
+    places = 0
+    for rows in spans(source.cuts(SAMPLES, max(1, batch_size() * source.shape[0] // int(source.indptr[-1])))):
+        block = source.read(Tile(rows, source.whole.columns), Workspace()).to_array()
+        block.sum_duplicates()
+        places += block.nnz
+    return places < source.indptr[-1]

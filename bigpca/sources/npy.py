@@ -14,12 +14,13 @@ from bigpca.npy_format import UNREADABLE, read_header
 from bigpca.sources.array import ArraySource, matrix_shape
 from bigpca.sources.base import Source
 from bigpca.sources.memory import MemorySource
+from bigpca.words import counted
 
 
 def open_file(location: Location) -> Source:
     with location.open() as file:
         try:
-            shape, fortran, dtype, offset = read_header(file, location.size())
+            header = read_header(file, size := location.size(), padded=True)
         except InputError:
             raise
         except UNREADABLE as error:
@@ -27,7 +28,9 @@ def open_file(location: Location) -> Source:
                 f"{location} is not a .npy file, or is damaged ({brief(error)}). Copy it, or write it again with one "
                 "numpy.save."
             ) from error
-    return _plain(location, offset, shape, dtype, fortran)
+    source = _plain(location, header.offset, header.shape, header.dtype, header.fortran)
+    padding = size - header.offset - header.nbytes
+    return source.noted(f"Passed over {counted(padding, 'byte')} of padding after the array.") if padding else source
 
 
 def from_memmap(array: np.memmap) -> Source:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.allowance import allowance, allowed
+from bigpca.allowance import allowance, allowed, thread_count
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError
 from bigpca.sources.base import Source
@@ -92,7 +92,7 @@ def open_source(
     if join not in _JOIN_AXES:
         raise InputError(f"join must be 'rows', 'columns' or None, not {join!r}.")
     options = {name: value for name, value in options.items() if value is not None}
-    with allowed(replace(allowance(), threads=n_jobs or allowance().threads)):
+    with allowed(replace(allowance(), threads=allowance().threads if n_jobs is None else thread_count(n_jobs))):
         parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
     if genotypes or missing_code is not None:
         from bigpca.sources.allele_counts import as_genotypes

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
 from bigpca.errors import InputError, listing
@@ -27,8 +28,10 @@ from bigpca.sources.columns import (
 from bigpca.sources.joined import join
 from bigpca.sources.parquet_groups import RowGroups, open_parquet
 from bigpca.sources.paths import natural
-from bigpca.sources.rounding import refuse_rounding
+from bigpca.sources.rounding import check_rounding
 
+_LABELS_AT_ONCE = 16_384
+_BUFFERS = 15_000_000  # For decoding the first labels.
 _LARGEST_GROUP = 140_000_000  # Decoded bytes of a row group that a pass may hold.
 _ENDINGS = (".parquet", ".pq", ".parq")
 
@@ -77,7 +80,7 @@ def _with_partitions(source: Source, path: str) -> Source:
 
 
 def _label_batches(file: Any, names: list[str]) -> Iterator[dict[str, np.ndarray]]:
-    for batch in file.iter_batches(16_384, columns=names, use_threads=False):
+    for batch in file.iter_batches(_LABELS_AT_ONCE, columns=names, use_threads=False):
         yield {name: arrow.to_labels(batch.column(name)) for name in names}
 
 
@@ -85,6 +88,7 @@ def _open_one(location: Location, id_column: str | None, columns: Names, drop_co
     with open_parquet(location) as file:
         if not file.metadata.num_rows:
             return None
+        allowance().check_room(location.size(), _BUFFERS)
         fields = list(file.schema_arrow)
         if len({field.name for field in fields}) < len(fields):
             raise InputError(f"{location} has columns of the same name, among {listing(f.name for f in fields)}.")
@@ -93,13 +97,14 @@ def _open_one(location: Location, id_column: str | None, columns: Names, drop_co
         table = [Column(f.name, "index") if f.name in indexes else _describe(f, file, ranges) for f in fields]
         roles = assign_roles(table, location, id_column, columns, drop_columns)
         labels = {table[position].name: as_text([]) for position in roles.labels.values()}
-        for batch in _label_batches(file, list(labels)) if labels else ():
+        for number, batch in enumerate(_label_batches(file, list(labels)) if labels else (), 1):
+            allowance().share_read = min(1, number * _LABELS_AT_ONCE / file.metadata.num_rows)
             extend(labels, batch)
         pa.default_memory_pool().release_unused()
         numeric, types = [table[i] for i in roles.features], {fields[i].type for i in roles.features}
         single = all(getattr(kind, "value_type", kind) in (pa.float16(), pa.float32()) for kind in types)
         source: Source = (groups := RowGroups(location, file.metadata, numeric, FLOAT32 if single else FLOAT64))
-    refuse_rounding(source, numeric, location)
+    notes = roles.notes + check_rounding(source, numeric, location)
     samples = roles.labelled(list(labels.values()), location)
     for counted in (index for index in indexes if isinstance(index, dict) and not samples):  # pandas' RangeIndex.
         rows = range(counted["start"], counted["stop"], counted["step"])
@@ -107,17 +112,17 @@ def _open_one(location: Location, id_column: str | None, columns: Names, drop_co
             samples = Labels.named(np.asarray(rows), counted.get("name") or "id")
     if groups.storage.grain[SAMPLES] * groups.shape[1] * groups.dtype.itemsize > _LARGEST_GROUP:
         source = groups.decoded()
-    return source.described(samples, feature_names(numeric), files=(location, *source.traits.files), notes=roles.notes)
+    return source.described(samples, feature_names(numeric), files=(location, *source.traits.files), notes=notes)
 
 
-def _integer_ranges(metadata: Any) -> dict[str, tuple[str, str]]:
-    """The least and greatest of each column of 64-bit integers in the first row group, where the file says."""
+def _integer_ranges(metadata: Any) -> dict[str, Any]:
+    """The statistics of each column of 64-bit integers in the first row group, where the file says."""
     chunks = map(metadata.row_group(0).column, range(metadata.num_columns))
     found = ((chunk.path_in_schema, chunk.statistics) for chunk in chunks if chunk.physical_type == "INT64")
-    return {name: (str(s.min_raw), str(s.max_raw)) for name, s in found if s is not None and s.has_min_max}
+    return {name: s for name, s in found if s is not None and s.has_min_max}
 
 
-def _describe(field: Any, file: Any, ranges: dict[str, tuple[str, str]]) -> Column:
+def _describe(field: Any, file: Any, ranges: dict[str, Any]) -> Column:
     kind, types = field.type, pa.types
 
     def start() -> Any:
@@ -127,7 +132,8 @@ def _describe(field: Any, file: Any, ranges: dict[str, tuple[str, str]]) -> Colu
     if types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind):
         return Column(field.name, "real")
     if types.is_integer(kind):
-        return Column(field.name, "integer", ranges.get(field.name, ()))
+        known = ranges.get(field.name)
+        return Column(field.name, "integer", () if known is None else (str(known.min), str(known.max)))
     if types.is_string(kind) or types.is_large_string(kind):
         return Column(field.name, "text", arrow.as_strings(next(start())))
     listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)

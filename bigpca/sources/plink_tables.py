@@ -18,6 +18,7 @@ import numpy as np
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, listing, optional
 from bigpca.labels import Labels, extend
+from bigpca.words import counted
 
 LONGEST_LINE = 16_000_000
 _PIECE = 1_000_000  # Characters parsed at once.
@@ -70,7 +71,7 @@ def check_unique(samples: Labels, where: object) -> None:
 
 def _wrong_width(location: Location, first: list[str], layout: list[str]) -> InputError:
     return InputError(
-        f"{location} starts with {' '.join(first)[:60]!r}, which is {len(first):,} column{'s' * (len(first) > 1)}. "
+        f"{location} starts with {' '.join(first)[:60]!r}, which is {counted(len(first), 'column')}. "
         f"Each line must be, separated by spaces or tabs: {' '.join(layout)}"
     )
 

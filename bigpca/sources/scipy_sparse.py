@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.allowance import allowance
+from bigpca.blocks.sparse import value_dtype
 from bigpca.errors import InputError
 from bigpca.sources.array import matrix_shape
 from bigpca.sources.base import Source, spans
@@ -26,9 +27,17 @@ def from_object(matrix: Any) -> Source:
     indices = matrix.coords if matrix.format == "coo" and matrix.nnz else ()  # SciPy would trust them.
     if any(index.min() < 0 or index.max() >= size for index, size in zip(indices, matrix.shape, strict=False)):
         raise InputError(f"The sparse matrix has an entry outside its shape {matrix.shape}. Make it again.")
-    if matrix.nnz * (matrix.dtype.itemsize + 8) <= _SHARE * allowance().budget:
-        return from_compressed(matrix.reshape(shape).tocsr())
-    return from_triples(_batches(matrix, batch_size()), shape, matrix.dtype, None)
+    # Duplicates are added up, which would overflow a small integer.
+    dtype = (
+        value_dtype(matrix.dtype)
+        if indices and matrix.dtype.kind in "iu" and matrix.dtype.itemsize < 4
+        else matrix.dtype
+    )
+    if matrix.nnz * (dtype.itemsize + 8) > _SHARE * allowance().budget:
+        return from_triples(_batches(matrix, batch_size()), shape, dtype, None)
+    if dtype != matrix.dtype:
+        matrix = type(matrix)((matrix.data.astype(dtype), indices), matrix.shape)
+    return from_compressed(matrix.reshape(shape).tocsr())
 
 
 def _batches(matrix: Any, size: int) -> Iterator[Triples]:

@@ -13,7 +13,7 @@ from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, brief
 from bigpca.labels import as_text
-from bigpca.npy_format import UNREADABLE, member_header, read_member
+from bigpca.npy_format import UNREADABLE, member_header, open_member, read_member
 from bigpca.sizes import format_size
 from bigpca.sources.array import ArraySource, choose_key, matrix_shape
 from bigpca.sources.base import Source
@@ -79,14 +79,16 @@ def _unpacked(archive: zipfile.ZipFile, names: Sequence[str], location: Location
                 f"{location} unpacks to over {format_size(header.nbytes)}, and the scratch folder has "
                 f"{format_size(free)} free. Set BIGPCA_SCRATCH to a larger one."
             )
-        with archive.open(f"{name}.npy") as file:
+        # zipfile inflates as many bytes of LZMA as it is asked to give, which can grow 7,000 times.
+        size = 4096 if archive.getinfo(f"{name}.npy").compress_type == zipfile.ZIP_LZMA else 1 << 20
+        with open_member(archive, name) as file:
             file.read(header.offset)
             written = 0
-            while piece := file.read(1 << 20):
+            while written <= header.nbytes and (piece := file.read(size)):
                 scratch.write_at(written, np.frombuffer(piece, np.uint8))
                 written += len(piece)
         if written != header.nbytes:
-            raise ValueError(f"{name} is truncated")
+            raise ValueError(f"{name} is truncated, or longer than its shape")
         yield ScratchArray(scratch, header.shape[::-1] if header.fortran else header.shape, header.dtype)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from bigpca.blocks.base import EVERY, SAMPLES, Block, Index
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
-from bigpca.labels import Labels, as_text
+from bigpca.labels import Labels, as_text, from_cells
 from bigpca.sources.base import Source, Tile, spans
 
 _PIECE_BYTES = 4_000_000  # Of the parent, read at once and picked from.
@@ -56,7 +56,11 @@ def positions(names: np.ndarray, labels: Labels, noun: str) -> np.ndarray:
     for position, name in enumerate(labels.names.tolist()):
         found[name] = -1 if name in found else position
     if absent := [name for name in names.tolist() if name not in found]:
-        raise InputError(f"The input lacks {len(absent):,} of the {len(names):,} {noun}s needed: {listing(absent)}.")
+        names = from_cells(names)  # They may be given as a text table spells them.
+        if not found.keys() >= set(names.tolist()):
+            raise InputError(
+                f"The input lacks {len(absent):,} of the {len(names):,} {noun}s needed: {listing(absent)}."
+            )
     index = np.array([found[name] for name in names.tolist()], np.int64)
     if np.any(index < 0):
         twice = dict.fromkeys(names[index < 0].tolist())

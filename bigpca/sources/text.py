@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,18 +16,20 @@ from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
 from bigpca.errors import InputError
-from bigpca.labels import Labels, as_text, extend, from_cells
+from bigpca.labels import Labels, as_text, extend, from_cells, has_formulas
+from bigpca.sizes import MB
 from bigpca.sources import arrow
 from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Source
 from bigpca.sources.columns import Names, assign_roles, feature_names, find
-from bigpca.sources.rounding import refuse_rounding
+from bigpca.sources.rounding import check_rounding
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import in_order
 from bigpca.sources.text_layout import decimal_mark, find_layout
 from bigpca.sources.text_lines import first_lines, line_blocks
 from bigpca.sources.text_parser import Parser
 
+_SNIFFER = 70 * MB  # What loading and running it takes.
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -41,6 +45,7 @@ def open_file(
 ) -> Source:
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
+    allowance().check_room(location.size(), 0 if "duckdb" in sys.modules else _SNIFFER)
     layout = find_layout(first_lines(location, encoding), location, delimiter, header)
     roles = assign_roles(layout.columns, location, id_column, columns, drop_columns)
     numeric = [layout.columns[position] for position in roles.features]
@@ -50,12 +55,12 @@ def open_file(
     with contextlib.closing(line_blocks(location, encoding, layout)) as blocks:
         in_order(blocks, lambda lines, _: parser.parse(lines), table.append, allowance().lanes)
     pa.default_memory_pool().release_unused()
-    samples, notes = roles.labelled(list(table.labels.values()), location), layout.notes + roles.notes
+    samples, notes = roles.labelled(list(map(from_cells, table.labels.values())), location), layout.notes + roles.notes
     if reason := table.last_is_no_sample():
         table.rows, samples = table.rows - 1, samples.take(slice(-1))
         notes += (f"Left out the last row, {reason}.",)
     source = ArraySource(ScratchArray(table.scratch, (table.rows, len(numeric)), FLOAT64), location)
-    refuse_rounding(source, numeric, location)
+    notes += check_rounding(source, numeric, location)
     features = feature_names(numeric) if layout.has_header else None
     return source.described(samples, features, files=(location, table.scratch.location), notes=notes)
 
@@ -70,7 +75,7 @@ class _Table:
     def append(self, parsed: tuple[np.ndarray, list[Any]]) -> None:
         values, texts = parsed
         self.scratch.write_at(self.rows * self.sums.nbytes, values)
-        extend(self.labels, dict(zip(self.labels, map(_labels, texts), strict=True)))
+        extend(self.labels, dict(zip(self.labels, map(arrow.to_labels, texts), strict=True)))
         if len(values):
             self.rows, self.sums, self.last = self.rows + len(values), self.sums + values.sum(axis=0), values[-1]
 
@@ -87,18 +92,25 @@ class _Table:
         return None
 
 
-def _labels(cells: Any) -> np.ndarray:
-    return from_cells(arrow.to_labels(cells))
-
-
 def label_batches(location: Location, columns: Sequence[str] | None = None) -> Iterator[Labels]:
     """The named columns, or all, of a table that has a header, as text, a block of rows at a time."""
     layout = find_layout(first_lines(location, "utf-8"), location, None, header=True)
     names = [column.name for column in layout.columns]
     positions = list(range(len(names))) if columns is None else find(columns, names, location)
     parser = Parser(location, layout, [], positions)
-    for lines in line_blocks(location, "utf-8", layout):
-        yield Labels({names[i]: _labels(c) for i, c in zip(positions, parser.parse(lines)[1], strict=True)})
+
+    def batches() -> Iterator[dict[str, np.ndarray]]:
+        for lines in line_blocks(location, "utf-8", layout):
+            yield {names[i]: arrow.to_labels(c) for i, c in zip(positions, parser.parse(lines)[1], strict=True)}
+
+    @cache
+    def literal() -> set[str]:
+        """The columns whose apostrophes are their own. Only a table that has some is read again for this."""
+        return {name for batch in batches() for name, cells in batch.items() if has_formulas(cells)}
+
+    for batch in batches():
+        plain = {name: from_cells(cells) for name, cells in batch.items()}
+        yield Labels({n: c if plain[n] is c or n in literal() else plain[n] for n, c in batch.items()})
 
 
 def read_labels(location: Location, columns: Sequence[str] | None = None) -> Labels:

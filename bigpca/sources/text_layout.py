@@ -15,6 +15,7 @@ from typing import Any
 from bigpca.errors import InputError
 from bigpca.labels import as_text, from_cells
 from bigpca.sources.columns import SAMPLE_ROWS, Column, content, is_missing, is_number_like, is_word
+from bigpca.words import counted
 
 _SNIFFED_CELLS = 200  # Of each line. The sniffer takes 20 kB of memory a column.
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
@@ -137,7 +138,7 @@ def find_layout(lines: list[str], where: object, delimiter: str | None, header: 
 
 def ragged(where: object, line: int, found: int, width: int) -> InputError:
     return InputError(
-        f"{where}, line {line:,}, has {found:,} cell{'s' * (found != 1)}, and the table has {width:,} columns. "
+        f"{where}, line {line:,}, has {counted(found, 'cell')}, and the table has {width:,} columns. "
         "Correct or remove that line, or give the right delimiter (--delimiter)."
     )
 

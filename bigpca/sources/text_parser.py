@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
-from bigpca.errors import InputError
+from bigpca.errors import InputError, brief
 from bigpca.labels import as_text
 from bigpca.sources import arrow
 from bigpca.sources.columns import is_missing, stray_cell
@@ -143,6 +143,4 @@ class Parser:
         for line, row in self._rows(lines):
             if len(row) != len(self.layout.columns):
                 return ragged(self.where, line, len(row), len(self.layout.columns))
-        return InputError(
-            f"{self.where} cannot be read after line {lines.before:,} ({str(error)[:200]}). Is a quote open?"
-        )
+        return InputError(f"{self.where} cannot be read after line {lines.before:,} ({brief(error)}). Is a quote open?")

@@ -11,7 +11,6 @@ from bigpca.arrays.location import Location, read_into
 from bigpca.blocks.base import SAMPLES
 from bigpca.errors import InputError
 from bigpca.sources.array import matrix_shape
-from bigpca.sources.base import Source
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.sparse import SparseSource
 
@@ -25,7 +24,9 @@ def batch_size() -> int:
     return max(BATCH // 50, min(BATCH, allowance().budget // 200))
 
 
-def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.dtype, file: Location | None) -> Source:
+def from_triples(
+    batches: Iterable[Triples], shape: tuple[int, int], dtype: np.dtype, file: Location | None
+) -> SparseSource:
     """Each batch is sorted and set aside. Then each band of rows is gathered from all the batches."""
     origin = file or "The sparse matrix"
     matrix_shape(shape, dtype, origin)
@@ -59,6 +60,8 @@ def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.d
     for band in range(len(bands) - 1):
         if parts := [read(start, stop) for start, stop in edges[:, band : band + 2].tolist() if start < stop]:
             run = _sorted(np.concatenate(parts))
+            if dtype.kind == "b":
+                _true_once(run)
             for field, scratch in files.items():
                 scratch.write_at(int(indptr[bands[band]]) * record[field].itemsize, run[field])
     data, indices = (ScratchArray(scratch, (ends[-1],), record[field]) for field, scratch in files.items())
@@ -68,3 +71,10 @@ def from_triples(batches: Iterable[Triples], shape: tuple[int, int], dtype: np.d
 def _sorted(run: np.ndarray) -> np.ndarray:
     rows = run["row"]
     return run if np.all(rows[1:] >= rows[:-1]) else run.take(np.argsort(rows, kind="stable"))
+
+
+def _true_once(run: np.ndarray) -> None:
+    """Entries in one place are added up when they are read, and in SciPy True + True is True."""
+    true = np.flatnonzero(run["value"])
+    first = np.unique(run["row"][true].astype(np.int64) << 32 | run["column"][true], return_index=True)[1]
+    run["value"][np.delete(true, first)] = False

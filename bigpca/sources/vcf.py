@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt, pack_counts
 from bigpca.blocks.workspace import Workspace
@@ -24,6 +25,7 @@ from bigpca.sources.streams import with_progress
 
 _VARIANTS_AT_ONCE = 4096
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
+_ERRORS, _WARNINGS = 1, 3  # Levels of htslib's log. The second is its default.
 _FIELDS = ("ID", "CHROM", "POS", "REF", "ALT")
 
 
@@ -32,7 +34,10 @@ def open_file(location: Location) -> Source:
     download = None if location.local else _download(location)
     path = (download.location if download else location).path
     _check_end(path, location)
-    with open(path, "rb", buffering=0) as file:  # Its position tells how far htslib has read.
+    with (
+        _warnings_as_asked(cyvcf2),
+        open(path, "rb", buffering=0) as file,
+    ):  # Its position tells how far htslib has read.
         try:
             reader = cyvcf2.VCF(file.fileno())
         except Exception as error:  # cyvcf2 raises no narrower class.
@@ -42,6 +47,18 @@ def open_file(location: Location) -> Source:
             ) from error
         with closing(reader):
             return _decode(reader, file, location)
+
+
+@contextmanager
+def _warnings_as_asked(cyvcf2: Any) -> Iterator[None]:
+    """htslib prints its own warnings, as of a FILTER that the header lacks. Under -q it prints only errors."""
+    if quiet := allowance().progress is False:
+        cyvcf2.cyvcf2.set_htslib_log_level(_ERRORS)
+    try:
+        yield
+    finally:
+        if quiet:
+            cyvcf2.cyvcf2.set_htslib_log_level(_WARNINGS)
 
 
 def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:

@@ -55,7 +55,7 @@ def npy():
     def strict():
         with open("damaged.npy", "rb") as file:
             x = np.load(file)
-            assert not file.read()
+            assert set(file.read()) <= set(b"\0 \r\n")  # Padding.
         return x.reshape(len(x), -1).astype(float)
 
     def trial(random):

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 import bigpca
 from tests.damage.harm import as_npy, as_zip
 from tests.samples import matrix
+from tests.tables.reading import values
 
 LARGE = 30_000_000
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"
@@ -43,8 +44,13 @@ def test_a_npy_header_that_claims_to_be_huge(tmp_path):
     refused(tmp_path / "x.npy", b"\x93NUMPY\2\0" + struct.pack("<I", 10 * LARGE) + bytes(100), "damaged")
 
 
-def test_a_npy_file_of_two_arrays_is_not_taken_for_the_first(tmp_path):
-    refused(tmp_path / "x.npy", 2 * as_npy(matrix(9, 4)), "more than one array")
+def test_only_padding_may_follow_the_array_of_a_npy_file(tmp_path):
+    saved, path = as_npy(x := matrix(9, 4)), tmp_path / "x.npy"
+    for rest in (saved, x[0].tobytes(), bytes(2_000_000)):
+        refused(path, saved + rest, "other data after its array")
+    path.write_bytes(saved + bytes(512))
+    np.testing.assert_array_equal(values(source := bigpca.open(path)), x)
+    assert "512 bytes of padding" in source.traits.notes[0]
 
 
 @pytest.mark.parametrize("name", ["format", "shape", "indptr", "indices", "data"])
@@ -53,8 +59,16 @@ def test_a_member_that_inflates_past_the_others(name, tmp_path):
     refused(tmp_path / "x.npz", as_zip(arrays, zipfile.ZIP_DEFLATED), "too large|one for each value")
 
 
-def test_a_member_in_a_compression_that_has_no_bound(tmp_path):
-    refused(tmp_path / "x.npz", as_zip({"x.npy": as_npy(np.eye(3))}, zipfile.ZIP_BZIP2), "compressed in another way")
+@pytest.mark.parametrize("compression", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_members_in_other_compressions_are_read_and_checked(compression, tmp_path):
+    (path := tmp_path / "x.npz").write_bytes(data := as_zip({"x.npy": as_npy(x := matrix(900, 5))}, compression))
+    np.testing.assert_array_equal(values(bigpca.open(path)), x)
+    refused(path, data[:20_000] + bytes(8) + data[20_008:], "x.npz")
+
+
+def test_a_member_in_bzip2_is_not_inflated_for_its_header(tmp_path):
+    arrays = members(sp.save_npz, sp.eye_array(3, format="csr")) | {"data.npy": as_npy(np.zeros(LARGE // 8))}
+    refused(tmp_path / "x.npz", as_zip(arrays, zipfile.ZIP_BZIP2), "one for each value")
 
 
 def test_an_array_that_the_scratch_folder_cannot_hold(tmp_path, monkeypatch):
@@ -106,3 +120,29 @@ def test_genes_whose_type_is_spelt_another_way_are_kept(tmp_path):
     (tmp_path / "matrix.mtx").write_bytes(BANNER + b"3 2 1\n1 1 1\n")
     (tmp_path / "features.tsv").write_text("1\tA\tGene Expression\n2\tB\tGENE\xa0expression\n3\tC\tCustom\n", "utf-8")
     assert bigpca.open(tmp_path / "matrix.mtx").features.names.tolist() == ["A", "B"]
+
+
+def mtx(folder, kind, *lines):
+    path = folder / "x.mtx"
+    path.write_text(f"%%MatrixMarket matrix coordinate {kind}\n%{'x' * 150_000}\n3 3 {len(lines)}\n" + "\n".join(lines))
+    return path
+
+
+def test_a_symmetric_file_may_list_each_pair_on_either_side_but_only_once(tmp_path):
+    source = bigpca.open(mtx(tmp_path, "real symmetric", "2 1 1", "2 3 2", "3 3 4"))
+    np.testing.assert_array_equal(values(source), [[0, 1, 0], [1, 0, 2], [0, 2, 4]])
+    refused(mtx(tmp_path, "real symmetric", "2 1 1", "3 3 4", "1 2 1"), None, "would count double")
+    refused(mtx(tmp_path, "real skew-symmetric", "2 1 1", "1 2 1"), None, "would count double")
+
+
+def test_a_pattern_may_spell_out_its_ones_and_a_wrong_line_is_quoted(tmp_path):
+    source = bigpca.open(mtx(tmp_path, "pattern general", "1 1 1", "2 2 1", "3 3 1"))
+    np.testing.assert_array_equal(values(source), np.eye(3))
+    for kind, line in [("pattern", "2 2 7"), ("real", "2 2 1 5"), ("real", "2 2 1,5"), ("integer", "2 2 1.5")]:
+        refused(mtx(tmp_path, f"{kind} general", "1 1 1", "1 2 1", line, "3 3 1"), None, f"the line '{line}'")
+
+
+def test_spaces_within_a_name_are_kept(tmp_path):
+    (tmp_path / "matrix.mtx").write_bytes(BANNER + b"2 3 1\n1 1 1\n")
+    (tmp_path / "genes.tsv").write_text("1\tg  x\n2\t g x \n")
+    assert bigpca.open(tmp_path / "matrix.mtx").features.names.tolist() == ["g  x", "g x"]

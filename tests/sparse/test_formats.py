@@ -132,8 +132,8 @@ def test_matrix_market_in_many_batches(kind, tmp_path, monkeypatch):
     [
         ("1 1 2", "announces 2"),
         ("1 1 2\n4 1 1", "its shape"),
-        ("1 1 2\n2 1 1,5", "'1,5'"),
-        ("1 1\n2 1 1", "3 num"),
+        ("1 1 2\n2 1 1,5", "'2 1 1,5'"),
+        ("1 1\n2 1 1", "line '1 1'"),
     ],
 )
 def test_a_broken_matrix_market_file_is_refused(body, cause, tmp_path):

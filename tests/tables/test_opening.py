@@ -45,8 +45,10 @@ def test_labels_that_outgrow_the_budget_are_refused_before_they_are_all_read(nam
         path.write_text("who,a\n" + ",1\n".join(frame["who"].tolist()) + ",1\n")
     else:
         frame.to_parquet(path)
-    with allowed(Allowance(budget=10_000_000)), pytest.raises(TooLittleMemory, match=r"labels, which take over 1\d\b"):
+    taken = r"over 1\d\b" if name == "t.h5ad" else r"about [45]\d\b"  # Tables tell how much is still to come.
+    with allowed(Allowance(budget=10_000_000)) as limits, pytest.raises(TooLittleMemory, match=f"which take {taken}"):
         bigpca.open(path)
+    assert limits.labels < 20e6
     with allowed(Allowance(budget=70_000_000)):
         assert bigpca.open(path).samples.names[-1] == frame["who"].iloc[-1]
 
@@ -122,3 +124,45 @@ def test_a_fit_leaves_room_for_the_labels_that_it_has_read(tmp_path):
     frame.to_parquet(path := tmp_path / "t.parquet")
     with Passes(Runtime(memory="1GB")) as passes:
         assert 12e6 < passes.resources(bigpca.open(path)).reserved < 40e6
+
+
+def test_slight_rounding_gets_a_note_and_unsigned_numbers_are_quoted_as_they_are(tmp_path):
+    frame = pd.DataFrame({"a": np.arange(60) / 2, "ticks": 17 * 10**17 + np.arange(60) * 10**6})
+    assert "'ticks' is rounded to multiples of 256" in bigpca.open(frame).traits.notes[0]
+    frame.assign(ticks=np.arange(60, dtype="u8") + 2**63).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(bigpca.InputError, match=f"such as {2**63} "):
+        bigpca.open(tmp_path / "t.parquet")
+
+
+def test_a_frame_may_have_sparse_columns_of_integers():
+    frame = pd.get_dummies(pd.Series(list("abcab")), sparse=True, dtype=int)
+    np.testing.assert_array_equal(values(bigpca.open(frame)), np.eye(3)[[0, 1, 2, 0, 1]])
+
+
+@pytest.mark.parametrize("budget", [10, 10**9])
+@pytest.mark.parametrize(("entry", "total"), [(np.True_, 1), (np.int8(100), 200)])
+def test_duplicates_in_a_coo_matrix_add_up_alike_under_any_budget(entry, total, budget):
+    matrix = sp.coo_array((np.full(3, entry), ([0, 1, 0], [1, 0, 1])))
+    with allowed(Allowance(budget=budget)):
+        np.testing.assert_array_equal(values(bigpca.open(matrix)), [[0, total], [entry, 0]])
+
+
+def test_the_threads_that_open_are_checked_like_those_that_fit():
+    for jobs, error in [("2", TypeError), (1.5, TypeError), (0, bigpca.InputError)]:
+        with pytest.raises(error, match="n_jobs"):
+            bigpca.open(np.eye(3), n_jobs=jobs)
+
+
+def test_a_large_file_is_not_parsed_where_the_libraries_leave_no_room(tmp_path):
+    (tmp_path / "t.csv").write_bytes(b"a,b\n" + b"1,2\n" * 2_100_000)
+    refusal = pytest.raises(TooLittleMemory, match=r"needs at least \d.*for the libraries")
+    with allowed(Allowance(budget=50_000_000, whole_process=True)), refusal:
+        bigpca.open(tmp_path / "t.csv")
+
+
+def test_htslib_is_quiet_only_when_asked(tmp_path, capfd):
+    (tmp_path / "t.vcf").write_text(TEXTS["t.vcf"].replace(".\t.\tGT", "low\t.\tGT"))
+    for show in (False, None):
+        with allowed(Allowance(progress=show)):
+            bigpca.open(tmp_path / "t.vcf")
+        assert ("FILTER" in capfd.readouterr().err) == (show is None)

@@ -4,8 +4,10 @@ import pandas as pd
 import pytest
 
 import bigpca
+from bigpca.arrays.location import Location
 from bigpca.outputs import tables
 from bigpca.outputs.folder import results_folder
+from bigpca.sources.text import read_labels
 from tests.samples import matrix
 from tests.tables.reading import command, values
 
@@ -44,6 +46,29 @@ def test_a_label_cannot_run_as_a_formula_and_reads_back_as_it_was(tmp_path, caps
     back = bigpca.open(tmp_path / "back.tsv")
     assert back.samples.names.tolist() == names and back.features.names.tolist() == ["+a", "-b", "c"]
     np.testing.assert_allclose(values(back), frame)
+
+
+def test_apostrophes_that_are_a_tables_own_keep_its_names_distinct(tmp_path):
+    names = ["'-x", *(f"s{i:0100}" for i in range(60_000)), "-x"]  # In different blocks of lines.
+    (path := tmp_path / "t.csv").write_text("id,'+a,+a\n" + "".join(f"{name},1,2\n" for name in names))
+    source = bigpca.open(path)
+    assert source.samples.names.tolist() == read_labels(Location.of(path))["id"].tolist() == names
+    assert source.features.names.tolist() == ["'+a", "+a"]
+
+
+def test_names_may_be_given_as_a_text_table_spells_them(tmp_path):
+    frame = pd.DataFrame(X[:6, :3], ["'@s", *"bcdef"], ["''=a", "'=a", "c"])
+    frame.to_csv(path := tmp_path / "t.csv")
+    pca = bigpca.PCA(2).partial_fit(frame)
+    np.testing.assert_allclose(pca.transform(path), pca.transform(frame))
+    assert pca.partial_fit(path).n_samples_ == 12
+    np.testing.assert_allclose(values(bigpca.open(path, columns=["''=a", "c"], samples=["'@s"])), X[:1, [0, 2]])
+
+
+def test_lazy_scores_come_in_chunks_that_suit_the_budget(tmp_path):
+    np.save(path := tmp_path / "x.npy", x := np.random.default_rng(0).standard_normal((200_000, 8)))
+    scores = bigpca.PCA(8, memory="40MB", n_jobs=2).fit(x[:100]).transform(path)
+    assert 1e6 < scores.blocks[0].nbytes < 4e6
 
 
 @pytest.mark.parametrize("name", ["variance.tsv", "Variance.TSV"])
