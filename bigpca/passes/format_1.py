@@ -9,8 +9,11 @@ from typing import Any
 
 from bigpca.arrays.base import PlainArray
 from bigpca.passes.digests import Digester, bare_name
+from bigpca.passes.format_1_tuning import retuned
 from bigpca.sources.array import ArraySource
+from bigpca.sources.base import Traits
 from bigpca.sources.bed import PackedFile
+from bigpca.sources.columns import Column
 from bigpca.sources.scratch import ScratchArray
 
 _MOVED = {
@@ -19,6 +22,7 @@ _MOVED = {
     "RowGroups": "bigpca.sources.parquet._RowGroups",
     "ScratchArray": "bigpca.sources.triples.ScratchArray",
 }
+_LATER_NOTES = re.compile("of padding after the array|is rounded to multiples of")
 
 
 class Format1(Digester):
@@ -27,10 +31,17 @@ class Format1(Digester):
         """With the true names of the modules of `_class_at`."""
         return re.sub(rb"(bigpca\.\w+):", rb"\1.", data)
 
+    def reducer_override(self, item: Any) -> Any:
+        return super().reducer_override(retuned(item))
+
     def reduce_code(self, code: type | FunctionType) -> Any:
         return NotImplemented
 
     def describe(self, kind: type, state: dict[str, Any]) -> tuple[type, dict[str, Any]]:
+        if kind is Traits:
+            state["notes"] = tuple(note for note in state["notes"] if not _LATER_NOTES.search(note))
+        if kind is Column and state["kind"] != "text":
+            state["cells"] = ()
         if isinstance(array := state.get("array"), ScratchArray):
             # Tables and VCF files had sources of their own, which held the scratch file beside a plain array.
             plain = {"array": PlainArray(array.location, 0, array.shape, array.dtype), "scratch": array.owner}

@@ -34,6 +34,9 @@ def write_inputs(folder, n=36, d=24):
     np.save(folder / "fortran.npy", np.asfortranarray(x))
     np.save(folder / "calls.npy", calls.astype("i1"))
     np.savez(folder / "dense.npz", x)
+    np.save(folder / "padded.npy", x)
+    with open(folder / "padded.npy", "ab") as file:
+        file.write(bytes(512))
     zarr.create_array(folder / "x.zarr", data=x, chunks=(n // 3, d))
     zarr.create_array(folder / "shards.zarr", data=x, chunks=(n // 6, d), shards=(n // 3, d))
     with h5py.File(folder / "x.h5", "w") as file:
@@ -46,6 +49,7 @@ def write_inputs(folder, n=36, d=24):
     table.to_csv(folder / "x.csv")
     table.assign(site="a").to_csv(folder / "noted.csv")
     table.to_parquet(folder / "x.parquet", row_group_size=n // 3)
+    table.astype("i8").to_parquet(folder / "integers.parquet")
     for form in ("csr", "coo"):
         scipy.sparse.save_npz(folder / f"{form}.npz", sparse.asformat(form))
     scipy.io.mmwrite(folder / "x.mtx", sparse)
@@ -70,6 +74,24 @@ def write_inputs(folder, n=36, d=24):
     (folder / "p.psam").write_text("#IID\n" + "".join(f"s{i}\n" for i in range(n)))
     variants = "".join(f"1\t{1000 * j + 1}\tv{j}\tG\tA\n" for j in range(d))
     (folder / "p.pvar").write_text("#CHROM\tPOS\tID\tREF\tALT\n" + variants)
+
+
+def write_wide_inputs(folder):
+    """Rows of about 24 kB and of 40 kB, whose grains and buffers depend on how plain reads are tuned."""
+    import xarray
+
+    random = np.random.RandomState(0)
+    for name, d in (("wide", 3000), ("wider", 5000)):
+        np.save(folder / f"{name}.npy", x := random.randint(0, 3, (20, d)).astype(float))
+        grid = xarray.DataArray(x.reshape(20, 100, -1), dims=("time", "lat", "lon"), name="t")
+        grid.to_netcdf(folder / f"{name}.nc", engine="h5netcdf" if name == "wide" else "scipy")
+    np.savetxt(folder / "wide.csv", x[:, :2100], "%d", ",")
+    zarr.create_array(folder / "wide.zarr", data=x, chunks=(10, 5000), compressors=None)
+    with h5py.File(folder / "wide.h5", "w") as file:
+        file["x"], layout = x, h5py.VirtualLayout(x.shape, x.dtype)
+        layout[:] = h5py.VirtualSource(".", "x", x.shape)
+        file.create_virtual_dataset("virtual", layout)
+    write_bed(folder / "tall.bed", random.randint(0, 3, (70_000, 20)).astype("f4"))
 
 
 def forget_places(monkeypatch):
@@ -105,7 +127,7 @@ def _decoded_parquet():
 
 _FILES = (
     "x.npy fortran.npy dense.npz x.zarr shards.zarr x.nc classic.nc x.csv noted.csv x.parquet csr.npz coo.npz x.mtx "
-    "x.h5ad x.loom tenx.h5 tenx g.bed g.vcf g.vcz p.pgen"
+    "x.h5ad x.loom tenx.h5 tenx g.bed g.vcf g.vcz p.pgen padded.npy integers.parquet"
 )
 # What opens each input, from within the folder.
 INPUTS = {name: partial(bigpca.open, name) for name in _FILES.split()} | {
@@ -118,4 +140,14 @@ INPUTS = {name: partial(bigpca.open, name) for name in _FILES.split()} | {
     "transposed": partial(bigpca.open, "x.mtx", transpose=True),
     "some-genotypes": partial(bigpca.open, "g.vcf", samples=slice(5, None), features=slice(1, None)),
     "log-counts": lambda: bigpca.single_cell.prepare("csr.npz", normalize_total=1e4, log1p=True),
+}
+_WIDE_FILES = "wide.npy wider.npy wide.nc wider.nc wide.csv wide.zarr tall.bed"
+WIDE_INPUTS = {name: partial(bigpca.open, name) for name in _WIDE_FILES.split()} | {
+    "virtual": partial(bigpca.open, "wide.h5", key="virtual"),
+    "transposed": partial(bigpca.open, "wider.npy", transpose=True),
+    "subset": partial(bigpca.open, "wide.npy", samples=slice(2, None), features=slice(1, None)),
+    "joined": partial(bigpca.open, ["wide.npy", "wider.npy"], join="columns"),
+    "allele-counts": partial(bigpca.open, "wide.npy", genotypes=True, features=slice(1, None)),
+    "some-genotypes": partial(bigpca.open, "tall.bed", samples=slice(2, None), features=slice(1, None)),
+    "log-counts": lambda: bigpca.single_cell.prepare("wide.npy", normalize_total=1e4, log1p=True),
 }

@@ -1,6 +1,6 @@
 """Checkpoints of every kind of input outlive the release that wrote them.
 
-If a test here fails, users' saved work would be lost: mend passes/digests.py or passes/format_1.py, not the fixtures.
+If a test here fails, users' saved work would be lost: mend passes/digests.py or passes/format_1*.py, not the fixtures.
 """
 
 import ast
@@ -18,26 +18,31 @@ import pytest
 
 import bigpca
 from bigpca.blocks.moments import Moments
-from bigpca.passes import folds
+from bigpca.passes import folds, format_1
+from bigpca.passes.checkpoints import Checkpoints
 from bigpca.passes.digests import digest
+from bigpca.passes.inputs import Inputs
 from bigpca.passes.trees import flatten, rebuild
 from bigpca.sources.array import ArraySource
-from tests.cluster.resumable import FIT, INPUTS, SOLVERS, forget_places, stop_early, write_inputs
+from tests.cluster import resumable
+from tests.cluster.resumable import FIT, INPUTS, SOLVERS, WIDE_INPUTS, stop_early
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NAMES = json.loads((FIXTURES / "checkpoint-2-names.json").read_text())
+IDENTITIES = json.loads((FIXTURES / "checkpoint-identities.json").read_text())  # In formats 1 and 2.
 
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    write_inputs(folder := tmp_path_factory.mktemp("resumable"))
+    resumable.write_inputs(folder := tmp_path_factory.mktemp("resumable"))
+    resumable.write_wide_inputs(folder)
     return folder
 
 
 @pytest.fixture(autouse=True)
 def among_inputs(inputs, monkeypatch):
     monkeypatch.chdir(inputs)
-    forget_places(monkeypatch)
+    resumable.forget_places(monkeypatch)
 
 
 @pytest.fixture
@@ -63,6 +68,12 @@ def test_a_checkpoint_of_the_first_release_resumes(kind, solver, folder, capsys)
 def test_checkpoints_keep_their_names(kind, tmp_path, monkeypatch):
     source = INPUTS[kind]()
     assert {solver: stop_early(monkeypatch, source, solver, tmp_path / solver) for solver in SOLVERS} == NAMES[kind]
+
+
+@pytest.mark.parametrize("kind", WIDE_INPUTS)
+def test_inputs_with_long_rows_keep_their_identities(kind, tmp_path):
+    store, source = Checkpoints(tmp_path, Inputs(), print), WIDE_INPUTS[kind]()
+    assert [store.identity(source, format_1.digest), store.identity(source)] == IDENTITIES[kind]
 
 
 @pytest.mark.parametrize(
