@@ -20,7 +20,7 @@ Box = tuple[slice, ...]
 
 # Bytes a second that one thread delivers, roughly. The planner weighs passes against arithmetic with them.
 PLAIN_RATE, COMPRESSED_RATE, SLOW_RATE = 5e9, 1e9, 2e8
-_SHORTEST_READ = 32_768  # Bytes below which a read costs mostly its system call.
+_SHORTEST_READ = 16_384  # Bytes below which a read costs mostly its system call.
 _CUTTING_BYTES = 262_144
 _KEPT: weakref.WeakKeyDictionary[Workspace, dict[str, Any]] = weakref.WeakKeyDictionary()
 

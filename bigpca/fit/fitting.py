@@ -14,6 +14,7 @@ from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
 from bigpca.errors import ConvergenceError, InputError, OutOfRange
 from bigpca.fit.finishing import input_epsilon, surely_over, to_model, with_loadings
 from bigpca.fit.iterating import iterate
+from bigpca.fit.resuming import plan_to_resume
 from bigpca.fit.settings import Settings
 from bigpca.fit.starting import too_steep
 from bigpca.model.model import Model
@@ -50,6 +51,7 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
                 plan = plan_fit(replace(request, dtype=FLOAT64), passes.resources(source))
     while True:
         model, resources = None, passes.resources(source)
+        plan = plan_to_resume(source, request, plan, settings, passes)
         exacter = replace(request, dtype=FLOAT64, solver=request.solver if plan.dtype == FLOAT32 else "tsqr")
         try:
             with nullcontext() if plan.threaded_algebra else blas_threads(1):

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from bigpca.errors import InputError
+from bigpca.fit.settings import Settings
 from bigpca.passes.checksum import checksum
 from bigpca.passes.matrix import Matrix, Survey
+from bigpca.passes.runner import Passes
+from bigpca.planner.fitting import plan_fit
+from bigpca.planner.methods import Request
+from bigpca.planner.plan import Plan
 from bigpca.solvers.base import Spectrum, Wanted
 from bigpca.solvers.krylov import Lanczos, Limits
+from bigpca.sources.base import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +34,34 @@ class _Saved:
     random: Any
 
 
+def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes) -> Plan:
+    """`plan`, unless an iteration was saved under another, as other resources or another release may choose."""
+    store = passes.checkpoints(source)
+    if not (store and store.found and request.solver in ("auto", "randomized")):
+        return plan
+    random = copy.deepcopy(settings).random()  # Drawing a seed would advance the user's generator.
+    for side in (plan.side, 1 - plan.side):
+        with suppress(InputError):  # There is no room for it now.
+            krylov = replace(request, solver="randomized", dtype=plan.dtype, sides=(side,))
+            other = plan_fit(krylov, passes.resources(source))
+            wanted = replace(request.wanted, count=other.n_components)
+            name = store.name(source, *_settings(request.recipe, side, other.dtype, wanted, settings.tol, random))
+            if name and store.holds(name):
+                return other
+    return plan
+
+
+def _settings(rule: Any, side: int, dtype: np.dtype, wanted: Wanted, tol: float, random: np.random.Generator) -> Any:
+    """All that an iteration depends on, but for its source."""
+    return "krylov", (rule, side, dtype.name, wanted, tol, random.bit_generator.state)
+
+
 class Bookmark:
     """The place of one iteration in the user's checkpoint folder. Without a folder it does nothing."""
 
     def __init__(self, matrix: Matrix, wanted: Wanted, limits: Limits, random: np.random.Generator) -> None:
         self.matrix, self.limits, self.random = matrix, limits, random
-        self._settings = matrix.rule, matrix.side, matrix.dtype.name, wanted, limits.tol, random.bit_generator.state
+        self._settings = _settings(matrix.rule, matrix.side, matrix.dtype, wanted, limits.tol, random)
         self._store, self._name = matrix.passes.checkpoints(matrix.source), ""
         self._since = self._start = time.monotonic()
 
@@ -39,7 +70,7 @@ class Bookmark:
             source = self.matrix.source
             if store.identity(source) is None:  # Where no file vouches for the values, one more pass does.
                 store.checksums[source] = checksum(source, self.matrix.layout, self.matrix.passes)
-            store.scope = self._name = store.name(source, "krylov", self._settings) or ""
+            store.scope = self._name = store.name(source, *self._settings) or ""
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -67,6 +67,9 @@ class Checkpoints:
             self._former[name] = f"{self._former.get(self.scope)}-{text}" if self.scope else f"{_PREFIX}{text}"
         return name
 
+    def holds(self, name: str) -> bool:
+        return any((self.folder / f"{stem}.npz").is_file() for stem in (name, self._former.get(name, name)))
+
     def load(self, name: str) -> Any:
         """None if there is nothing of use. Only a newer format is an error."""
         if not (path := self.folder / f"{name}.npz").is_file():

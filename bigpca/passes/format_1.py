@@ -9,7 +9,6 @@ from typing import Any
 
 from bigpca.arrays.base import PlainArray
 from bigpca.passes.digests import Digester, bare_name
-from bigpca.passes.format_1_tuning import retuned
 from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Traits
 from bigpca.sources.bed import PackedFile
@@ -30,9 +29,6 @@ class Format1(Digester):
     def hashed(data: bytes) -> bytes:
         """With the true names of the modules of `_class_at`."""
         return re.sub(rb"(bigpca\.\w+):", rb"\1.", data)
-
-    def reducer_override(self, item: Any) -> Any:
-        return super().reducer_override(retuned(item))
 
     def reduce_code(self, code: type | FunctionType) -> Any:
         return NotImplemented

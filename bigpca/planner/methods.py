@@ -30,6 +30,7 @@ class Request:
     solver: str = "auto"
     dtype: np.dtype | None = None
     kept: float = 0.0  # The share of the blocks that an iteration can expect to keep between passes.
+    sides: tuple[int, ...] = (FEATURES, SAMPLES)  # Those on which the solver may work.
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def natural_dtype(storage: Storage) -> np.dtype:
 def families(request: Request) -> Iterator[Iterator[Method]]:
     storage = request.storage
     dtype = request.dtype or natural_dtype(storage)
-    sides = sorted((FEATURES, SAMPLES), key=lambda side: storage.shape[side])
+    sides = sorted(request.sides, key=lambda side: storage.shape[side])
     if request.solver != "randomized":
         solver = "tsqr" if request.solver == "tsqr" else "covariance"
         for side in sides:

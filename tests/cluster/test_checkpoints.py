@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
@@ -17,6 +18,7 @@ import scipy.sparse
 import zarr
 
 import bigpca
+from bigpca.fit import fitting
 from bigpca.passes import checkpoints, rounds
 from bigpca.passes.checksum import checksum
 from bigpca.passes.layout import Layout
@@ -24,6 +26,7 @@ from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.passes.threads import Threads
 from bigpca.passes.trees import rebuild
+from bigpca.planner.fitting import plan_fit
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
 from tests.storage.servers import serving
@@ -132,6 +135,18 @@ def test_a_checkpoint_of_other_data_or_settings_is_not_used(interrupter, path, t
     assert_matches_svd(pca, {"rows": X[100:], "scale": X}.get(change, other), **options)
     assert pca.n_passes_ >= bigpca.PCA(**KRYLOV, **options).fit(after).n_passes_
     assert os.listdir(tmp_path / "saved"), "the other job's work is left alone"
+
+
+@pytest.mark.parametrize("solver", ["randomized", "auto"])
+def test_an_iteration_resumes_when_the_planner_has_come_to_prefer_another_way(
+    interrupter, path, tmp_path, monkeypatch, capsys, solver
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "plan_fit", lambda request, resources: plan_fit(replace(request, sides=(0,)), resources))
+        interrupter.stop(bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved"), path, after=5)
+    pca = bigpca.PCA(**KRYLOV | {"svd_solver": solver}, checkpoint=tmp_path / "saved").fit(path)
+    assert "resuming" in capsys.readouterr().err and not os.listdir(tmp_path / "saved")
+    assert_matches_svd(pca, X)
 
 
 def h5py_like(values):
