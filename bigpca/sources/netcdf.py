@@ -20,6 +20,7 @@ from bigpca.labels import Labels, as_text
 from bigpca.sources.array import choose_key, matrix_shape
 from bigpca.sources.base import Source
 from bigpca.sources.cf import Packing, unpacked
+from bigpca.sources.netcdf_size import needed_bytes
 
 _LIBRARY = threading.Lock()  # The NetCDF C library is not safe on threads.
 
@@ -159,19 +160,12 @@ def _classic_file(location: Location) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def _classic_variables(location: Location) -> Iterator[dict[str, _Variable]]:
-    with _classic_file(location) as file:
-        items = file.variables.items()
-        # The library reads zeros past the end of a truncated file.
-        attributes = (pair for owner in (file, *file.variables.values()) for pair in owner.__dict__.items())
-        header = sum(
-            len(name) + 12 + (len(v) if isinstance(v, str) else np.asarray(v).nbytes) for name, v in attributes
-        )
-        header += sum(len(name) + 28 for name in file.variables) + sum(len(name) + 8 for name in file.dimensions)
-        if (needed := header + sum(item.size * item.dtype.itemsize for _, item in items)) > location.size():
+    with _classic_file(location) as file, location.open() as raw:
+        if (needed := needed_bytes(raw, file)) > location.size():
             raise InputError(f"{location} is truncated: its variables need {needed:,} bytes. Copy or write it again.")
         yield {
             name: _Variable(item.dimensions, item.__dict__, item, partial(_ClassicVariable, item, location))
-            for name, item in items
+            for name, item in file.variables.items()
         }
 
 
