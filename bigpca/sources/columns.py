@@ -21,6 +21,7 @@ MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none"
 NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
 # Also what is meant as a number but cannot be read as one, such as 1,234 or $5: an error, rather than a label.
 _NUMBER_LIKE = re.compile(rf"{NUMBER}|[-+−($€£<>≤≥ ]*[.,]?\d[\d.,;'’\s]*(e[-+]?\d+)?[ %)€$£-]*", re.I)  # noqa: RUF001
+_GROUPED = re.compile(r"[-+−]?[\d.,;'’\s]+(e[-+]?\d+)?", re.I)  # noqa: RUF001
 _CODE = re.compile(r"0\d+|\d\d?\.\d\d?\.\d{4}")  # Digits with a leading zero, or a date.
 _UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__")
 _ID_NAME = re.compile(
@@ -183,14 +184,16 @@ def _refuse_numbers(cells: np.ndarray, name: str, where: object) -> None:
 def stray_cell(where: object, place: str, column: str, cell: str) -> InputError:
     """The error for a `cell` that is no number, in a column of numbers."""
     remedy = "Correct it, or write NA if it is missing."
-    if is_number_like(cell):
+    if _GROUPED.fullmatch(cell.strip()):
         remedy = (
-            "Write numbers without units. If it has a thousands separator, say which mark is the decimal one with "
-            "decimal (--decimal); if it is two cells, give the delimiter (--delimiter)."
+            "If it has a thousands separator, say which mark is the decimal one with decimal (--decimal); if it is two "
+            "cells, give the delimiter (--delimiter)."
         )
+    elif is_number_like(cell):
+        remedy = "Write it as a plain number, without units, bounds or brackets."
     return InputError(
         f"{where}, {place}, column {column!r}: {cell[:60]!r} is not a number. {remedy} "
-        "If the column is no feature, name it in id_column or drop_columns (--id-column, --drop-columns)."
+        "If the column is no feature, name it in drop_columns (--drop-columns) or id_column."
     )
 
 

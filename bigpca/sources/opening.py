@@ -45,7 +45,8 @@ _BY_CLASS = {
     "zarr.": ("zarr", "from_object"),
     "dask.array.": ("dask_array", "DaskSource"),
     "scipy.sparse.": ("scipy_sparse", "from_object"),
-    "anndata.": ("anndata", "from_object"),
+    "anndata.AnnData": ("anndata", "from_object"),
+    "anndata._core.anndata.": ("anndata", "from_object"),
     "pandas.": ("frames", "from_pandas"),
     "dask.dataframe.": ("frames", "from_dask"),
     "xarray.": ("netcdf", "from_xarray"),
@@ -152,6 +153,8 @@ def _format_of(location: Location) -> str:
     for signature, module in _BY_SIGNATURE.items():
         if start.startswith(signature):
             return module
+    if location.name.lower().endswith((".xls", ".xlsx", ".ods")):
+        raise InputError(f"{location} is a spreadsheet. Save its sheet as CSV UTF-8, and give that file.")
     known = ", ".join(endings[0] for endings in _BY_ENDING.values())
     raise InputError(f"{location} is not in a format that bigpca reads. Save it as one of: {known}.")
 
@@ -173,7 +176,9 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
 def _call(module: str, function: str, data: Any, options: dict[str, Any]) -> Source:
     """Run an opener. An option that it does not take is refused rather than ignored."""
     opener = getattr(importlib.import_module(f"bigpca.sources.{module}"), function)
-    for name in options.keys() - inspect.signature(opener).parameters.keys():
+    known = list(inspect.signature(opener).parameters)[1:]
+    if others := options.keys() - known:
         what = data if isinstance(data, Location) else f"a {type(data).__name__}"
-        raise InputError(f"The option {name} (--{name.replace('_', '-')}) does not apply to {what}. Leave it out.")
+        remedy = f"Its own options are {', '.join(known)}" if known else "Leave it out"
+        raise InputError(f"The option {min(others)} does not apply to {what}. {remedy}.")
     return opener(data, **options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ import pyarrow.csv
 from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
-from bigpca.errors import InputError
+from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, as_text, extend, from_cells, has_formulas
 from bigpca.sizes import MB
 from bigpca.sources import arrow
@@ -31,6 +32,8 @@ from bigpca.sources.text_parser import Parser
 
 _SNIFFER = 70 * MB  # What loading and running it takes.
 _TOTALS = ("total", "totals", "grand total", "sum")
+_AVERAGES = ("average", "avg", "mean", "median")
+_LAST_ROWS = 20  # So many may be summaries or footnotes.
 
 
 def open_file(
@@ -55,10 +58,19 @@ def open_file(
     with contextlib.closing(line_blocks(location, encoding, layout)) as blocks:
         in_order(blocks, lambda lines, _: parser.parse(lines), table.append, allowance().lanes)
     pa.default_memory_pool().release_unused()
+    parsed = table.rows
     samples, notes = roles.labelled(list(map(from_cells, table.labels.values())), location), layout.notes + roles.notes
-    if reason := table.last_is_no_sample():
-        table.rows, samples = table.rows - 1, samples.take(slice(-1))
-        notes += (f"Left out the last row, {reason}.",)
+    while reason := table.last_is_no_sample():
+        notes += (f"Left out the {'row above that' if table.rows < parsed else 'last row'}, {reason}.",)
+        table.drop_last()
+    if total := table.inner_total():
+        raise InputError(
+            f"{location} has a row {total!r} that sums those above it. Remove it, and any summaries below."
+        )
+    if table.rows < parsed:
+        samples = samples.take(slice(table.rows))
+    if empty := [column.name for column, filled in zip(numeric, table.filled, strict=True) if not filled]:
+        notes += (f"Columns without a value: {listing(empty)}. Leave them out with drop_columns (--drop-columns).",)
     source = ArraySource(ScratchArray(table.scratch, (table.rows, len(numeric)), FLOAT64), location)
     notes += check_rounding(source, numeric, location)
     features = feature_names(numeric) if layout.has_header else None
@@ -70,26 +82,62 @@ class _Table:
 
     def __init__(self, width: int, labels: list[str]) -> None:
         self.scratch, self.labels = ScratchFile(), {name: as_text([]) for name in labels}
-        self.rows, self.sums, self.last = 0, np.zeros(width), np.zeros(width)
+        self.rows, self.sums, self.filled = 0, np.zeros(width), np.zeros(width, bool)
+        self.tail: deque[np.ndarray] = deque(maxlen=_LAST_ROWS)
 
     def append(self, parsed: tuple[np.ndarray, list[Any]]) -> None:
         values, texts = parsed
         self.scratch.write_at(self.rows * self.sums.nbytes, values)
         extend(self.labels, dict(zip(self.labels, map(arrow.to_labels, texts), strict=True)))
-        if len(values):
-            self.rows, self.sums, self.last = self.rows + len(values), self.sums + values.sum(axis=0), values[-1]
+        sums = values.sum(axis=0)
+        gaps = np.isnan(sums) | (not len(values))
+        sums[gaps] = np.nansum(holed := values[:, gaps], axis=0)
+        gaps[gaps] = np.isnan(holed).all(axis=0)
+        self.rows, self.sums, self.filled = self.rows + len(values), self.sums + sums, self.filled | ~gaps
+        self.tail.extend(values[-_LAST_ROWS:].copy())
+
+    def drop_last(self) -> None:
+        self.rows, self.sums = self.rows - 1, self.sums - np.nan_to_num(self.tail.pop())
 
     def last_is_no_sample(self) -> str | None:
-        """Why the last row is taken for a total or a footnote, if it is. A label that recurs is a category."""
-        columns = list(self.labels.values())
-        cells = [column[-1] for column in columns]
-        for cell in cells:
-            if cell.lower().rstrip(":") in _TOTALS and not any((column[:-1] == cell).any() for column in columns):
-                return f"which is labelled {cell!r}"
-        summed = not any(cells) and np.allclose(2 * self.last, self.sums, atol=0)
-        if self.rows > 2 and cells and (summed or np.isnan(self.last).all()):
+        """Why the last row is taken for a summary or a footnote, if it is."""
+        if not self.tail:
+            return None
+        if label := self._label(self.rows - 1, _TOTALS) or self._average():
+            return f"which is labelled {label!r}"
+        cells, last = [column[self.rows - 1] for column in self.labels.values()], self.tail[-1]
+        summed = not any(cells) and np.allclose(2 * last, self.sums, atol=0)
+        if self.rows > 2 and cells and (summed or np.isnan(last).all()):
             return f"{cells[0][:60]!r}, which has no numbers or is the sum of the others"
         return None
+
+    def _average(self) -> str | None:
+        """The last row's label, if it is an average by that, and by its numbers or a total nearby."""
+        if not (label := self._label(self.rows - 1, _AVERAGES)):
+            return None
+        near = range(self.rows - len(self.tail), len(next(iter(self.labels.values()))))
+        beside_total = any(self._label(row, _TOTALS) for row in near)
+        return label if beside_total or _mostly_equal(self.tail[-1], self.sums / self.rows) else None
+
+    def inner_total(self) -> str | None:
+        """The label of a row near the end that is a total by its name, and by its numbers."""
+        above = self.sums
+        for row, values in zip(range(self.rows - 1, 1, -1), reversed(self.tail), strict=False):
+            above = above - np.nan_to_num(values)
+            if (label := self._label(row, _TOTALS)) and _mostly_equal(values, above):
+                return label
+        return None
+
+    def _label(self, row: int, words: tuple[str, ...]) -> str | None:
+        """One of `words` among the labels of `row`. One that recurs above it is a category."""
+        columns = list(self.labels.values())
+        cells = (column[row] for column in columns if column[row].lower().rstrip(":") in words)
+        return next((cell for cell in cells if not any((column[:row] == cell).any() for column in columns)), None)
+
+
+def _mostly_equal(shown: np.ndarray, exact: np.ndarray) -> bool:
+    """A summary row may be rounded, and have other figures in some columns."""
+    return bool(np.isclose(shown, exact, rtol=0.01, atol=0).mean() >= 0.5)
 
 
 def label_batches(location: Location, columns: Sequence[str] | None = None) -> Iterator[Labels]:

@@ -219,3 +219,36 @@ def test_genes_as_rows_keep_their_numeric_ids_as_names(tmp_path):
     np.testing.assert_allclose(pca.singular_values_, truth, rtol=1e-9)
     assert pca.feature_names_in_.tolist() == counts.columns.astype(str).tolist()
     assert pd.read_csv(tmp_path / "out" / "scores.tsv", sep="\t").iloc[:, 0].tolist() == counts.index.tolist()
+
+
+def test_every_summary_and_footnote_at_the_end_is_left_out(tmp_path):
+    table, path = "who,a,b\np,1,2\nq,3,\nr,8,4\n", tmp_path / "t.csv"
+    for end in (
+        "Total,12,6\nAverage,4,3\n",
+        "Mean,4,3\nSum,12,6\n",
+        "mean,4,3\n",
+        ",12,6\nSource: FBI,,\nDownloaded 2020,,\n",
+    ):
+        path.write_text(table + end)
+        source = bigpca.open(path)
+        assert source.samples.names.tolist() == ["p", "q", "r"]
+        assert source.shape == (3, 2) and sum("Left out" in note for note in source.traits.notes) == end.count("\n")
+    path.write_text(table + "Total,12,6\nMax,8,4\n")
+    with pytest.raises(bigpca.InputError, match="'Total' that sums those above"):
+        bigpca.open(path)
+    path.write_text(table + "Sum,1,1\nMax,8,4\n")
+    assert bigpca.open(path).shape == (5, 2)
+    path.write_text(table + "mean,9,9\n")
+    assert bigpca.open(path).shape == (4, 2)
+
+
+def test_messages_name_the_remedy_that_fits(tmp_path):
+    (path := tmp_path / "t.csv").write_text("a,b,Notes\n1,2,\n3,,\n")
+    assert "without a value: 'Notes'." in bigpca.open(path).traits.notes[-1]
+    with pytest.raises(bigpca.InputError, match=r"sep does not apply.*delimiter"):
+        bigpca.open(path, sep=",")
+    path.write_text("a,b\n1,2\n3,58%\n")
+    with pytest.raises(bigpca.InputError, match="Write it as a plain number"):
+        bigpca.open(path)
+    with pytest.raises(bigpca.InputError, match="as CSV"):
+        bigpca.open(path.rename(tmp_path / "t.xlsx"))
