@@ -23,6 +23,10 @@ from bigpca.sources.opening import open_source
 
 def open_target(target: Any, key: str | None, overwrite: bool) -> Source:
     """The matrix of an AnnData object or path that a result can be written to."""
+    if not overwrite and str(key).strip("/").removeprefix("obsm/") == PLACES["obsm"]:
+        raise InputError(
+            f"The result would replace its own input, {key}. If that is meant, give --overwrite (overwrite)."
+        )
     if isinstance(target, str | os.PathLike):
         if "://" in os.fspath(target):
             raise InputError("A result can be added only to a local AnnData. For a URL, use `bigpca fit`.")

@@ -12,7 +12,9 @@ from bigpca.cli.running import running_without_checkpoint, start_passes
 
 @click.command("report")
 @click.argument("folder", metavar="DIR", type=Path)
-@click.option("--labels", type=Path, metavar="FILE", help="A table about the samples, matched to them by name.")
+@click.option(
+    "--labels", type=Path, metavar="FILE", help="A table or .h5ad about the samples, matched to them by name."
+)
 @click.option("--color", metavar="COLUMN", help="The column to colour by: of --labels, or else of the scores.")
 @running_without_checkpoint
 def command(folder: Path, labels: Path | None, color: str | None, running: dict[str, Any]) -> None:

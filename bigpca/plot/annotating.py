@@ -30,7 +30,7 @@ def colouring_for(scores: Source, color: Any, labels: str | os.PathLike[str] | N
             raise TypeError(f"With labels, color must be the name of a column, not {type(color).__name__}.")
         return _from_table(scores.samples, count, color, Location.of(labels))
     if isinstance(color, str):
-        column = _column(scores.samples, color, "The samples' labels", " Give a table that has it (--labels).")
+        column = _column(scores.samples, color, "The samples' labels", " Give a table or .h5ad that has it (--labels).")
         return colouring_of(scores.samples[column], column, count), None
     if color is None:
         return plain(count), None
@@ -42,7 +42,9 @@ def table_reader(location: Location) -> ModuleType:
     """The module that reads this table's columns as text."""
     if not location.exists():
         raise InputError(f"{location} does not exist. Check the path.")
-    return importlib.import_module(f"bigpca.sources.{'parquet' if location.name.lower().endswith(PARQUET) else 'text'}")
+    name = location.name.lower()
+    module = "parquet" if name.endswith(PARQUET) else "anndata" if name.endswith(".h5ad") else "text"
+    return importlib.import_module(f"bigpca.sources.{module}")
 
 
 def _batches(location: Location) -> Iterator[Labels]:

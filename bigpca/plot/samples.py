@@ -146,9 +146,18 @@ def _prepare(
     planes = list(combinations(range(count), 2))
     with passes_for(pca, memory) as passes:
         source = _scores_of(pca, model, max(components) + 1, data, scores, passes)
+        if isinstance(color, str) and labels is None and color not in source.samples.columns:
+            color, labels = _from_cells(data, color)
         colouring, _ = colouring_for(source, color, labels)
         cloud = cloud_of(source, components, colouring, passes, planes, bins, _MOST_APART, inked=True)
     return _Scene(model, components, cloud, colouring)
+
+
+def _from_cells(data: Any, color: str) -> tuple[Any, Any]:
+    """The `color` and `labels` for a column of obs, if `data` is an AnnData or an .h5ad file."""
+    if color in getattr(data, "obs", ()):
+        return data.obs[color], None
+    return color, data if isinstance(data, str | os.PathLike) and os.fspath(data).lower().endswith(".h5ad") else None
 
 
 def _scores_of(pca: Any, model: Model, needed: int, data: Any, given: Any, passes: Passes) -> Source:

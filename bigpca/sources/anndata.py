@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, listing
-from bigpca.labels import Labels
+from bigpca.labels import Labels, as_text
 from bigpca.sources import groups
 from bigpca.sources.base import Source
 from bigpca.sources.genes import flags, made_unique, with_unique_names
+
+_CELLS_AT_ONCE = 16_384
 
 
 def open_file(location: Location, key: str | None = None) -> Source:
@@ -67,6 +70,30 @@ def gene_names(target: Any) -> np.ndarray:
 
     with open_hdf5(location) as file:
         return made_unique(_frame_labels(groups.member(file, "var", location), "gene", location))["gene"]
+
+
+def label_batches(location: Location) -> Iterator[Labels]:
+    """The columns of obs in an .h5ad file as text, with "" where missing, a block of cells at a time."""
+    from bigpca.arrays.hdf5 import open_hdf5
+
+    with open_hdf5(location) as file:
+        if not groups.is_group(obs := groups.member(file, "obs", location)) or "__categories" in obs:
+            raise InputError(f"{location} keeps obs in an old form. Read and write it once with anndata.")
+        index = groups.text_attribute(obs, "_index") or "_index"
+        kinds = {name: _text(obs[name]["categories"], location) for name in obs if f"{name}/categories" in obs}
+        names = _text(groups.member(obs, index, location), location)
+        for start in range(0, len(names), _CELLS_AT_ONCE):
+            rows = slice(start, start + _CELLS_AT_ONCE)
+            columns = {name: _cells(obs[name], kinds.get(name), rows) for name in obs if name != index}
+            yield Labels({"cell": names[rows]} | {f"{n}.obs" if n == "cell" else n: c for n, c in columns.items()})
+
+
+def _cells(column: Any, categories: np.ndarray | None, rows: slice) -> np.ndarray:
+    if not groups.is_group(column):
+        return as_text(column[rows])
+    if categories is not None:
+        return np.append(categories, "")[column["codes"][rows]]  # A missing one has the code −1.
+    return np.where(column["mask"][rows], "", as_text(column["values"][rows]))
 
 
 def _choose(paths: list[str], key: str | None, where: object) -> str:

@@ -157,3 +157,16 @@ def test_bad_arguments_are_refused_before_a_figure_is_made(pca, options, message
     with pytest.raises(bigpca.InputError, match=message):
         plot.scores(pca, **options)
     assert not plt.get_fignums()
+
+
+def test_cells_are_coloured_by_a_column_of_obs(tmp_path):
+    anndata, pd = pytest.importorskip("anndata"), pytest.importorskip("pandas")
+    kinds = pd.Categorical(["T", "B", "T", None] * 10)
+    obs = pd.DataFrame({"kind": kinds, "batch": pd.array([1, 2, None, 2] * 10)}, [f"c{i}" for i in range(40)])
+    (cells := anndata.AnnData(matrix(40, 5), obs)).write_h5ad(path := tmp_path / "cells.h5ad")
+    pca = bigpca.PCA(2).fit(path)
+    for name in obs:
+        expected = legend(plot.scores(pca, cells.X, color=obs[name]))
+        assert len(expected) == 3
+        for data, labels in ((cells, None), (path, None), (cells[::-1], path)):
+            assert legend(plot.scores(pca, data, color=name, labels=labels)) == expected

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import warnings
 
 import anndata
 import dask.array as da
@@ -191,6 +192,27 @@ def test_large_empty_and_undecodable_attributes_outlast_annotation(tmp_path):
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file.attrs["large"], np.arange(20_000.0))
         assert file["uns"].attrs["odd"].tolist() == ["\udcff", "a"] and file.attrs["empty"] == h5py.Empty("f")
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_matrix, sp.csc_array])
+def test_a_subset_of_an_anndata_and_its_matrix_are_read(form):
+    x = np.random.default_rng(0).poisson(0.5, (100, 20)).astype("f4")
+    view = anndata.AnnData(form(x))[np.arange(100) % 2 == 0, 3:]
+    expected = bigpca.PCA(2).fit_transform(x[::2, 3:])
+    for data in (view, view.X):
+        np.testing.assert_allclose(bigpca.PCA(2).fit_transform(data), expected, atol=1e-3)
+    with warnings.catch_warnings(action="ignore", category=anndata.ImplicitModificationWarning):
+        single_cell.pca(view, 2)
+    np.testing.assert_allclose(view.obsm["X_pca"], expected, atol=1e-3)
+
+
+def test_scores_replace_their_own_input_only_if_asked(tmp_path):
+    single_cell.pca(path := write(make_anndata(counts(), "csr"), tmp_path / "a.h5ad"), 5)
+    for key in ("obsm/X_pca", "X_pca"):
+        with pytest.raises(bigpca.InputError, match="its own input"):
+            single_cell.pca(path, 2, key=key)
+    single_cell.pca(path, 2, key="X_pca", overwrite=True)
+    assert anndata.read_h5ad(path).obsm["X_pca"].shape[1] == 2
 
 
 def test_a_file_that_reuses_its_free_space_is_refused_before_the_fit(tmp_path):
