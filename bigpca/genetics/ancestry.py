@@ -125,7 +125,8 @@ class _Run:
         if view.shape[1] < _FEWEST_FOR_KINSHIP:
             raise InputError(
                 f"Only {counted(view.shape[1], 'variant')} passed the filters and pruning, and under "
-                f"{_FEWEST_FOR_KINSHIP} cannot tell relatives from chance. Give --no-kinship (king_cutoff=None)."
+                f"{_FEWEST_FOR_KINSHIP} cannot tell relatives from chance. {self._so_far()} Loosen those steps, or "
+                "give --no-kinship (king_cutoff=None)."
             )
         self.kinship = related_pairs(view, cutoff, self.passes)
         self.fitted = self.unrelated = unrelated(self.kinship, view.shape[0])
@@ -204,10 +205,13 @@ class _Run:
         if most < count:
             raise InputError(
                 f"{counted(samples, 'sample')} and {counted(variants, 'variant')} are left, too few for "
-                f"{counted(math.ceil(count), 'component')}. {' '.join((*self.source.traits.notes, *self.notes))} "
+                f"{counted(math.ceil(count), 'component')}. {self._so_far()} "
                 "Ask for fewer (-k), loosen the filters, or skip a step with --no-prune or --no-kinship."
             )
         return replace(self.settings, n_components=count) if self.default else self.settings
+
+    def _so_far(self) -> str:
+        return " ".join((*self.source.traits.notes, *self.notes))
 
     def _view(self, samples: np.ndarray | None) -> Source:
         view = self.source.select(features=self.used).select(samples=samples)

@@ -35,6 +35,7 @@ Place = str | os.PathLike[str]
 Rows = Iterable[Sequence[Any]]  # Each is an FID if there is one, an IID, and the scores.
 _SAME_CALLS = 1e-3  # Standard deviations from its recorded scores, for a sample that comes with the calls it had.
 _RETYPED = 0.25  # With other calls: its distance from them without the correction, over that with it.
+_NEAR = 0.05  # Or just nearer without it, if within so many standard deviations a component, as the root mean square.
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +178,8 @@ def _restore_fitted(scores: np.ndarray, placement: Placement, recorded: np.ndarr
     off_plain, off_uncorrected, off_corrected = (
         np.linalg.norm(unit_scores(values, model) - recorded, axis=1) for values in (plain, uncorrected, scores)
     )
-    retyped = off_uncorrected < _RETYPED * off_corrected
+    near = off_uncorrected < _NEAR * np.sqrt(model.n_components / model.n_samples)
+    retyped = off_uncorrected < np.where(near, 1, _RETYPED) * off_corrected
     same = off_plain < _SAME_CALLS / np.sqrt(model.n_samples)
     scores[retyped], scores[same] = uncorrected[retyped], plain[same]
     return same | retyped
@@ -189,8 +191,8 @@ def _on_fitted(fitted: np.ndarray, off_recorded: np.ndarray, model: Model) -> li
         notes.append(f"{count:,} of the samples were in the fit, as {EIGENVEC} shows, and are not corrected.")
     if others := int(np.sum(np.linalg.norm(off_recorded[~fitted], axis=1) > _SAME_CALLS / np.sqrt(model.n_samples))):
         notes.append(
-            f"{others:,} of the samples have an ID that is in {EIGENVEC}, with other scores. If they or their close "
-            "relatives were in the fit, the correction overshoots: use that file's rows for them."
+            f"{others:,} of the corrected samples have an ID that is in {EIGENVEC}, with other scores. For relatives "
+            "whom the fit left out, use that file's rows. Any others may be different people."
         )
     return notes
 

@@ -4,7 +4,7 @@ import pytest
 import bigpca
 from bigpca.genetics.shrinkage import shrinkage
 from tests.ancestry.cohorts import bed, command, components, hapmap, plink2, slopes, table
-from tests.samples import genotypes, write_bed
+from tests.samples import genotypes, shared, write_bed
 
 X = genotypes(420, 1500, missing=0.05)
 
@@ -55,7 +55,7 @@ def test_a_sample_gets_the_same_scores_alone_in_a_batch_and_on_a_cluster(referen
     np.testing.assert_allclose(
         bigpca.project(reference / "fit", bed(tmp_path, X[[417]], iid=["x"])).scores, batch[[317]]
     )
-    for options in ({"memory": "1.9MB", "n_jobs": 1}, {"client": client}):
+    for options in ({"memory": "2MB", "n_jobs": 1}, {"client": client}):
         np.testing.assert_allclose(bigpca.project(reference / "fit", reference / "new.bed", **options).scores, batch)
 
 
@@ -82,6 +82,15 @@ def test_the_fitted_samples_get_their_own_scores_back(reference, tmp_path):
 def test_strangers_with_the_ids_of_fitted_samples_are_still_corrected(reference, tmp_path):
     found = bigpca.project(reference / "fit", bed(tmp_path, X[101:201])).scores
     np.testing.assert_allclose(found, bigpca.project(reference / "fit", reference / "new.bed").scores[1:101])
+
+
+def test_fitted_people_who_were_genotyped_again_are_recognised_on_few_components():
+    fitted = bigpca.ancestry(shared("hapmap3_1kg_pair/hm3.bed"), 3)
+    new = bigpca.project(fitted, shared("hapmap3_1kg_pair/1kg.bed"))
+    again = np.isin(
+        new.samples["IID"].tolist(), fitted.source.samples["IID"][fitted.sample_status == "fitted"].tolist()
+    )
+    assert again.sum() > 500 and not new.corrected[again].any()
 
 
 def test_a_sample_without_calls_is_not_placed_at_the_origin(reference, tmp_path, capsys):
