@@ -35,7 +35,7 @@ _SUSPECT = re.compile(r"\0[-+=@\t\r']")  # The start of what `as_cell` may chang
 
 
 class _Encoder(NamedTuple):
-    """An open table. Threads `encode` some rows and their columns of numbers, and `write` takes the results in order."""
+    """An open table. Threads `encode` rows and their columns of numbers, and `write` takes the results in order."""
 
     encode: Callable[[slice, np.ndarray], Any]
     write: Callable[[Any], object]

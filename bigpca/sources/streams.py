@@ -32,12 +32,13 @@ def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location) -> I
 
 
 def in_order(items: Iterable[A], work: Callable[[A, Workspace], B], use: Callable[[B], object], lanes: int) -> None:
-    """`use(work(item, space))` for each item, with at most `lanes` in hand. Only `work` runs in other threads."""
+    """`use(work(item, space))` for each item. Only `work` runs in other threads, at most `lanes` of them."""
     pending: deque[Future[B]] = deque()
+    held = lanes + (lanes > 1)  # With one more in hand, no thread waits while this one reads and writes.
     with ThreadPoolExecutor(lanes) as threads:
-        for item, space in zip(items, cycle([Workspace() for _ in range(lanes)])):
+        for item, space in zip(items, cycle([Workspace() for _ in range(held)])):
             pending.append(threads.submit(work, item, space))
-            if len(pending) == lanes:
+            if len(pending) == held:
                 use(pending.popleft().result())
         while pending:
             use(pending.popleft().result())

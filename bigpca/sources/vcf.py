@@ -37,7 +37,7 @@ def open_file(location: Location) -> Source:
     with (
         _warnings_as_asked(cyvcf2),
         open(path, "rb", buffering=0) as file,
-    ):  # Its position tells how far htslib has read.
+    ):  # It tells how far htslib has read.
         try:
             reader = cyvcf2.VCF(file.fileno())
         except Exception as error:  # cyvcf2 raises no narrower class.

@@ -139,7 +139,8 @@ def test_later_batches_are_checked_too():
 def test_asking_for_an_attribute_never_raises():
     x = steep()[:100].astype(float)
     assert not hasattr(bigpca.PCA(3, scale="binomial").partial_fit(x + 9), "components_")
-    assert hasattr(pca := bigpca.PCA(3, tol=1e-17).partial_fit(x), "components_") and "over tol" in pca.notes_[-1]
+    pca = bigpca.PCA(3, tol=1e-17).partial_fit(x)
+    assert hasattr(pca, "components_") and "over tol" in pca.notes_[-1]
     with pytest.raises(bigpca.ConvergenceError, match="over tol"):
         pca.transform(x)
 
