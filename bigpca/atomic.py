@@ -77,7 +77,9 @@ def _writing_to(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another output path.") from error
+        raise InputError(
+            f"Cannot write to {path}: {error.strerror}. Make it writable, or choose another place."
+        ) from error
 
 
 def _in_the_way(stage: Path, folder: Path) -> dict[str, list[int]]:

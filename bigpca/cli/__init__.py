@@ -61,6 +61,8 @@ def _stop_soon_after_a_signal(pipe: int) -> None:
     while os.read(pipe, 1)[0] != signal.SIGINT:
         pass
     time.sleep(_GRACE)
+    with contextlib.suppress(OSError):
+        os.write(2, b"\nAborted!\n")
     os._exit(128 + signal.SIGINT)
 
 

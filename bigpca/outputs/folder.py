@@ -42,7 +42,7 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
                 refuse_inputs(folder / name, inputs)
             for name in {*_ALWAYS, *names} - earlier:
                 if (folder / name).exists():
-                    raise InputError(f"{folder / name} would be lost: no earlier run wrote it. Move it first.")
+                    raise InputError(f"{folder / name} would be lost: no earlier run wrote it. Choose another folder.")
             yield stage
             written = {item.name for item in stage.iterdir()}
     finally:

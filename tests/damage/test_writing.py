@@ -117,5 +117,5 @@ def test_a_read_only_folder_is_named_and_keeps_its_results(locked):
         for path in (folder, *folder.rglob("*")):
             os.chmod(path, 0o555 if path == folder / locked else 0o777)
         child = python(AS_A_USER, *arguments, cwd=folder)
-        assert child.returncode == 2 and f"{folder / locked}: Permission denied. Choose" in child.stderr, child.stderr
+        assert child.returncode == 2 and f"{folder / locked}: Permission denied. Make" in child.stderr, child.stderr
         assert contents(folder / "out") == earlier
