@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from bigpca.allowance import thread_count
 from bigpca.errors import InputError
-from bigpca.machine import permitted_cores, permitted_memory
+from bigpca.machine import permitted_memory
 from bigpca.sizes import MB, parse_size
 
 _WORKER = 130 * MB  # A worker process with its libraries loaded.
@@ -54,10 +54,7 @@ class Runtime:
     def __post_init__(self) -> None:
         if self.memory is not None:
             parse_size(self.memory)
-        if self.n_jobs is not None and not isinstance(self.n_jobs, numbers.Integral):
-            raise TypeError(f"n_jobs must be a whole number or None, not {self.n_jobs!r}.")
-        if self.n_jobs == 0:
-            raise InputError("n_jobs cannot be 0. Give a number of threads, or None for all permitted cores.")
+        thread_count(self.n_jobs)
         if self.device == "cuda":
             raise InputError("This version of bigpca has no GPU support. Use device='cpu'.")
         if self.device != "cpu":
@@ -73,9 +70,7 @@ class Runtime:
 
     @property
     def threads(self) -> int:
-        """Negative `n_jobs` count back from all cores, as in scikit-learn."""
-        jobs = -1 if self.n_jobs is None else int(self.n_jobs)
-        return jobs if jobs > 0 else max(1, permitted_cores() + 1 + jobs)
+        return thread_count(self.n_jobs)
 
     def resources(self, workers: Collection[Worker], reserved: int, imports: int) -> Resources:
         """For these workers, if any. This process has `reserved` bytes taken, and each will load `imports` more."""
