@@ -24,13 +24,16 @@ every_solver = pytest.mark.parametrize("solver", ["auto", *SOLVERS])
 
 
 def peak_memory(work, *args, **options):
-    work(*args, **options)  # Imports are not counted.
-    tracemalloc.start()
-    try:
-        work(*args, **options)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    """The least of three, because imports and the threads of the shared Dask scheduler also allocate."""
+    peaks = []
+    for _ in range(3):
+        tracemalloc.start()
+        try:
+            work(*args, **options)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    return min(peaks)
 
 
 def test_the_defaults_find_three_weak_columns_in_noise():
