@@ -43,7 +43,7 @@ def write_inputs(folder, n=36, d=24):
         file.create_dataset("chunked", data=x, chunks=(n // 3, d), compression="gzip")
         file["plain"] = x
     grid = xarray.DataArray(x.reshape(n, 4, -1), dims=("time", "lat", "lon"), name="t")
-    grid.to_netcdf(folder / "x.nc", engine="h5netcdf")
+    grid.to_netcdf(folder / "x.nc", engine="netcdf4")
     grid.to_netcdf(folder / "classic.nc", engine="scipy")
     table = pd.DataFrame(x, [f"r{i}" for i in range(n)], names)
     table.to_csv(folder / "x.csv")
@@ -84,7 +84,7 @@ def write_wide_inputs(folder):
     for name, d in (("wide", 3000), ("wider", 5000)):
         np.save(folder / f"{name}.npy", x := random.randint(0, 3, (20, d)).astype(float))
         grid = xarray.DataArray(x.reshape(20, 100, -1), dims=("time", "lat", "lon"), name="t")
-        grid.to_netcdf(folder / f"{name}.nc", engine="h5netcdf" if name == "wide" else "scipy")
+        grid.to_netcdf(folder / f"{name}.nc", engine="netcdf4" if name == "wide" else "scipy")
     np.savetxt(folder / "wide.csv", x[:, :2100], "%d", ",")
     zarr.create_array(folder / "wide.zarr", data=x, chunks=(10, 5000), compressors=None)
     with h5py.File(folder / "wide.h5", "w") as file:

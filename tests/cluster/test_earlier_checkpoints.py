@@ -1,6 +1,6 @@
 """Checkpoints of every kind of input outlive the release that wrote them.
 
-If a test here fails, users' saved work would be lost: mend passes/digests.py or passes/format_1*.py, not the fixtures.
+If a test here fails, users' saved work would be lost: mend passes/digests.py or passes/format_1.py, not the fixtures.
 """
 
 import ast

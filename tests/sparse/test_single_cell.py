@@ -179,7 +179,7 @@ def test_a_kill_after_any_write_leaves_the_old_file_or_the_new(layout, tmp_path,
     single_cell.annotate(killed, pca)
     with h5py.File(killed, "r+") as file:  # Other programs can go on changing it.
         del file["obsm/other"], file["uns/alias"]
-        anndata.io.write_elem(file, "uns/later", np.arange(5000))
+        anndata.io.write_elem(file["uns"], "later", np.arange(5000))
     np.testing.assert_array_equal(anndata.read_h5ad(killed).obsm["X_pca"], anndata.read_h5ad(path).obsm["X_pca"])
 
 
