@@ -55,9 +55,8 @@ def prefetch(_: Any, array: Any, row: Any) -> Any:
     """Ask for a row ahead of its use."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data, word = context.make_array(array)(context, builder, args[0]).data, ir.IntType(32)
-        entry = builder.gep(data, [builder.mul(args[1], args[1].type(LANES))])
-        address = builder.bitcast(entry, ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        address = builder.bitcast(_address(context, builder, signature, args), ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
         builder.call(function, [address, word(0), word(3), word(1)])  # To read, into every cache, as data.

@@ -52,6 +52,13 @@ def surely_over(spectrum: Spectrum, tol: float) -> bool:
     return bool(np.any((spectrum.values > _FAINT * spectrum.values[:1]) & (spectrum.errors > tol * spectrum.values)))
 
 
+def first_over(model: Model, tol: float) -> tuple[str, str]:
+    """For a message: which component is the first to miss `tol`, and the advice to ask for those before it."""
+    first = int(np.argmax(model.residuals > tol))
+    fewer = f", or ask for {first} components" if first else ""
+    return f"Component {first + 1} has the residual {model.residuals[first]:.2g}", fewer
+
+
 def with_loadings(spectrum: Spectrum, matrix: Matrix, epsilon: float) -> Spectrum:
     """The non-null part of a sample-side spectrum, moved to the features by one pass, which also checks it."""
     exact = copy.copy(matrix)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
 from bigpca.errors import ConvergenceError, InputError, OutOfRange
-from bigpca.fit.finishing import input_epsilon, surely_over, to_model, with_loadings
+from bigpca.fit.finishing import first_over, input_epsilon, surely_over, to_model, with_loadings
 from bigpca.fit.iterating import iterate
 from bigpca.fit.resuming import plan_to_resume
 from bigpca.fit.settings import Settings
@@ -50,12 +48,11 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
             if too_steep(matrix, request.wanted, settings.tol):
                 plan = plan_fit(replace(request, dtype=FLOAT64), passes.resources(source))
     while True:
-        model, resources = None, passes.resources(source)
-        plan = plan_to_resume(source, request, plan, settings, passes)
+        model, plan = None, plan_to_resume(source, request, plan, settings, passes)
         exacter = replace(request, dtype=FLOAT64, solver=request.solver if plan.dtype == FLOAT32 else "tsqr")
         try:
             with nullcontext() if plan.threaded_algebra else blas_threads(1):
-                model = _attempt(source, request, plan, settings, passes, partial(_can_plan, exacter, resources))
+                model = _attempt(source, request, plan, settings, passes, exacter)
         except OutOfRange:
             if plan.dtype == FLOAT64:
                 raise
@@ -66,7 +63,7 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
         if plan.solver == "tsqr":
             break
         try:
-            request, plan = exacter, plan_fit(exacter, resources)
+            request, plan = exacter, plan_fit(exacter, passes.resources(source))
         except InputError as error:
             if model is None:
                 raise
@@ -75,10 +72,9 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
     assert model is not None
     if settings.tol == 0 or model.residuals.max() <= settings.tol:
         return model
-    first = int(np.argmax(model.residuals > settings.tol))
-    fewer = f", or ask for {first} components" if first else ""
+    finding, fewer = first_over(model, settings.tol)
     raise ConvergenceError(
-        f"Component {first + 1} has the residual {model.residuals[first]:.2g}, and could not be brought under "
+        f"{finding}, and could not be brought under "
         f"tol={settings.tol:g}. Raise tol (0 means the best attainable){fewer}.{obstacle}",
         model,
     )
@@ -91,9 +87,9 @@ def _can_plan(request: Request, resources: Resources) -> bool:
 
 
 def _attempt(
-    source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes, can_do_better: Callable[[], bool]
+    source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes, exacter: Request
 ) -> Model | None:
-    """None if the result would be too coarse, and finishing it would waste a pass."""
+    """None if the result would be too coarse and `exacter` can be planned, so that finishing would waste a pass."""
     passes.progress.expect(math.sqrt(plan.passes[0] * plan.passes[1]))
     matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)
     wanted = replace(request.wanted, count=plan.n_components)
@@ -112,7 +108,8 @@ def _attempt(
     if spectrum.every is not None:
         extras["spectrum"] = spectrum.every / (source.shape[0] - 1)
     if plan.side == SAMPLES:
-        if plan.solver != "tsqr" and surely_over(spectrum, settings.tol or _GOOD_ENOUGH) and can_do_better():
+        coarse = plan.solver != "tsqr" and surely_over(spectrum, settings.tol or _GOOD_ENOUGH)
+        if coarse and _can_plan(exacter, passes.resources(source)):
             return None
         spectrum = with_loadings(spectrum, matrix, epsilon)
     traits, notes = source.traits, source.traits.notes

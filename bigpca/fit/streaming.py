@@ -13,7 +13,7 @@ import numpy as np
 from bigpca.blocks.base import FLOAT64, SAMPLES
 from bigpca.blocks.scatter import Scatter, ScatterRoot
 from bigpca.errors import BadValue, ConvergenceError, InputError
-from bigpca.fit.finishing import input_epsilon, to_model
+from bigpca.fit.finishing import first_over, input_epsilon, to_model
 from bigpca.fit.settings import Settings
 from bigpca.model.matching import match_features
 from bigpca.model.model import Model
@@ -105,16 +105,15 @@ class Stream:
 
     def checked(self, tol: float) -> Model:
         """`model`, if its residuals are under `tol`. There is no more exact method to move to: the rows are gone."""
-        if not tol or (residuals := self.model.residuals).max() <= tol:
+        if not tol or self.model.residuals.max() <= tol:
             return self.model
-        first = int(np.argmax(residuals > tol))
-        fewer = f", or ask for {first} components" if first else ""
+        finding, fewer = first_over(self.model, tol)
         cause = (
             " The rows that were given to fit are kept only as their covariance, which has too few digits for it. "
             "Give those to partial_fit too, or to fit with svd_solver='tsqr'."
         )
         raise ConvergenceError(
-            f"Component {first + 1} has the residual {residuals[first]:.2g}, which is over tol={tol:g}."
+            f"{finding}, which is over tol={tol:g}."
             f"{cause * bool(self.squared_in)} {'Else raise' if self.squared_in else 'Raise'} tol{fewer}.",
             self.model,
         )

@@ -33,7 +33,7 @@ _NAMELESS = (".npy", ".zarr")  # Formats with no room for labels, which go in a 
 
 
 def input_paths(source: Source) -> list[str]:
-    return [*(file.path for file in source.traits.files if file.local), *source.traits.behind]
+    return source.traits.paths
 
 
 def writer_for(path: Path, inputs: list[str]) -> Writer:

@@ -33,7 +33,7 @@ def bytes_read(storage: Storage, layout: Layout) -> float:
 def reading(storage: Storage, layout: Layout) -> float:
     """Reading and standardising the matrix once."""
     blocks = entries(storage) / (layout.step * layout.tile[1 - layout.axis])
-    preparing = storage.nbytes / (6e10 if storage.kind == "sparse" else 1.5e10)  # Sparse entries are only checked.
+    preparing = storage.nbytes / (6e10 if storage.kind == "sparse" else 1.5e10)  # Most sparse entries stay as read.
     return bytes_read(storage, layout) / storage.rate + preparing + blocks * 1e-4
 
 

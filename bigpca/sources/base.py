@@ -79,6 +79,11 @@ class Traits:
     steps: tuple[dict[str, Any], ...] = ()  # Preprocessing, as JSON, for a model to repeat.
     notes: tuple[str, ...] = ()  # Sentences for the fit's summary: what was left out, and why.
 
+    @property
+    def paths(self) -> list[str]:
+        """All that it reads on this machine."""
+        return [*(file.path for file in self.files if file.local), *self.behind]
+
 
 class Source(ABC):
     """A matrix with samples as rows. Subclasses set `storage` and `traits`, and write `read`."""

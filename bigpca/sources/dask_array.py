@@ -90,7 +90,7 @@ def _paths_read(array: Any) -> tuple[str, ...]:
         for item in (layer[key] for key in layer if isinstance(key, str)):
             item = getattr(item, "value", item)
             if isinstance(source := getattr(item, "source", item), Source):
-                paths += [*(file.path for file in source.traits.files if file.local), *source.traits.behind]
+                paths += source.traits.paths
             elif store := getattr(item, "store_path", None):
                 if root := getattr(store.store, "root", None) or getattr(store.store, "path", None):
                     paths.append(f"{root}/{store.path}")
