@@ -1,7 +1,5 @@
 """Inputs on which other PCA tools are known to go wrong, where no test of another area has them."""
 
-import tracemalloc
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -17,23 +15,11 @@ from bigpca.sources.bed import packed_storage
 from tests.ancestry.cohorts import slopes
 from tests.engine.stores import SOLVERS, npy
 from tests.engine.test_planner import planned
+from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd, standardise
 from tests.samples import genotypes, matrix, write_bed
 
 every_solver = pytest.mark.parametrize("solver", ["auto", *SOLVERS])
-
-
-def peak_memory(work, *args, **options):
-    """The least of three, because imports and the threads of the shared Dask scheduler also allocate."""
-    peaks = []
-    for _ in range(3):
-        tracemalloc.start()
-        try:
-            work(*args, **options)
-            peaks.append(tracemalloc.get_traced_memory()[1])
-        finally:
-            tracemalloc.stop()
-    return min(peaks)
 
 
 def test_the_defaults_find_three_weak_columns_in_noise():
@@ -78,7 +64,7 @@ def test_signs_are_the_same_by_every_path(solver):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_ten_times_the_rows_take_no_more_memory(solver, tmp_path):
     pca = bigpca.PCA(3, svd_solver=solver, memory="2MB", n_jobs=1)
-    few, many = (peak_memory(pca.fit, npy(matrix(rows, 40), tmp_path)) for rows in (12_000, 120_000))
+    few, many = (traced_peak(pca.fit, npy(matrix(rows, 40), tmp_path)) for rows in (12_000, 120_000))
     assert many < min(1.25 * few, 2e6)
 
 
@@ -86,7 +72,7 @@ def test_ten_times_the_rows_take_no_more_memory(solver, tmp_path):
 def test_scores_larger_than_the_budget_stream_or_stay_lazy(ending, tmp_path):
     path, pca = npy(x := matrix(200_000, 12), tmp_path), bigpca.PCA(10, memory="8MB")
     out, lazy = tmp_path / f"scores.{ending}", pca.fit_transform(path)
-    assert peak_memory(pca.fit_transform, path, out=out) < 8e6 < lazy.nbytes and isinstance(lazy, da.Array)
+    assert traced_peak(pca.fit_transform, path, out=out) < 8e6 < lazy.nbytes and isinstance(lazy, da.Array)
     for scores in (lazy, bigpca.open(out).to_dask()):
         np.testing.assert_allclose(scores, standardise(x) @ pca.components_.T, atol=1e-10)
 

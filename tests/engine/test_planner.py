@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import threading
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -21,6 +20,7 @@ from bigpca.sizes import parse_size
 from bigpca.sources.base import Source, Storage, Traits
 from bigpca.sources.bed import packed_storage
 from tests.engine.stores import SOLVERS, npy
+from tests.memory import traced_peak
 from tests.samples import matrix
 
 
@@ -78,13 +78,8 @@ def test_a_plan_is_within_the_budget_or_the_refusal_gives_one_that_works(n, d, k
 @pytest.mark.parametrize("shape", [(40_000, 100), (100, 12_000)], ids=["tall", "wide"])
 def test_a_fit_and_a_transform_allocate_no_more_than_the_budget(solver, shape, tmp_path):
     path, pca = npy(matrix(*shape), tmp_path), bigpca.PCA(4, svd_solver=solver, memory="5MB")
-    pca.fit(matrix(50, 20)).transform(matrix(50, 20), out=tmp_path / "s.npy")  # Imports are not counted.
-    tracemalloc.start()
-    try:
-        pca.fit(path).transform(path, out=tmp_path / "s.npy")
-        assert tracemalloc.get_traced_memory()[1] <= 5e6 < path.stat().st_size
-    finally:
-        tracemalloc.stop()
+    peak = traced_peak(lambda: pca.fit(path).transform(path, out=tmp_path / "s.npy"))
+    assert peak <= 5e6 < path.stat().st_size
 
 
 class Watched(Source):

@@ -1,6 +1,5 @@
 import json
 import shutil
-import tracemalloc
 
 import numcodecs
 import numpy as np
@@ -15,6 +14,7 @@ from bigpca.arrays.coding import Coding
 from bigpca.arrays.location import Location
 from bigpca.arrays.zarr import open_zarr, zarr_array
 from bigpca.blocks.workspace import Workspace
+from tests.memory import traced_peak
 from tests.storage.reading import assert_reads, from_zarr, read, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Numcodecs codecs", "ignore:Combining a", "ignore:Duplicate name")
@@ -152,16 +152,16 @@ def test_a_damaged_chunk_is_an_error_that_takes_no_more_memory_than_a_sound_one(
     codec = numcodecs.LZMA(preset=0) if compressor == "lzma" else COMPRESSORS.get(compressor)
     write(tmp_path, (256, 128), chunks=(128, 128), compressors=codec, **V2)
     array, good = from_zarr(tmp_path), (tmp_path / "1.0").read_bytes()
+
+    def refused(rows):
+        with pytest.raises(InputError, match=r"Chunk \(1, 0\) in .*1\.0 is damaged"):
+            read(array, (rows, slice(0, 128)))
+
     read(array)
     for damage in DAMAGES.values():
         (tmp_path / "1.0").write_bytes(damage(good, codec.encode if codec else bytes))
         for rows in slice(128, 256), slice(130, 140):
-            tracemalloc.start()
-            with pytest.raises(InputError, match=r"Chunk \(1, 0\) in .*1\.0 is damaged"):
-                read(array, (rows, slice(0, 128)))
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            assert peak < array.scratch + 500_000
+            assert traced_peak(refused, rows) < array.scratch + 500_000
 
 
 @pytest.mark.parametrize("layout", ["checksum", "two compressors"])

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.labels import Labels
 from bigpca.sources import subset
 from bigpca.sources.base import spans
+from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
 from tests.tables.reading import assert_any_tile_is_right, command, values
@@ -73,10 +72,7 @@ def test_a_thin_subset_is_read_within_the_memory_that_it_declares(choice, chunks
     x, path = np.ones((3000, 5000), np.float32), tmp_path / ("x.zarr" if chunks else "x.npy")
     zarr.create_array(path, data=x * 2, chunks=chunks) if chunks else np.save(path, x)
     source = bigpca.open(path, **choice)
-    tracemalloc.start()
-    source.read(source.whole, Workspace())
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = traced_peak(lambda: source.read(source.whole, Workspace()))
     assert peak <= source.storage.nbytes * source.storage.copies + source.storage.scratch < x.nbytes / 3
 
 

@@ -1,7 +1,6 @@
 """Opening comes before any plan, and still keeps to the budget, the order of the file and its numbers."""
 
 import threading
-import tracemalloc
 
 import dask.dataframe as dd
 import h5py
@@ -16,6 +15,7 @@ from bigpca.errors import TooLittleMemory
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.sources import streams
+from tests.memory import traced_peak
 from tests.tables.reading import values
 
 TEXTS = {
@@ -23,15 +23,6 @@ TEXTS = {
     "t.vcf": "##fileformat=VCFv4.2\n"
     + "#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT s\n1 5 . A C . . . GT 0/1\n".replace(" ", "\t"),
 }
-
-
-def traced_peak(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.h5ad"])
@@ -67,11 +58,14 @@ def test_any_sparse_form_is_converted_on_disk_where_memory_is_short(form):
 def test_a_coo_matrix_is_opened_within_the_budget():
     random = np.random.default_rng(0)
     places = random.integers(0, 500, (2, 1_000_000), np.int32)  # With duplicates, in no order.
-    matrix, sources = sp.coo_array((np.ones(1_000_000), places)), []
-    with allowed(Allowance(budget=4_000_000)):
-        bigpca.open(matrix)  # Libraries load.
-        assert traced_peak(lambda: sources.append(bigpca.open(matrix))) < 4_000_000
-    np.testing.assert_array_equal(values(sources[0]), matrix.toarray())
+    matrix = sp.coo_array((np.ones(1_000_000), places))
+
+    def opened():
+        with allowed(Allowance(budget=4_000_000)):
+            return bigpca.open(matrix)
+
+    assert traced_peak(opened) < 4_000_000
+    np.testing.assert_array_equal(values(opened()), matrix.toarray())
     matrix.row[7] = 500
     with pytest.raises(bigpca.InputError, match="outside its shape"):
         bigpca.open(matrix)
