@@ -78,15 +78,15 @@ class PackedBlock(Block):
         return Moments(self.shape[0], count, (2 * twos + ones) / divisor, np.zeros(len(count)), squares)
 
     def standardised(self, scaling: Scaling, dtype: np.dtype) -> PackedStandardised:
-        values = ALLELE_COUNTS - scaling.centre[:, None]
-        values[:, MISSING] = 0
+        values = ALLELE_COUNTS[:, None] - scaling.centre  # A row a code, since NumPy is slow along rows of four.
+        values[MISSING] = 0
         if scaling.fill is not None:
             allowed = ~np.isnan(scaling.fill)
             self._check_gaps(allowed)
-            values[:, MISSING] = np.where(allowed, scaling.fill - scaling.centre, 0)
+            values[MISSING] = np.where(allowed, scaling.fill - scaling.centre, 0)
         if scaling.weight is not None:
-            values *= scaling.weight[:, None]
-        return PackedStandardised(self, values.astype(dtype))
+            values *= scaling.weight
+        return PackedStandardised(self, np.stack(values, axis=1, dtype=dtype))
 
     def _check_gaps(self, allowed: np.ndarray | np.bool_) -> None:
         if not allowed.all() and (forbidden := (self.counts[:, MISSING] > 0) & ~allowed).any():
