@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import time
+from typing import Any
 
 import click
 
@@ -22,7 +23,18 @@ _GRACE = 1.7  # Seconds in which to clean up after Ctrl-C.
 _PLINK_INPUTS = {"--bfile", "--pfile", "--vcf", "--bcf"}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name not in _PLINK_INPUTS:
+                raise
+            remedy = "Give the file by itself, as in: bigpca fit cohort.bed"
+            raise InputError(f"There is no option {error.option_name}. {remedy}") from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(bigpca.__version__, prog_name="bigpca")
 def commands() -> None:
     """Principal component analysis of data larger than memory."""
@@ -68,16 +80,17 @@ def _stop_soon_after_a_signal(pipe: int) -> None:
 
 def _run() -> int:
     try:
-        if habit := _PLINK_INPUTS.intersection(sys.argv):
-            raise InputError(f"There is no option {min(habit)}. Give the file by itself, as in: bigpca fit cohort.bed")
         commands(prog_name="bigpca")
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else 1
-    except (InputError, ConvergenceError) as error:
-        message = str(error)
-    except OSError as error:
-        message = f"{error.strerror or error}: {error.filename}" if error.filename else str(error.strerror or error)
-    except MemoryError:
-        message = "The machine ran out of memory. Set --memory to less than is free."
-    click.echo(f"bigpca: error: {message}", err=True)
+    except (InputError, ConvergenceError, OSError, MemoryError) as error:
+        click.echo("\n".join([f"bigpca: error: {_message(error)}", *getattr(error, "__notes__", ())]), err=True)
     return 2
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Set --memory to less than is free."
+    if isinstance(error, OSError):
+        return f"{error.strerror or error}: {error.filename}" if error.filename else str(error.strerror or error)
+    return str(error)

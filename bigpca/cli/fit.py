@@ -70,15 +70,15 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     from bigpca.cli.transform import scores_writer
     from bigpca.fit.fitting import fit
     from bigpca.genetics.eigenvec import EIGENVAL, write_eigenval
-    from bigpca.outputs.folder import results_folder, write_fit
+    from bigpca.outputs.folder import rescuing, results_folder, write_fit
     from bigpca.outputs.writing import input_paths
 
     inputs = input_paths(source)
-    with results_folder(folder, [scores_name] if scores_name else [], inputs) as stage:
+    with rescuing(folder) as fitted, results_folder(folder, [scores_name] if scores_name else [], inputs) as stage:
         if scores_name:
             write_scores = scores_writer(folder / scores_name, inputs)
             _check_room_for_scores(source, settings, passes)
-        model = fit(source, settings, passes)
+        fitted(model := fit(source, settings, passes))
         if scores_name:
             write_scores(source, model, stage / scores_name, passes)
         if model.genotypes:

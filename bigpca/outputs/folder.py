@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ import numpy as np
 import bigpca
 from bigpca.atomic import refuse_inputs, staged_files
 from bigpca.errors import InputError, listing
-from bigpca.model.file import write_model
+from bigpca.model.file import save_model, write_model
 from bigpca.model.model import Model
 
 SUMMARY = "summary.json"
+_RESCUED = "rescued-model.npz"
 _ALWAYS = ("model.npz", "variance.tsv", SUMMARY)
 
 
@@ -52,6 +53,20 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
         stale = (folder / name).resolve()
         if stale.parent == folder.resolve():
             shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)
+
+
+@contextmanager
+def rescuing(folder: Path) -> Iterator[Callable[[Model], None]]:
+    """Gives a function to call with the fitted model. If its results then fail, it is saved by itself."""
+    fitted: list[Model] = []
+    try:
+        yield fitted.append
+    except (OSError, InputError) as error:
+        if fitted:
+            with suppress(OSError, InputError):
+                save_model(fitted[0], path := folder / _RESCUED)
+                error.add_note(f"The fit is not lost. For its scores, run: bigpca transform {path} INPUT... -o FILE")
+        raise
 
 
 def write_fit(stage: Path, model: Model, **facts: Any) -> None:

@@ -102,15 +102,21 @@ def test_a_read_only_folder_is_refused_before_the_fit(tmp_path):
     assert "Cannot write to" in run("fit", npy(matrix(50, 5), tmp_path), "-o", "/proc/out", status=2).stderr
 
 
-def test_a_full_disk_leaves_the_earlier_results(tmp_path):
-    path, out = npy(matrix(30_000, 8), tmp_path), tmp_path / "out"
+@pytest.mark.parametrize(("room", "rescued"), [(100_000, True), (1000, False)])
+def test_a_full_disk_leaves_the_earlier_results_and_the_new_model_if_that_fits(room, rescued, tmp_path):
+    path, out = npy(x := matrix(30_000, 8), tmp_path), tmp_path / "out"
     run("fit", path, "-k", 2, "-o", out)
-    earlier = contents(out)
+    earlier, model = contents(out), out / "rescued-model.npz"
 
     def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
-    assert "too large" in run("fit", path, "-k", 3, "-o", out, status=2, preexec_fn=limit_file_size).stderr
+    message = run("fit", path, "-k", 3, "-o", out, status=2, preexec_fn=limit_file_size).stderr
+    assert "too large" in message and (f"bigpca transform {model}" in message) == rescued
+    if rescued:
+        assert_matches_svd(pca := bigpca.load(model), x)
+        assert pca.n_components_ == 3
+        model.unlink()
     assert contents(out) == earlier
 
 
@@ -261,3 +267,7 @@ def test_a_stopped_run_with_a_checkpoint_says_how_to_resume(tmp_path, monkeypatc
     with pytest.raises(click.Abort):
         in_process("fit", npy(matrix(50, 5), tmp_path), "-o", tmp_path / "out", "--checkpoint", tmp_path / "saved")
     assert "same command" in capsys.readouterr().err
+
+
+def test_plinks_way_of_naming_the_input_is_explained(tmp_path):
+    assert "Give the file by itself" in run("fit", "--bfile=cohort", "-o", tmp_path, status=2).stderr
