@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # Idle BLAS threads would spin against other tests.
 
@@ -18,15 +19,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts a background job with SIGINT ignored, and the job's children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 @pytest.fixture(scope="session")
 def client():
     """Two worker processes on loopback, shared by all tests. It is not the default client."""
-    from distributed import Client, LocalCluster
+    from tests.cluster.spies import own_cluster
 
-    before = dict(os.environ)
-    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **addresses) as cluster:
-        os.environ.clear()  # A nanny writes its BLAS limits into this process's environment.
-        os.environ.update(before)
-        with Client(cluster, set_as_default=False) as client:
-            yield client
+    with own_cluster(2) as client:
+        yield client

@@ -58,10 +58,15 @@ def write_bed(path, counts, **properties):
     return path
 
 
-def run(*args, status=0, **options):
+def command_line(*args, first=None):
+    """What starts `bigpca`, in a process that runs the Python code `first` before it."""
+    start = ["-B", "-c", f"{first}\nfrom bigpca.cli import main\nmain()"] if first else ["-m", "bigpca"]
+    return [sys.executable, *start, *map(str, args)]
+
+
+def run(*args, status=0, first=None, **options):
     """Run `bigpca` in a new process, and check its exit status."""
-    command = [sys.executable, "-m", "bigpca", *map(str, args)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    result = subprocess.run(command_line(*args, first=first), capture_output=True, text=True, timeout=180, **options)
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr, result.stderr
     return result

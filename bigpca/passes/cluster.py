@@ -45,7 +45,7 @@ class Cluster:
         self._glimpses: dict[str, int] = {}
         self._stays: dict[str, distributed.Future] = {}
         self.release()
-        if self._topic and client not in _listening:
+        if self._topic and client.status != "closed" and client not in _listening:
             _listening.add(client)
             client.subscribe_topic(self._topic, _receive)
 
@@ -75,7 +75,7 @@ class Cluster:
         try:
             return self._await(result, inbox, advance, entries(tiles))
         except BaseException as error:
-            self._stop(result)
+            self._stop(result, order.name)
             if isinstance(error, distributed.KilledWorker):
                 raise InputError(
                     f"{error.allowed_failures + 1} workers in turn died on the same part of the input, the last at "
@@ -156,7 +156,7 @@ class Cluster:
         advance(left)
         return value
 
-    def _stop(self, result: distributed.Future) -> None:
+    def _stop(self, result: distributed.Future, name: str) -> None:
         """After an error or Ctrl-C, no lane may go on reading or writing."""
         if self.client.status != "running":
             return
@@ -164,7 +164,7 @@ class Cluster:
         deadline = time.monotonic() + _STOPPING
         while time.monotonic() < deadline:
             time.sleep(0.05)
-            if True not in self.client.run(worker.busy, self._token, on_error="ignore").values():
+            if True not in self.client.run(worker.stop, self._token, name, on_error="ignore").values():
                 break
         self.release()
 

@@ -61,7 +61,7 @@ class Lanes:
         self._change = threading.Condition()
 
     def run(self, job: Job, tiles: list[Tile], chunk: Any, tick: Tick = lambda tile: None) -> Any:
-        """Fold `tiles`, calling `tick` after each block."""
+        """Fold `tiles`, calling `tick` at the start and after each block."""
         with self._change:
             self._change.wait_for(lambda: self.running < job.layout.threads)
             self.running += 1
@@ -91,6 +91,7 @@ class Lanes:
                     tick(part)
 
         try:
+            space.pulse()
             with blas_threads(1), np.errstate(invalid="ignore", over="ignore", under="ignore"):
                 return job.fold(blocks(), *job.args)
         except BadValue as error:

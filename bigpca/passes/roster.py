@@ -34,6 +34,8 @@ class Roster:
 
     def look(self) -> dict[str, Worker]:
         """Those that there are now. If there have been none for a while, the user is told."""
+        if self.client.status == "closed" and not self._machines:
+            raise InputError("The Dask client has been closed. Give another, or none: set_params(client=None).")
         info = self.client.scheduler_info(n_workers=-1)
         if self.client.status != "running":
             raise lost_scheduler()

@@ -97,8 +97,6 @@ class Runtime:
     def active_client(self) -> Any:
         """The given client, else the active one, else None. Inside a worker's task there is none."""
         distributed = sys.modules.get("distributed")
-        if self.client is not None and self.client.status == "closed":
-            raise InputError("The Dask client has been closed. Give another, or none: set_params(client=None).")
         if self.client is not None or distributed is None:
             return self.client
         try:

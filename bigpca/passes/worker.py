@@ -22,6 +22,7 @@ from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 _REPORT_EVERY = 0.25  # Seconds.
 _stays: weakref.WeakValueDictionary[tuple[str, str], Stay] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
+_stopped: set[str] = set()  # The names of orders.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: Any) -> Any:
     task = worker.state.tasks[worker.get_current_task()]
 
     def tick(tile: Tile) -> None:
-        if task.state == "cancelled":  # Dask cannot stop a task that has begun.
+        if order.name in _stopped or task.state == "cancelled":  # Dask cannot stop a task that has begun.
             raise CancelledError
         if order.topic and (done := here.unreported(entries([tile]))):
             worker.log_event(order.topic, [order.name, done])
@@ -102,7 +103,9 @@ def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: Any) -> Any:
         raise InputError(f"{who} failed: {error}") from error
 
 
-def busy(token: str, dask_worker: Any) -> bool:
+def stop(token: str, name: str, dask_worker: Any) -> bool:
+    """Whether any lane is still at work. One that has yet to reach its first block will not read it."""
+    _stopped.add(name)
     here = _stays.get((token, dask_worker.address))
     return here is not None and here.lanes.running > 0
 

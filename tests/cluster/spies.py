@@ -1,11 +1,13 @@
 """Sources that tell where they were read, and clusters that a test may damage."""
 
+import logging
 import os
 import signal
 import time
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import bigpca
 from bigpca.sources.base import Source
@@ -44,17 +46,14 @@ def eventually(condition):
 
 
 @contextmanager
-def own_cluster(workers):
+def own_cluster(workers, log_level=logging.WARNING):
+    """Each lane runs where it was sent, however slow that worker is, so that tests can count who read what."""
+    import dask
     from distributed import Client, LocalCluster
 
-    before = dict(os.environ)
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    try:
-        with (
-            LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit="2GB", **options) as cluster,
-            Client(cluster, set_as_default=False) as client,
-        ):
-            yield client
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": log_level}
+    # A nanny writes its BLAS limits into this process's environment.
+    with patch.dict(os.environ), dask.config.set({"distributed.scheduler.work-stealing": False}):
+        cluster = LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit="2GB", **options)
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client

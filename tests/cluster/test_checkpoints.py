@@ -64,9 +64,7 @@ class Interrupter:
 @pytest.fixture
 def interrupter(monkeypatch):
     monkeypatch.setattr(checkpoints, "PATIENCE", 0)  # Work this short is not otherwise worth saving.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield Interrupter(monkeypatch)
-    signal.signal(signal.SIGINT, handler)
+    return Interrupter(monkeypatch)
 
 
 @pytest.fixture
@@ -260,7 +258,7 @@ def test_the_same_command_resumes_after_its_client_is_killed(client, path, tmp_p
         *("fit", str(path), "-k12", "--solver=randomized", "--tol=1e-9", "--memory=50GB", f"--out={tmp_path / 'out'}"),
         *(f"--scheduler={client.scheduler.address}", f"--checkpoint={tmp_path / 'saved'}"),
     ]
-    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_FIVE_PASSES, *args], capture_output=True, timeout=240)
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_FIVE_PASSES, *args], capture_output=True, timeout=180)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     eventually(lambda: not any(client.run(stays).values()))
     commands.main(args, standalone_mode=False)

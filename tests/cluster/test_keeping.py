@@ -1,7 +1,6 @@
 """Decoded blocks that stay in memory between passes."""
 
 import operator
-import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -12,6 +11,7 @@ from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from tests.cluster.spies import Spy, count_rows
+from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd
 from tests.samples import matrix
 
@@ -38,22 +38,20 @@ def test_a_dask_array_is_computed_once():
     assert len(computed) == 4
 
 
-def test_a_part_is_kept_within_the_budget_until_the_next_plan(source):
+def keep_and_let_go(source):
     def reads_of_a_pass():
         before = len(source.reads())
         assert passes.run(source, Layout(0, (100, 250), 100, 2), count_rows, operator.add, label="") == 4000
         return len(source.reads()) - before
 
     with Passes(Runtime("5MB")) as passes:
-        reads_of_a_pass()
-        tracemalloc.start()
-        try:
-            with passes.iterating(source, 1_000_000, 0):
-                first, second, third = (reads_of_a_pass() for _ in range(3))
-            assert first == 40 and 20 < second == third < 27
-            assert tracemalloc.get_traced_memory()[1] < 5_000_000
-            passes.resources(source)
-            assert tracemalloc.get_traced_memory()[0] < 1_000_000
-        finally:
-            tracemalloc.stop()
+        with passes.iterating(source, 1_000_000, 0):
+            reads = [reads_of_a_pass() for _ in range(3)]
+        assert reads[0] == 40 and 20 < reads[1] == reads[2] < 27, reads
+        passes.resources(source)
+        bytearray(4_000_000)  # What the next plan may take.
         assert reads_of_a_pass() == 40
+
+
+def test_a_part_is_kept_within_the_budget_until_the_next_plan(source):
+    assert traced_peak(keep_and_let_go, source) < 5_000_000

@@ -26,15 +26,19 @@ def parsed(*args):
     return click.command()(running(lambda running: running)).main(list(args), standalone_mode=False)
 
 
+def listening(*pids):
+    return {c.laddr for pid in pids for c in psutil.Process(pid).net_connections() if c.status == "LISTEN"}
+
+
 def test_local_workers_listen_on_loopback_only_and_with_tls(tmp_path, monkeypatch):
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # A nanny sets these here too.
         monkeypatch.setenv(name, "1")
     np.save(tmp_path / "x.npy", x := matrix(500, 20))
+    before = listening(os.getpid())
     with start_passes(parsed("--workers=1")) as passes:
         client = passes.runtime.client
         addresses = [client.scheduler.address, *client.nthreads()]
-        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        hosts = {c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"}
+        hosts = {address.ip for address in listening(os.getpid(), *client.run(os.getpid).values()) - before}
         assert_matches_svd(bigpca.PCA(2, client=client).fit(tmp_path / "x.npy"), x)
     assert hosts == {"127.0.0.1"} and all(address.startswith("tls://127.0.0.1:") for address in addresses)
 
@@ -49,11 +53,15 @@ def test_ctrl_c_while_workers_start_prints_no_traceback(tmp_path):
     assert run.returncode and not (tmp_path / "out").exists()
 
 
-def test_a_closed_client_is_named():
+@pytest.mark.parametrize("progress", [True, False])
+def test_a_closed_client_is_named_only_where_workers_are_needed(tmp_path, progress):
+    np.save(tmp_path / "x.npy", x := matrix(50, 5))
     with distributed.Client(n_workers=0, processes=False, dashboard_address=None, set_as_default=False) as closed:
-        pca = bigpca.PCA(2, client=closed)
+        pca = bigpca.PCA(2, client=closed, progress=progress)
+    assert_matches_svd(pca.fit(x), x)
+    np.testing.assert_allclose(pca.transform(x), (x - x.mean(axis=0)) @ pca.components_.T, atol=1e-10)
     with pytest.raises(bigpca.InputError, match="client has been closed"):
-        pca.fit(matrix(50, 5))
+        pca.fit(tmp_path / "x.npy")
 
 
 def test_a_scheduler_file_leads_to_its_workers(client, tmp_path):

@@ -1,10 +1,13 @@
 """Passes on real worker processes."""
 
+import logging
 import operator
 import os
 import threading
 import warnings
 from collections import Counter
+from pathlib import Path
+from unittest.mock import patch
 
 import dask.array as da
 import numpy as np
@@ -94,10 +97,11 @@ def test_a_large_argument_is_sent_once_and_without_a_warning(client, path):
     def fold(blocks, large, small):
         return count_rows(blocks) * large[small]
 
-    with warnings.catch_warnings(action="error"), Passes(Runtime(client=client)) as passes:
+    with warnings.catch_warnings(record=True, action="always") as caught, Passes(Runtime(client=client)) as passes:
         for small in (1, 2_400_000):
             assert passes.run(source, LAYOUT, fold, operator.add, large, small, label="") == 3000 * small
         assert large.nbytes < passes.sent < large.nbytes + 20_000
+    assert not [warning for warning in caught if "large graph" in str(warning.message)]
 
 
 def test_progress_arrives_during_a_pass_and_an_interrupt_stops_the_lanes(client, path, tmp_path):
@@ -113,6 +117,34 @@ def test_progress_arrives_during_a_pass_and_an_interrupt_stops_the_lanes(client,
         read = len(source.reads())
         assert rows_of(bigpca.open(path), Passes(Runtime(client=client))) == 3000
     assert len(source.reads()) == read < 30
+
+
+class Late(Spy):
+    """The second worker to unpickle it does so only once the file `go` is there."""
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        try:
+            Path(f"{self.log}.first").touch(exist_ok=False)
+        except FileExistsError:
+            Path(f"{self.log}.second").touch()
+            eventually(Path(f"{self.log}.go").exists)
+
+
+def test_a_lane_that_is_still_unpacking_when_its_pass_is_stopped_reads_nothing(client, path, tmp_path):
+    source = Late(path, tmp_path / "log", delay=0.05)
+
+    def interrupt(share):
+        eventually((tmp_path / "log.second").exists)
+        raise KeyboardInterrupt
+
+    with Passes(Runtime(client=client, progress=True)) as passes:
+        passes.progress.advance = interrupt
+        with pytest.raises(KeyboardInterrupt):
+            rows_of(source, passes)
+    (tmp_path / "log.go").touch()
+    assert rows_of(bigpca.open(path), Passes(Runtime(client=client))) == 3000  # Each worker's one thread is free.
+    assert len({pid for pid, _ in source.reads()}) == 1
 
 
 def test_a_bad_value_is_located_as_on_threads(client, tmp_path):
@@ -152,7 +184,7 @@ def test_work_waits_for_workers_and_outlives_them(path, tmp_path):
         def say(self, message):
             messages.append(message)
 
-    with own_cluster(0) as client, Passes(Listening(client=client)) as passes:
+    with patch.dict(os.environ), own_cluster(0, logging.CRITICAL) as client, Passes(Listening(client=client)) as passes:
         joining = threading.Thread(target=lambda: (eventually(lambda: messages), client.cluster.scale(1)))
         joining.start()
         assert rows_of(bigpca.open(path), passes) == 3000

@@ -4,13 +4,11 @@ import json
 import os
 import pty
 import re
-import resource
 import shutil
 import signal
 import subprocess
 import sys
 import termios
-import time
 from pathlib import Path
 
 import click
@@ -26,7 +24,7 @@ from bigpca.planner import fitting as planner
 from bigpca.simulate import simulate
 from tests.engine.stores import npy, zarr_store
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
-from tests.samples import genotypes, matrix, run, shared, write_bed
+from tests.samples import command_line, genotypes, matrix, run, shared, write_bed
 
 HM3_EIGENVALUES = [26.1606, 23.3938, 6.91573, 6.04983, 4.4025, 2.65196, 2.46605, 2.30986, 2.26424, 2.21311]
 
@@ -107,11 +105,8 @@ def test_a_full_disk_leaves_the_earlier_results_and_the_new_model_if_that_fits(r
     path, out = npy(x := matrix(30_000, 8), tmp_path), tmp_path / "out"
     run("fit", path, "-k", 2, "-o", out)
     earlier, model = contents(out), out / "rescued-model.npz"
-
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-
-    message = run("fit", path, "-k", 3, "-o", out, status=2, preexec_fn=limit_file_size).stderr
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))"
+    message = run("fit", path, "-k", 3, "-o", out, status=2, first=limit).stderr
     assert "too large" in message and (f"bigpca transform {model}" in message) == rescued
     if rescued:
         assert_matches_svd(pca := bigpca.load(model), x)
@@ -120,36 +115,47 @@ def test_a_full_disk_leaves_the_earlier_results_and_the_new_model_if_that_fits(r
     assert contents(out) == earlier
 
 
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    simulate(path := tmp_path_factory.mktemp("large") / "x.npy", 400_000, 200)
-    yield path
-    path.unlink()
+ENDLESS_READS = """
+import time
+from bigpca import cli
+from bigpca.passes.lanes import Lanes
 
+def read(lanes, job, tile, chunk, space):
+    print(flush=True)
+    while True:
+        space.pulse()
+        time.sleep(0.01)
 
-def start_slow_fit(path, out, **streams):
-    arguments = ["fit", path, "-k", "3", "--solver", "tsqr", "--threads", "1", "--scores", "s.npy", "-o", out]
-    return subprocess.Popen([sys.executable, "-m", "bigpca", *arguments], **streams)
+Lanes._read, cli._GRACE = read, 60
+"""
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
-def test_a_stopped_run_leaves_the_earlier_results_and_nothing_piles_up(how, large, tmp_path):
-    small, out = npy(matrix(50, 5), tmp_path), tmp_path / "out"
+def test_a_stopped_run_leaves_the_earlier_results_and_nothing_piles_up(how, tmp_path):
+    small, out = npy(matrix(5000, 30), tmp_path), tmp_path / "out"
     run("fit", small, "--no-scores", "-o", out)
-    earlier, process = contents(out), start_slow_fit(large, out, stderr=subprocess.PIPE)
-    while not (out / ".bigpca.partial" / "new").exists():
-        assert process.poll() is None
-        time.sleep(0.01)
-    process.send_signal(signal.SIGSTOP)
-    assert "Another bigpca run" in run("fit", small, "-o", out, status=2).stderr
-    process.send_signal(how)
-    process.send_signal(signal.SIGCONT)
-    assert b"Traceback" not in process.communicate(timeout=60)[1]
+    earlier = contents(out)
+    command = command_line("fit", small, "-q", "--threads=2", "--scores=s.npy", "-o", out, first=ENDLESS_READS)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline(), process.stderr.read()
+            assert "Another bigpca run" in run("fit", small, "-o", out, status=2).stderr
+            process.send_signal(how)
+            assert b"Traceback" not in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
     assert process.returncode != 0
     assert earlier.items() <= contents(out).items()
     if how == signal.SIGKILL:
         run("fit", small, "--no-scores", "-o", out)
     assert contents(out).keys() == earlier.keys()
+
+
+@pytest.fixture
+def large(tmp_path_factory):
+    simulate(path := tmp_path_factory.mktemp("large") / "x.npy", 400_000, 200)
+    yield path
+    path.unlink()
 
 
 def test_peak_memory_is_under_the_budget_for_a_larger_file(large, tmp_path):
