@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +45,17 @@ def _compare(variances, scores):
 
 
 def ports():
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        print(first.getsockname()[1], second.getsockname()[1])
+    """Two that are free, below those that the kernel gives out, so that no connection takes one meanwhile."""
+    lowest = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    print(*islice(filter(_is_free, range(lowest - 1 if lowest > 2048 else 32767, 1024, -1)), 2))
+
+
+def _is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def serve():

@@ -21,6 +21,7 @@ make_hosts() {
 
 hosts() {
     export BIGPCA_INTERFACE=net0
+    export DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING=False  # Else a slow worker may be left with no lane.
     make_hosts
     local cluster=(bash "$BIGPCA_DEPLOY/cluster.sh") first=(ip netns exec "${namespaces[0]}")
     "${cluster[@]}" keys keys

@@ -7,13 +7,14 @@ start_slurm() {
     read -ra ports < <(check ports)
     mkdir state spool
     # The node claims more than a small machine has, so that no job waits for another to be cleaned up.
+    # cred_expire is the time that a launch may take, and also how long a requeued job waits.
     cat >slurm.conf <<CONF
 ClusterName=check
 SlurmctldHost=$(hostname -s)(127.0.0.1)
 SlurmctldPort=${ports[0]}
 SlurmdPort=${ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-AuthInfo=socket=$work/munge.socket,cred_expire=5
+AuthInfo=socket=$work/munge.socket,cred_expire=20
 SlurmUser=root
 StateSaveLocation=$work/state
 SlurmdSpoolDir=$work/spool
@@ -46,7 +47,8 @@ node_is_idle() {
 }
 
 queue_is_empty() {
-    [[ -z $(squeue --noheader) ]]
+    local jobs
+    jobs=$(squeue --noheader) && [[ -z $jobs ]]
 }
 
 cancel_jobs() {
@@ -65,6 +67,12 @@ job_has() {
     [[ $(scontrol show job "$job") == *"$1"* ]]
 }
 
+# Its first run is over. The second may have begun.
+job_was_requeued() {
+    local facts
+    facts=$(scontrol show job "$job") && [[ $facts == *Restarts=1* && $facts != *JobState=COMPLETING* ]]
+}
+
 job_ends_as() {
     await 120 queue_is_empty
     job_has "JobState=$1" || fail "job $job did not end as $1: $(scontrol show job "$job")"
@@ -81,8 +89,7 @@ slurm() {
         one "$(<url)" -k 5 --solver randomized
     await 90 test -e held
     scancel --batch --signal USR1 "$job"
-    await 60 job_has Restarts=1
-    await 60 job_has JobState=PENDING
+    await 60 job_was_requeued
     rm held
     job_ends_as COMPLETED
     grep -q "resuming from the checkpoint" one.out || fail "the requeued job did not resume"

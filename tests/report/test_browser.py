@@ -1,5 +1,6 @@
 import numpy as np
 
+from tests.cluster.spies import eventually
 from tests.report.folders import bigpca, fitted_table, write_csv
 from tests.samples import matrix, shared
 
@@ -31,8 +32,8 @@ def hover(page, x, y):
     )
     page.mouse.move(0, 0)
     page.wait_for_selector("#scores-chart .hovertext", state="detached")
-    page.mouse.move(*place)
-    page.wait_for_selector("#scores-chart .hovertext")
+    # Plotly misses a move that comes while it draws.
+    eventually(lambda: page.mouse.move(*place) or page.locator("#scores-chart .hovertext").count())
     return page.locator("#scores-chart .hovertext .line").all_text_contents()
 
 
