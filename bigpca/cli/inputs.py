@@ -31,6 +31,12 @@ reading = group(
     click.option("--decimal", type=choice(".", ","), help="A text table's decimal mark.  [default: detected]"),
     click.option("--header/--no-header", default=None, help="Whether its first row is names.  [default: detected]"),
     click.option("--encoding", metavar="NAME", help="Its encoding.  [default: utf-8]"),
+    click.option(
+        "--keep-summaries",
+        is_flag=True,
+        callback=lambda _, __, given: given or None,
+        help="Its totals and footnotes are samples too.",
+    ),
     click.option("--genotypes", is_flag=True, help="The array holds allele counts: 0, 1, 2 or the missing code."),
     click.option("--missing-code", type=float, metavar="N", help="What marks a missing call.  [default: below 0]"),
 )

@@ -85,7 +85,7 @@ def open_source(
         The dataset, variable or layer to use in a file that holds several.
     id_column, columns, drop_columns
         For tables: the column that names the rows, those that are the features, and those to leave out.
-    delimiter, decimal, header, encoding
+    delimiter, decimal, header, encoding, keep_summaries
         For text tables, where the file leaves a doubt.
     n_jobs
         The most threads that parse a table.
