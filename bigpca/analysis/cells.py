@@ -12,6 +12,7 @@ from bigpca.blocks.counts import Normaliser
 from bigpca.blocks.moments import Moments
 from bigpca.errors import InputError, listing
 from bigpca.model.steps import apply_steps
+from bigpca.model.values import LARGEST_LOGARITHM
 from bigpca.passes.counts import cell_totals, first_values, gene_moments, whole_numbers
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
@@ -20,7 +21,6 @@ from bigpca.sources.genes import with_unique_names
 
 COMPONENTS = 50  # The custom of the field.
 _BINS = 20
-_LARGEST_LOGARITHM = 25  # Fractional values beyond this are not logarithms of counts.
 
 
 def prepare(
@@ -44,7 +44,7 @@ def prepare(
         steps.append({"step": "normalize_total", "total": total, "of": genes, "counts": counts})
         notes.append(f"Scaled each cell to a total of {total:g}.")
     if top_genes is not None and top_genes < genes:
-        logged = not (counts or normalize_total or log1p) and values.max(initial=0) < _LARGEST_LOGARITHM
+        logged = not (counts or normalize_total or log1p) and values.max(initial=0) < LARGEST_LOGARITHM
         linear = normalised(source, Normaliser(None, np.expm1)) if logged else apply_steps(source, (*steps,), totals)
         kept = most_variable(gene_moments(linear, passes), top_genes)
         taken = ", taking the values for logarithms" if logged else ""

@@ -12,6 +12,7 @@ from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.scaling import Scaling
 from bigpca.errors import InputError
+from bigpca.fit.variant_sites import refuse_absent_sites, refuse_lost_calls
 from bigpca.labels import Labels
 from bigpca.model.matching import match
 from bigpca.model.model import Model
@@ -34,7 +35,12 @@ def result_dtype(source: Source) -> np.dtype:
 
 def scores(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
     """The scores of `source`, whose features are first matched to the model's."""
+    fitted, count = bool(model.features) and source.features is model.features, model.n_features
     model, source = match(model, source, passes)
+    if model.genotypes and source.traits.genotypes and not fitted:
+        if model.n_features < count:
+            refuse_absent_sites(source, model, passes)
+        refuse_lost_calls(source, passes, model)
     double = source.dtype.kind == "f" and source.dtype.itemsize > 4
     weights = model.components.T / model.score_scale if model.whiten else model.components.T
     projection = Projection(model.scaling, weights, FLOAT64 if double else np.dtype(model.precision))

@@ -13,6 +13,7 @@ from bigpca.errors import InputError
 from bigpca.fit.fitting import fit, request_for
 from bigpca.fit.projecting import scores as plain_scores
 from bigpca.fit.settings import Settings
+from bigpca.fit.variant_sites import refuse_lost_calls
 from bigpca.genetics import outliers
 from bigpca.genetics.ancestry_result import Ancestry
 from bigpca.genetics.filters import Filters, apply_filters
@@ -83,6 +84,7 @@ def find_ancestry(
         )
     settings.wanted(source.shape)
     filtered = apply_filters(source, filters, passes)
+    refuse_lost_calls(filtered.source, passes)  # Such samples may pass for relatives, whom no fit would check.
     run = _Run(filtered.source, steps, settings, default, passes)
     run.prune()
     run.check_room()  # Before the longest step.

@@ -10,6 +10,7 @@ import numpy as np
 
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
 from bigpca.errors import InputError
+from bigpca.fit.variant_sites import refuse_lost_calls
 from bigpca.genetics.calls import count_calls
 from bigpca.genetics.chromosomes import autosomal
 from bigpca.genetics.lists import Listed, in_regions, listed_samples, listed_variants
@@ -165,6 +166,8 @@ class _Sieve:
         if mind is not None:
             calls = count_calls(self.values(), passes, by_sample=True)
             over = self._spread(SAMPLES, calls.gaps > mind * (1 + _SLACK) * len(calls.called))
+            if np.all(over | (self.reasons[SAMPLES] > 0)):
+                refuse_lost_calls(self.view(), passes)  # Then a looser filter is no remedy.
             self._drop(SAMPLES, over, "mind", f"with over {100 * mind:g}% of calls missing (--mind)")
             calls = None if over.any() else calls
         if geno is None and not filters.maf:

@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from bigpca.atomic import refuse_inputs, staged
-from bigpca.blocks.base import FLOAT32
 from bigpca.errors import InputError
+from bigpca.fit.variant_sites import lost_calls, on_lost_calls, refuse_absent_sites
 from bigpca.genetics.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
 from bigpca.genetics.least_squares import Placement, place
 from bigpca.genetics.shrinkage import shrinkage
-from bigpca.genetics.sweeps import reading_layout
 from bigpca.genetics.weights import has_alleles
 from bigpca.labels import Labels
 from bigpca.model.file import load_model
@@ -25,9 +24,7 @@ from bigpca.model.matching import match
 from bigpca.model.model import Model
 from bigpca.model.variants import Matching, line_up
 from bigpca.outputs.writing import input_paths
-from bigpca.passes import folds
 from bigpca.passes.runner import Passes
-from bigpca.planner.layouts import Need
 from bigpca.sources.base import Source
 from bigpca.words import counted
 
@@ -65,7 +62,7 @@ class Projected:
     samples
         Their FID and IID.
     eigenvec
-        (samples, k), on the scale of pca.eigenvec. NaN for a sample with almost no calls.
+        (samples, k), on the scale of pca.eigenvec. NaN for a sample with almost no calls, or whose 0/0 calls are lost.
     scores
         The same on the scale of `PCA.transform`.
     called
@@ -111,8 +108,12 @@ def project_genotypes(
     named = has_alleles(model) and "ALT" in source.features.columns
     matched, view = line_up(model, source, matching) if named else match(model, source)
     if view.shape[1] < model.n_features:
-        _refuse_variant_sites_only(view, matched, passes)
+        refuse_absent_sites(view, matched, passes)
     placement, factors = place(view, matched, passes), shrinkage(model)
+    unplaced, biased = np.isnan(placement.scores[:, 0]), lost_calls(view, passes, matched)
+    if biased.any() and np.all(biased | unplaced):
+        raise InputError(on_lost_calls(source, biased))
+    placement.scores[biased] = placement.plain[biased] = np.nan
     scores, called, notes = placement.scores / model.score_scale, placement.called, list(view.traits.notes)
     if named and not any(note.startswith("Matched") for note in notes):
         notes.append(f"Matched all {model.n_features:,} of the model's variants.")
@@ -126,9 +127,11 @@ def project_genotypes(
             recorded = _recorded(fitted, source.samples, scores.shape)
             corrected = ~_restore_fitted(scores, placement, recorded, model)
             notes += _on_fitted(~corrected, unit_scores(scores, model) - recorded, model)
-    if lost := int(np.isnan(scores[:, 0]).sum()):
+    if biased.any():
+        notes.append(f"{on_lost_calls(source, biased)} Their scores are NA.")
+    if lost := int(unplaced.sum()):
         notes.append(f"{lost:,} of the samples have too few calls to be placed, and their scores are NA.")
-    if few := int(np.sum(called < 0.1 * model.n_features)) - lost:
+    if few := int(np.sum(called[~(unplaced | biased)] < 0.1 * model.n_features)):
         notes.append(f"{few:,} of the samples have calls at under 10% of the model's variants: their scores are noisy.")
     result = Projected(source.samples, unit_scores(scores, model), scores, called, corrected, tuple(notes))
     if out is not None:
@@ -147,20 +150,6 @@ def _checked_path(path: Place, inputs: list[str]) -> Path:
 def _rows_of(path: Path) -> Rows:
     with open(path, encoding="utf-8", errors="replace") as file:
         yield from (line.rstrip().split("\t") for line in file)
-
-
-def _refuse_variant_sites_only(view: Source, model: Model, passes: Passes) -> None:
-    """A variant caller leaves out the sites at which nobody has ALT. The rest are far from a fair sample."""
-    expected = np.sum((1 - model.mean / 2) ** (2 * view.shape[0]))
-    if expected > max(50, 0.05 * view.shape[1]):
-        layout = reading_layout(view.storage, Need(FLOAT32), passes.resources(view), "the projection")
-        pieces = passes.run(view, layout, folds.moments, folds.merge_moments, FLOAT32, True, label="checking the calls")
-        if not any(np.any((part.mean == 0) & (part.count > 0)) for part in pieces.values()):
-            raise InputError(
-                f"Every one of the {view.shape[1]:,} matched variants has an ALT allele, where about {expected:,.0f} "
-                "should have none. A file of variant sites only would be placed wrongly. Call the genotypes at all "
-                "of the model's sites, homozygous reference ones too."
-            )
 
 
 def _on_shrinkage(factors: np.ndarray) -> str:

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
-from bigpca.errors import InputError
+from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, from_cells
 from bigpca.model.model import Model
-from bigpca.model.steps import repeat_steps
+from bigpca.model.steps import Steps, repeat_steps
 from bigpca.model.variants import match_variants
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
+from bigpca.sources.genes import holds_cells
 from bigpca.sources.lining_up import disagreement
+
+KIND = "kind_of_values"  # The extra that says what the fitted cells held.
 
 
 def match(model: Model, source: Source, passes: Passes | None = None) -> tuple[Model, Source]:
     """A model and a view of `source`, preprocessed as the fitted data were, whose features correspond one to one."""
+    if passes and holds_cells(source):
+        from bigpca.model.values import check_kind
+
+        check_kind(
+            next(map(str, model.extras.get(KIND, np.empty(0)).flat), None), source, passes, renormalises(model.steps)
+        )
     if "landmarks" in model.extras:
         from bigpca.model.nystrom import Nystrom
 
@@ -28,6 +37,10 @@ def match(model: Model, source: Source, passes: Passes | None = None) -> tuple[M
     )
 
 
+def renormalises(steps: Steps) -> bool:
+    return any(step["step"] == "normalize_total" for step in steps)
+
+
 def match_features(source: Source, features: Labels, count: int, estimator: str) -> Source:
     """`source` with the `count` features that an estimator knows, by name if both have names."""
     names, given = features.names, source.features.names
@@ -35,7 +48,10 @@ def match_features(source: Source, features: Labels, count: int, estimator: str)
         if names[0] not in given and source.samples.names is not None and names[0] in source.samples.names:
             raise InputError(f"The model's features, such as {names[0]!r}, are this input's rows. Add --transpose.")
         in_order = np.array_equal(from_cells(names), given)
-        source = source.select(features=None if in_order else names).described(features=features)
+        try:
+            source = source.select(features=None if in_order else names).described(features=features)
+        except InputError as error:
+            raise InputError(f"{error}{_on_lacking(names.tolist(), given.tolist(), holds_cells(source))}") from None
     if source.shape[1] != count:
         turned = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""
         raise InputError(
@@ -45,3 +61,22 @@ def match_features(source: Source, features: Labels, count: int, estimator: str)
     if features.key is None and (fault := disagreement(features, source.features, features.columns)):
         raise InputError(f"The input's coordinates are not the model's: feature {fault}. Give data on the same grid.")
     return source
+
+
+def _on_lacking(names: list[str], given: list[str], genes: bool) -> str:
+    """What an input has in place of the `names` that it lacks, and the remedy."""
+    present, needed = set(given), set(names)
+    absent, spare = [name for name in names if name not in present], [name for name in given if name not in needed]
+    if not absent:
+        return ""
+    alike = {name.strip().casefold(): name for name in spare}
+    if twin := next((name for name in absent if name.strip().casefold() in alike), None):
+        has = f" Letter case and spaces count: it has {alike[twin.strip().casefold()]!r} for {twin!r}."
+    else:
+        has = ""
+    has += f" Its other names are {listing(spare)}." if spare else ""
+    choosing = "--gene-column" if genes else "--columns"
+    return (
+        f"{has} Name them as in the fit if they are there. If not, fit again on the features that both inputs have: "
+        f"{choosing}, or features= in bigpca.open."
+    )

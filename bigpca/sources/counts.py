@@ -29,7 +29,9 @@ def normalised(source: Source, rule: Normaliser, totals: np.ndarray | None = Non
     return source if rule == Normaliser() else _AnyTile(source, rule, totals if rule.total else None)
 
 
-class _View(Source):
+class CountsView(Source):
+    """`parent` under `rule`."""
+
     def __init__(self, parent: Source, rule: Normaliser) -> None:
         self.parent, self.rule, self.traits = parent, rule, parent.traits
         self.samples, self.features = parent.samples, parent.features
@@ -41,7 +43,7 @@ class _View(Source):
         return self.parent.cuts(axis, size)
 
 
-class _WholeRows(_View):
+class _WholeRows(CountsView):
     """Totals are taken over all the parent's features, and only those in `kept` are worked on."""
 
     def __init__(self, parent: Source, rule: Normaliser, kept: np.ndarray | None) -> None:
@@ -75,7 +77,7 @@ class _WholeRows(_View):
         return view
 
 
-class _AnyTile(_View):
+class _AnyTile(CountsView):
     def __init__(self, parent: Source, rule: Normaliser, totals: np.ndarray | None) -> None:
         super().__init__(parent, rule)
         self.totals = totals

@@ -23,6 +23,11 @@ def flags(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return found
 
 
+def holds_cells(source: Source) -> bool:
+    """Whether it is cells by genes from a single-cell format."""
+    return source.samples.key == "cell" and source.features.key == "gene"
+
+
 def with_unique_names(source: Source) -> Source:
     if (labels := made_unique(source.features)) is source.features:
         return source

@@ -1,0 +1,86 @@
+"""Whether a matrix of cells holds counts or what was made from them. One file often has both, under the same names."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, SAMPLES
+from bigpca.blocks.counts import Normaliser
+from bigpca.errors import InputError
+from bigpca.passes.counts import first_values, whole_numbers
+from bigpca.passes.runner import Passes
+from bigpca.sources.base import Source
+from bigpca.sources.counts import CountsView
+from bigpca.sources.joined import Joined
+from bigpca.sources.lining_up import part_names
+from bigpca.sources.subset import Subset
+
+LARGEST_LOGARITHM = 25  # Fractional values beyond this are not logarithms of counts.
+_KINDS = {"raw": "raw counts", "linear": "normalised counts", "log": "log-normalised values", "scaled": "scaled values"}
+_FEWEST = 20
+
+
+def kind_of_values(source: Source, passes: Passes, renormalised: bool) -> str | None:
+    """What the cells' first rows hold before any steps, if that is beyond doubt. Joined inputs must agree.
+
+    Counts that are `renormalised` to a total may have been scaled to any other.
+    """
+    parts = _stored(source)
+    kinds = [_kind(first_values(part, passes)) for part in parts]
+    kinds = ["raw" if renormalised and kind == "linear" else kind for kind in kinds]
+    found = {kind: name for kind, name in zip(kinds, part_names(parts), strict=True) if kind}
+    if len(found) > 1:
+        holding = ", and ".join(f"{name} holds {_KINDS[kind]}" for kind, name in found.items())
+        raise InputError(
+            f"The inputs are not on one scale: {holding}. Give the raw counts of each, from a layer if need be: "
+            "key= (--key) names one for all inputs, and a list of bigpca.open(path, key=...) one for each."
+        )
+    return next(iter(found), None)
+
+
+def check_kind(fitted: str | None, source: Source, passes: Passes, renormalised: bool) -> None:
+    """Refuse cells whose values are not of the `fitted` kind, if that is known."""
+    if (kind := kind_of_values(source, passes, renormalised)) and fitted in _KINDS and kind != fitted:
+        refit = " Or fit on raw counts with --normalize-total and --log1p, which a model repeats." * (kind == "raw")
+        raise InputError(
+            f"The model was fitted on {_KINDS[fitted]}, and the input holds {_KINDS[kind]}. Give the matrix that "
+            f"is like the fitted one, which may be a layer (key=, --key), or prepare the input in the same way.{refit}"
+        )
+
+
+def _stored(source: Source) -> list[Source]:
+    """The matrices that `source` is made from, with all their genes, or none if they are out of reach."""
+    changed = any(step["step"] != "select" for step in source.traits.steps)
+    while isinstance(source, CountsView) or (isinstance(source, Subset) and source.axis == FEATURES):
+        changed &= getattr(source, "rule", Normaliser()) == Normaliser()
+        source = source.parent
+    if changed:
+        return []
+    if isinstance(source, Joined):
+        return source.parts if source.axis == SAMPLES else []  # Side by side, they are different assays.
+    if isinstance(source, Subset) and isinstance(whole := source.parent, Joined) and whole.axis == SAMPLES:
+        index = np.unique(source.index)
+        chosen = zip(whole.parts, whole.edges, np.split(index, np.searchsorted(index, whole.edges[1:-1])), strict=False)
+        return [part.select(rows - start) for part, start, rows in chosen if len(rows)]
+    return [source]
+
+
+def _kind(values: np.ndarray) -> str | None:
+    """Normalising keeps a cell's equal counts equal, and without a logarithm it keeps 2 twice 1.
+
+    Counts that are fractional by estimation, or after the removal of ambient RNA, are none of the kinds: they are
+    mostly whole, or rounded, or all different.
+    """
+    values = values[values != 0]
+    if len(values) < _FEWEST:
+        return None
+    if values.min() < 0:
+        return "scaled" if np.mean(values < 0) > 0.25 else None
+    if whole_numbers(values):
+        return "raw"
+    distinct = np.unique(values)
+    if len(distinct) > 0.8 * len(values) or np.mean(np.abs(values - values.round(3)) < 1e-6 * values) > 0.5:
+        return None
+    if distinct[-1] >= LARGEST_LOGARITHM:
+        return "linear"
+    return "log" if np.isin(2 * distinct, distinct).mean() < 0.3 else None
