@@ -39,7 +39,8 @@ class BadValue(InputError):
             return f"The input contains infinity at {place}. Replace it with a finite number, or with NaN to impute it."
         return (
             f"The input contains NaN (a missing value) at {place}. "
-            "Fit with missing='mean' or 'median' (--missing mean) to impute such values, or leave out their features."
+            "Fit with missing='mean' or 'median' (--missing mean) to impute such values, or leave out their features. "
+            "Remove a row that is no sample."
         )
 
 

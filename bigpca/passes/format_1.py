@@ -21,7 +21,7 @@ _MOVED = {
     "RowGroups": "bigpca.sources.parquet._RowGroups",
     "ScratchArray": "bigpca.sources.triples.ScratchArray",
 }
-_LATER_NOTES = re.compile("of padding after the array|is rounded to multiples of")
+_LATER_NOTES = re.compile("of padding after the array|is rounded to multiples of|Leave them out with drop_columns")
 
 
 class Format1(Digester):

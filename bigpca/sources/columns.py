@@ -28,6 +28,9 @@ _ID_NAME = re.compile(
     r".*[a-z\d]I[Dd]|(?i:(.*[\W_])?id|id[\W_].*|#?[fi]?id|#|date|index|name|row(\.?names?)?"
     r"|(entrez|gene|sample|subject|patient|user|item|cell|probe|row)[\W_]?id|entrez(gene)?|gene|sample|subject|patient)"
 )
+_TOTAL_NAME = re.compile(r"(grand |row )?totals?|sum", re.I)
+_DROP_THEM = "Leave them out with drop_columns (--drop-columns)."
+_COUNTED = 8  # Rows that show a column to be a running number.
 _SPREAD_CELLS = 2000  # From all over a column of labels, that confirm its role.
 _LONGEST_LABEL = 200  # Mean characters. Longer text is a document, and would only fill memory.
 
@@ -115,8 +118,9 @@ def assign_roles(
     def of_kind(*wanted: str) -> list[int]:
         return [i for i, kind in enumerate(kinds) if kind in wanted and i not in dropped and i not in key]
 
-    # Delimiters at the end of each line make columns with no name and no cells.
-    taken = {*unnamed, *ids} | {i for i, c in enumerate(table) if not (c.name or "".join(c.cells).strip())}
+    # A margin, or delimiters at the end of each line, make columns with no name and no cells.
+    blank = {i for i, c in enumerate(table) if not (c.name or "".join(c.cells).strip())}
+    taken = {*unnamed, *ids, *blank}
     numbers, vectors = [i for i in of_kind("real", "integer") if i not in taken], of_kind("vector")
     beside: list[int] = []  # Numbers that only describe the vectors.
     if columns is not None:
@@ -138,7 +142,7 @@ def assign_roles(
     distinct = [i for i in named if table[i].kind != "text" or len(set(table[i].cells)) == len(table[i].cells)]
     # The best names come first. An index that only counts the rows is worse than a column of distinct words.
     indexes = [i for i in (*unnamed, *of_kind("index")) if kinds[i] != "integer"]
-    unfit = {*features, *dropped, *bulky}
+    unfit = {*features, *dropped, *bulky, *(i for i in blank if table[i].kind == "text")}
     ranked = (i for i in (*indexes, *distinct, *unnamed, *ids, *words, *beside) if i not in unfit)
     labels: dict[str, int] = {}
     for position in dict.fromkeys([*key, *ranked]):
@@ -151,6 +155,25 @@ def assign_roles(
         notes.append(f"Columns of long text or nested values were left out: {listing(names[i] for i in bulky)}.")
     guesses = {i for i in words if kinds[i] == "text" and i not in unnamed and columns is None and not vectors}
     return Roles(features, labels, guesses, tuple(notes), bool(key))
+
+
+def doubtful_features(columns: Sequence[Column], counts: np.ndarray) -> tuple[str, ...]:
+    """Notes on features of a text table, with these `counts` of values, that the user may not have meant as such."""
+    doubts = {
+        "without a value": [column for column, count in zip(columns, counts, strict=True) if not count],
+        "that count the rows": [column for column in columns[:3] if _counts_up(column.cells)],
+        "that may be totals": [column for column in columns[1:] if _TOTAL_NAME.fullmatch(column.name)],
+    }
+    return tuple(
+        f"Columns {doubt}: {listing(column.name for column in found)}. {_DROP_THEM}"
+        for doubt, found in doubts.items()
+        if found
+    )
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    numbers = [int(cell) for cell in cells[:_COUNTED] if re.fullmatch(r" *[0-9]{1,18} *", cell)]
+    return len(numbers) == _COUNTED and numbers == list(range(numbers[0], numbers[0] + _COUNTED))
 
 
 def find(wanted: Names, names: Sequence[str], where: object) -> list[int]:
@@ -183,7 +206,7 @@ def _refuse_numbers(cells: np.ndarray, name: str, where: object) -> None:
 
 def stray_cell(where: object, place: str, column: str, cell: str) -> InputError:
     """The error for a `cell` that is no number, in a column of numbers."""
-    remedy = "Correct it, or write NA if it is missing."
+    remedy = "Correct it, write NA if it is missing, or delete a row that is no sample, such as one of units."
     if _GROUPED.fullmatch(cell.strip()):
         remedy = (
             "If it has a thousands separator, say which mark is the decimal one with decimal (--decimal); if it is two "

@@ -56,11 +56,11 @@ class ScratchFile:
 
 
 class ScratchArray(PlainArray):
-    """All of a scratch file, which it keeps from being deleted."""
+    """The contents of a scratch file, which it keeps from being deleted."""
 
-    def __init__(self, scratch: ScratchFile, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(self, scratch: ScratchFile, shape: tuple[int, ...], dtype: np.dtype, offset: int = 0) -> None:
         scratch.file.flush()
-        super().__init__(scratch.location, 0, shape, dtype)
+        super().__init__(scratch.location, offset, shape, dtype)
         self.owner = scratch
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -14,26 +13,24 @@ import pyarrow as pa
 import pyarrow.csv
 
 from bigpca.allowance import allowance
-from bigpca.arrays.location import Location
+from bigpca.arrays.location import Location, read_into
 from bigpca.blocks.base import FLOAT64
-from bigpca.errors import InputError, listing
+from bigpca.errors import InputError
 from bigpca.labels import Labels, as_text, extend, from_cells, has_formulas
 from bigpca.sizes import MB
 from bigpca.sources import arrow
 from bigpca.sources.array import ArraySource
 from bigpca.sources.base import Source
-from bigpca.sources.columns import Names, assign_roles, feature_names, find
+from bigpca.sources.columns import Names, assign_roles, doubtful_features, feature_names, find
 from bigpca.sources.rounding import check_rounding
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import in_order
+from bigpca.sources.summary_rows import Sheet, Totals
 from bigpca.sources.text_layout import decimal_mark, find_layout
 from bigpca.sources.text_lines import first_lines, line_blocks
 from bigpca.sources.text_parser import Parser
 
 _SNIFFER = 70 * MB  # What loading and running it takes.
-_TOTALS = ("total", "totals", "grand total", "sum")
-_AVERAGES = ("average", "avg", "mean", "median")
-_LAST_ROWS = 20  # So many may be summaries or footnotes.
 
 
 def open_file(
@@ -45,6 +42,7 @@ def open_file(
     decimal: str | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
+    keep_summaries: bool = False,
 ) -> Source:
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
@@ -58,23 +56,14 @@ def open_file(
     with contextlib.closing(line_blocks(location, encoding, layout)) as blocks:
         in_order(blocks, lambda lines, _: parser.parse(lines), table.append, allowance().lanes)
     pa.default_memory_pool().release_unused()
-    parsed = table.rows
-    samples, notes = roles.labelled(list(map(from_cells, table.labels.values())), location), layout.notes + roles.notes
-    while reason := table.last_is_no_sample():
-        notes += (f"Left out the {'row above that' if table.rows < parsed else 'last row'}, {reason}.",)
-        table.drop_last()
-    if total := table.inner_total():
-        raise InputError(
-            f"{location} has a row {total!r} that sums those above it. Remove it, and any summaries below."
-        )
-    if table.rows < parsed:
-        samples = samples.take(slice(table.rows))
-    if empty := [column.name for column, filled in zip(numeric, table.filled, strict=True) if not filled]:
-        notes += (f"Columns without a value: {listing(empty)}. Leave them out with drop_columns (--drop-columns).",)
-    source = ArraySource(ScratchArray(table.scratch, (table.rows, len(numeric)), FLOAT64), location)
+    samples = roles.labelled(list(map(from_cells, table.labels.values())), location)
+    sheet = Sheet(table.read, table.totals, list(samples.columns.values()))
+    rows, left_out = (slice(0, table.totals.rows), ()) if keep_summaries else sheet.samples(location)
+    notes = layout.notes + roles.notes + left_out + doubtful_features(numeric, table.totals.counts)
+    source = ArraySource(table.array(rows), location)
     notes += check_rounding(source, numeric, location)
     features = feature_names(numeric) if layout.has_header else None
-    return source.described(samples, features, files=(location, table.scratch.location), notes=notes)
+    return source.described(samples.take(rows), features, files=(location, table.scratch.location), notes=notes)
 
 
 class _Table:
@@ -82,62 +71,22 @@ class _Table:
 
     def __init__(self, width: int, labels: list[str]) -> None:
         self.scratch, self.labels = ScratchFile(), {name: as_text([]) for name in labels}
-        self.rows, self.sums, self.filled = 0, np.zeros(width), np.zeros(width, bool)
-        self.tail: deque[np.ndarray] = deque(maxlen=_LAST_ROWS)
+        self.width, self.totals = width, Totals.of(np.empty((0, width)))
 
     def append(self, parsed: tuple[np.ndarray, list[Any]]) -> None:
         values, texts = parsed
-        self.scratch.write_at(self.rows * self.sums.nbytes, values)
+        self.scratch.write_at(self.totals.rows * self.width * FLOAT64.itemsize, values)
         extend(self.labels, dict(zip(self.labels, map(arrow.to_labels, texts), strict=True)))
-        sums = values.sum(axis=0)
-        gaps = np.isnan(sums) | (not len(values))
-        sums[gaps] = np.nansum(holed := values[:, gaps], axis=0)
-        gaps[gaps] = np.isnan(holed).all(axis=0)
-        self.rows, self.sums, self.filled = self.rows + len(values), self.sums + sums, self.filled | ~gaps
-        self.tail.extend(values[-_LAST_ROWS:].copy())
+        self.totals += Totals.of(values)
 
-    def drop_last(self) -> None:
-        self.rows, self.sums = self.rows - 1, self.sums - np.nan_to_num(self.tail.pop())
+    def array(self, rows: slice) -> ScratchArray:
+        shape = rows.stop - rows.start, self.width
+        return ScratchArray(self.scratch, shape, FLOAT64, rows.start * self.width * FLOAT64.itemsize)
 
-    def last_is_no_sample(self) -> str | None:
-        """Why the last row is taken for a summary or a footnote, if it is."""
-        if not self.tail:
-            return None
-        if label := self._label(self.rows - 1, _TOTALS) or self._average():
-            return f"which is labelled {label!r}"
-        cells, last = [column[self.rows - 1] for column in self.labels.values()], self.tail[-1]
-        summed = not any(cells) and np.allclose(2 * last, self.sums, atol=0)
-        if self.rows > 2 and cells and (summed or np.isnan(last).all()):
-            return f"{cells[0][:60]!r}, which has no numbers or is the sum of the others"
-        return None
-
-    def _average(self) -> str | None:
-        """The last row's label, if it is an average by that, and by its numbers or a total nearby."""
-        if not (label := self._label(self.rows - 1, _AVERAGES)):
-            return None
-        near = range(self.rows - len(self.tail), len(next(iter(self.labels.values()))))
-        beside_total = any(self._label(row, _TOTALS) for row in near)
-        return label if beside_total or _mostly_equal(self.tail[-1], self.sums / self.rows) else None
-
-    def inner_total(self) -> str | None:
-        """The label of a row near the end that is a total by its name, and by its numbers."""
-        above = self.sums
-        for row, values in zip(range(self.rows - 1, 1, -1), reversed(self.tail), strict=False):
-            above = above - np.nan_to_num(values)
-            if (label := self._label(row, _TOTALS)) and _mostly_equal(values, above):
-                return label
-        return None
-
-    def _label(self, row: int, words: tuple[str, ...]) -> str | None:
-        """One of `words` among the labels of `row`. One that recurs above it is a category."""
-        columns = list(self.labels.values())
-        cells = (column[row] for column in columns if column[row].lower().rstrip(":") in words)
-        return next((cell for cell in cells if not any((column[:row] == cell).any() for column in columns)), None)
-
-
-def _mostly_equal(shown: np.ndarray, exact: np.ndarray) -> bool:
-    """A summary row may be rounded, and have other figures in some columns."""
-    return bool(np.isclose(shown, exact, rtol=0.01, atol=0).mean() >= 0.5)
+    def read(self, rows: slice) -> np.ndarray:
+        out = np.empty((rows.stop - rows.start, self.width))
+        read_into(self.scratch.file, rows.start * self.width * out.itemsize, out)
+        return out
 
 
 def label_batches(location: Location, columns: Sequence[str] | None = None) -> Iterator[Labels]:

@@ -149,9 +149,13 @@ def _has_words(row: list[str], numeric: list[bool]) -> bool:
 
 def _is_padded_title(row: list[str], below: list[str]) -> bool:
     """A spreadsheet saves a title with as many delimiters as any row."""
-    half = max(1, len(row) // 2)
-    blank = [not "".join(cells[half:]).strip() for cells in (row, below)]
-    return blank[0] and is_word(row[0]) and (any(map(is_word, below[half:])) or (blank[1] and is_word(below[0])))
+    half, filled = max(1, len(row) // 2), [cell for cell in row if cell.strip()]
+    if "".join(row[half:]).strip():
+        return False
+    if not "".join(below[half:]).strip():
+        return is_word(row[0]) and is_word(below[0])
+    brief = len(filled) <= 1 + (len(row) > 4) and all(map(is_word, filled))  # Too little to be the header itself.
+    return brief or (is_word(row[0]) and any(map(is_word, below[half:])))
 
 
 def _header_above(row: list[str], below: list[str], body: list[list[str]]) -> list[str] | None:
@@ -220,8 +224,10 @@ def decimal_mark(columns: list[Column], delimiter: str, where: object) -> str:
     )
     if sure:
         return sure.most_common(1)[0][0]
+    # Whole hundreds beside 1.025 are what a point between thousands leaves.
+    hundreds = {c.name for c in columns if marked and any(re.fullmatch(r" *-?[1-9]\d\d *", cell) for cell in c.cells)}
     for name, cell in marked:
-        if "," in cell or delimiter == ";":
+        if "," in cell or delimiter == ";" or name in hundreds:
             raise InputError(
                 f"{where}, column {name!r}: in {cell!r} the mark could be a decimal one or separate thousands. "
                 "Give the decimal mark with decimal='.' or ',' (--decimal)."

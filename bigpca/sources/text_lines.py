@@ -42,8 +42,8 @@ def _stream(location: Location, encoding: str) -> Iterator[tuple[Any, IO[bytes]]
             yield pa.transcoding_input_stream(stream, codec, "utf-8"), file
     except UnicodeError as error:
         raise InputError(
-            f"{location} is not {encoding} text. Save it as UTF-8, or give its encoding (--encoding), such as "
-            "cp1252 or utf-16."
+            f"{location} is not {encoding} text. Save it as UTF-8. For an input, you can instead give its encoding "
+            "(--encoding), such as cp1252 or utf-16."
         ) from error
 
 

@@ -132,7 +132,8 @@ class Parser:
                 yield (line := lines.before + start + 1), row
         except UnicodeDecodeError as error:
             shown = error.object[max(0, error.start - 20) : error.end + 20].decode(errors="replace").strip()
-            raise InputError(f"{self.where} is not UTF-8 text at {shown!r}. Give its encoding (--encoding).") from None
+            remedy = "Save it as UTF-8. For an input, you can instead give its encoding (--encoding)."
+            raise InputError(f"{self.where} is not UTF-8 text at {shown!r}. {remedy}") from None
         except csv.Error as error:
             raise InputError(f"{self.where}: a quote is left open after line {line:,}. Close it.") from error
 

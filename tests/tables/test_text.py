@@ -49,6 +49,7 @@ SAVED = {
     "padded title": "Results,,,\nExported,today,,\n,,,\n" + CLEAN,
     "comments": "# Program:featureCounts; Command: a b c\n" * 300 + CLEAN,
     "totals": CLEAN + "Total,1,2,3\n",
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
     "quoted": FRAME.to_csv(quoting=1),
     "padded cells": CLEAN.replace(",", " , "),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
@@ -84,6 +85,7 @@ LONG = "a,b\n" + "1.5,2\n" * 3000
         ("a,b,c\n1,2\n1,2,3\n4,5,6\n7,8,9\n1,1,1\n", "line 2, has 2 cells"),
         ('a,b\n"1,234",2\n"12,000",3\n', "'1,234' the mark could be a decimal one"),
         ("a;b\n1.234;2\n12.000;3\n", "'1.234' the mark could be a decimal one"),
+        ("a\tb\n1.025\t974\n893\t1.310\n", "'1.025' the mark could be a decimal one"),
         ('a,b\n1.5,2\n"1,234",3\n', "line 3, column 'a': '1,234' is not a number.*thousands"),
         ("a;b\n1,5;2,5\n1,5;2.5\n", "line 3, column 'b': '2.5'"),
         ("a,b\n$1.5,2\n$2.5,3\n", r"'\$1.5' is not a number"),
@@ -114,6 +116,7 @@ def test_what_could_be_misread_is_refused_with_its_cause(content, cause, read, e
         ("a;b\n1,234;2\n1.200,5;3\n", {"decimal": ","}, [[1.234, 2], [1200.5, 3]]),
         ("1,5;2,5\n1,1;2,2\n", {"delimiter": ";"}, [[1.5, 2.5], [1.1, 2.2]]),
         ("c,1990,1991\nChad,1,2\nPeru,3,4\n", {"header": True}, [[1, 2], [3, 4]]),
+        ("a\tb\n1.025\t974\n0\t120\n", {}, [[1.025, 974], [0, 120]]),
         ("NA,2\n1,3\n4,5\n", {}, [[np.nan, 2], [1, 3], [4, 5]]),
         ("a,b\nNA,n/a\n,1\nNuLL,#N/A\n", {}, [[np.nan, np.nan], [np.nan, 1], [np.nan, np.nan]]),
         ("5.1,3.5,setosa\n4.9,3,setosa\n", {}, [[5.1, 3.5], [4.9, 3]]),
@@ -221,25 +224,19 @@ def test_genes_as_rows_keep_their_numeric_ids_as_names(tmp_path):
     assert pd.read_csv(tmp_path / "out" / "scores.tsv", sep="\t").iloc[:, 0].tolist() == counts.index.tolist()
 
 
-def test_every_summary_and_footnote_at_the_end_is_left_out(tmp_path):
-    table, path = "who,a,b\np,1,2\nq,3,\nr,8,4\n", tmp_path / "t.csv"
-    for end in (
-        "Total,12,6\nAverage,4,3\n",
-        "Mean,4,3\nSum,12,6\n",
-        "mean,4,3\n",
-        ",12,6\nSource: FBI,,\nDownloaded 2020,,\n",
-    ):
-        path.write_text(table + end)
-        source = bigpca.open(path)
-        assert source.samples.names.tolist() == ["p", "q", "r"]
-        assert source.shape == (3, 2) and sum("Left out" in note for note in source.traits.notes) == end.count("\n")
-    path.write_text(table + "Total,12,6\nMax,8,4\n")
-    with pytest.raises(bigpca.InputError, match="'Total' that sums those above"):
-        bigpca.open(path)
-    path.write_text(table + "Sum,1,1\nMax,8,4\n")
-    assert bigpca.open(path).shape == (5, 2)
-    path.write_text(table + "mean,9,9\n")
-    assert bigpca.open(path).shape == (4, 2)
+@pytest.mark.parametrize("title", ["Sales by year,,,,", ",Sales,,,", "Date,2023-01-01,,,"])
+def test_a_padded_title_is_never_the_header_of_years(title, read):
+    table = "Country,2019,2020,2021,2022\nA,1.5,5,2,1\nB,2.5,3,9,4\nC,4.5,4,1,2\n"
+    with pytest.raises(bigpca.InputError, match=r"line 2 .* is a header or data"):
+        read(f"{title}\n{table}")
+    source = read(f"{title}\n{table}", header=True)
+    assert source.shape == (3, 4) and source.features.names.tolist() == ["2019", "2020", "2021", "2022"]
+
+
+def test_columns_that_may_be_no_features_are_named(read):
+    frame = FRAME.assign(Total=FRAME.sum(axis=1)).set_axis(pd.RangeIndex(1001, 1031, name="Patient No"))
+    counting, totals = read(frame.to_csv()).traits.notes
+    assert "count the rows: 'Patient No'" in counting and "totals: 'Total'" in totals
 
 
 def test_messages_name_the_remedy_that_fits(tmp_path):
