@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _MOST_WHOLE_NUMBERS = 20  # So few different integers are clusters or batches, n
 _MOST_DIFFERENT = 100_000
 _LEVELS = 255
 _BATCH = 65_536
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+,(\d\d?|\d{4,})")  # With three digits, it may separate thousands.
 _NO_NUMBER = {"", "na", "n/a", "nan", "null", "none", "."}
 
 
@@ -81,6 +83,8 @@ def _as_numbers(values: np.ndarray) -> np.ndarray | None:
     if values.dtype.kind in "iuf":
         return values
     texts = (str(value).strip().lower() for batch in _batches(values) for value in batch.tolist())
+    if any(_DECIMAL_COMMA.fullmatch(str(value).strip()) for value in values[:1000].tolist()):
+        texts = (text.replace(",", ".") for text in texts)
     try:  # Python would read the group "1_2" as twelve.
         return np.fromiter((np.nan if t in _NO_NUMBER else float(t.replace("_", " ")) for t in texts), float)
     except ValueError:

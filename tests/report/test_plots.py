@@ -135,6 +135,12 @@ def test_numbers_get_a_ramp_that_one_extreme_does_not_flatten():
     assert hex_of(colouring.palette[colouring.codes[-1]]) == GREY
 
 
+def test_decimal_commas_get_the_ramp_that_points_do():
+    points = [f"{number / 4:g}" for number in range(100)]
+    commas, expected = (colouring_of(v, "age", 100) for v in ([p.replace(".", ",") for p in points], points))
+    assert not commas.groups and commas.span == expected.span and np.array_equal(commas.codes, expected.codes)
+
+
 @pytest.mark.parametrize("values", [[1, 2, 10] * 4, [1.0, 2.0, 10.0] * 4, ["1", "2", "10"] * 4])
 def test_a_few_integers_are_groups(values):
     assert colouring_of(values, "", 12).groups == ("1", "2", "10")
