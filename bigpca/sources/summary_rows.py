@@ -130,7 +130,8 @@ class Sheet:
         agree = np.isclose(values, of.sums, 1e-2 if named else 1e-3, 0)[telling]
         if named:
             return of.rows >= 2 and 2 * agree.sum() > len(agree)
-        return of.rows >= 4 and len(agree) >= 2 and 4 * agree.sum() >= 3 * len(agree)
+        striking = agree & ~np.isin(values[telling], range(-9, 10))  # Single digits agree by chance.
+        return of.rows >= 4 and striking.sum() >= 2 and 4 * agree.sum() >= 3 * len(agree)
 
     def _is_mean(self, row: int, of: Totals) -> bool:
         """A sample can lie at the centre, so this also takes the label. Columns that hardly vary tell nothing."""

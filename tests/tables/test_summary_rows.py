@@ -86,6 +86,7 @@ SAMPLES = {
     "a centre point": pd.concat([FRAME, rows(("s30", MEAN))]),
     "a category": pd.concat([FRAME, rows(("s30", MEAN))]).assign(grade=["Average", "Good"] * 15 + ["Average"]),
     "far from zero": (FRAME + 1e5).rename(index={"s29": "mean"}),
+    "a chance sum": pd.DataFrame({"a": [1, 0, 0, 0, 1], "b": [0, 1, 0, 1, 2]}, list("pqrst")),
     "mostly unlabelled": pd.DataFrame({"a": [1, 2, 3, 4, 5, 6, 7]}, ["first", *[""] * 6]),
 }
 
