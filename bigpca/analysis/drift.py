@@ -21,6 +21,7 @@ from bigpca.fit.coordinates import coordinates, summarise
 from bigpca.labels import Labels
 from bigpca.model.matching import match
 from bigpca.model.model import Model
+from bigpca.passes.kept import trim_heap
 from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
 from bigpca.planner.streaming import product_layout
@@ -111,9 +112,11 @@ def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
     summary = partial(_Tally.of, model.variances, chart.limits)
     tally = summarise(coordinates(source, model, passes), passes, summary, _Tally.merge)
     passes.release()
+    trim_heap()
     layout = product_layout(source.storage, 1, FLOAT64, False, passes.resources(source))
     now = Matrix(source, Recipe(missing="mean"), passes, layout, SAMPLES, FLOAT64).survey
     passes.release()
+    trim_heap()
     seen, shift = now.present.count > 0, now.present.mean - model.mean
     # Imputing narrows a feature, so both spreads are taken over the values that were present.
     before = model.spread * np.sqrt((model.n_samples - 1) / np.maximum(model.present - 1, 1))
@@ -169,7 +172,8 @@ def _trace(worst: np.ndarray, source: Source, model: Model, limits: Limits, pass
         return ()
     rows, order = np.unique(worst[:, 1].astype(np.int64), return_inverse=True)
     block = DenseBlock(gather(source.select(samples=rows), passes), Workspace(), owned=True)
-    columns = suspects(block.standardised(model.scaling, FLOAT64).dense(), model, limits)
+    z = block.standardised(model.scaling, FLOAT64).dense()
+    columns = np.concatenate([suspects(part, model, limits) for part in np.array_split(z, 4)])  # It makes 3 copies.
     found = zip(rows[order].tolist(), worst[:, 2:].tolist(), columns[order].tolist(), strict=True)
     return tuple(
         Fault(i, _name(source.samples, i, "row"), t2, spe, j, _name(model.features, j, "column"))

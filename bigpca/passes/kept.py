@@ -73,9 +73,13 @@ class Kept:
             self._blocks[corners(tile)], self._used[corners(tile)] = entry, keeping.turn
 
 
+def trim_heap() -> None:
+    """glibc holds on to freed buffers, apart for each thread, and the next step has planned with their memory."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def _give_back(blocks: dict[Any, Any]) -> None:
-    """glibc holds on to freed blocks of this size, and the next step has planned with their memory."""
     if blocks:
         blocks.clear()
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        trim_heap()

@@ -36,9 +36,9 @@ def path(tmp_path_factory):
 @pytest.mark.parametrize(
     ("megabytes", "call"),
     [
-        (100, "bigpca.RobustPCA(5, memory=memory).fit(x)"),
-        (60, "bigpca.KernelPCA(1, kernel='rbf', gamma=1e-4, n_landmarks=600, tol=0.1, memory=memory).fit(x)"),
-        (20, "bigpca.load(x + '.npz').set_params(memory=memory).monitor().drift(x)"),
+        (100, "bigpca.RobustPCA(5, memory=memory, n_jobs=2).fit(x)"),
+        (60, "bigpca.KernelPCA(1, kernel='rbf', gamma=1e-4, n_landmarks=600, tol=0.1, memory=memory, n_jobs=2).fit(x)"),
+        (20, "bigpca.load(x + '.npz').set_params(memory=memory, n_jobs=4).monitor().drift(x)"),
     ],
 )
 def test_the_peak_is_under_the_budget(path, megabytes, call):
