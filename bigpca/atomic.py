@@ -15,7 +15,7 @@ from typing import IO
 
 from bigpca.errors import InputError
 
-_REPLACED = "replaced.json"  # In a stage: the files that its move may replace.
+_MARKS = "marks.json"  # In a stage: for each name that it moves, the mark of the new item and of the one to replace.
 
 
 def try_lock(file: IO[bytes], without_locks: bool = True) -> bool:
@@ -44,7 +44,7 @@ def staged_files(folder: Path, name: str = "bigpca") -> Iterator[Path]:
     """An empty folder whose contents move into `folder` if the block ends without an error.
 
     A second writer that uses the same `folder` and `name` is refused. A move that was cut short is completed by the
-    next writer, unless it would replace what has been put there since. Whatever else a killed one left is cleared.
+    next writer, or withdrawn if one of its names has been written to since. Whatever else a killed one left is cleared.
     """
     stage = folder / f".{name}.partial"
     new, ready, old = stage / "new", stage / "ready", stage / "old"
@@ -54,9 +54,9 @@ def staged_files(folder: Path, name: str = "bigpca") -> Iterator[Path]:
     with lock:
         if not (try_lock(lock) and old.exists()):  # A writer that has just ended has taken the stage with it.
             raise InputError(f"Another bigpca run is writing to {folder}. Wait for it, or choose another output path.")
+        if ready.exists() and any(ready.iterdir()):
+            _recover(ready, folder)
         try:
-            if ready.exists():
-                _recover(ready, folder)
             _settle(ready, old, folder)
             shutil.rmtree(new, ignore_errors=True)
             new.mkdir()
@@ -65,7 +65,8 @@ def staged_files(folder: Path, name: str = "bigpca") -> Iterator[Path]:
                 if (target := folder / item.name).is_dir() or (item.is_dir() and target.exists()):
                     with _writing_to(target):
                         os.replace(target, old / item.name)
-            (stage / _REPLACED).write_text(json.dumps(_in_the_way(new, folder)))
+            marks = {item.name: [_mark(item), _mark(folder / item.name)] for item in new.iterdir()}
+            (stage / _MARKS).write_text(json.dumps(marks))
             os.replace(new, ready)  # Up to here a failure leaves all the earlier files, and from here all the new.
         finally:
             _settle(ready, old, folder)
@@ -82,21 +83,29 @@ def _writing_to(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _in_the_way(stage: Path, folder: Path) -> dict[str, list[int]]:
-    """What `folder` holds under the names in `stage`, with the size and time by which to know each again."""
-    found = {item.name: (folder / item.name).lstat() for item in stage.iterdir() if os.path.lexists(folder / item.name)}
-    return {name: [status.st_size, status.st_ctime_ns] for name, status in found.items()}
+def _mark(path: Path) -> list[int] | None:
+    """The size and time by which to know a file, or a folder's files, again. None if there is nothing."""
+    if not os.path.lexists(path):
+        return None
+    files = [item.lstat() for item in (path.rglob("*") if path.is_dir() else [path]) if not item.is_dir()]
+    return [sum(file.st_size for file in files), max((file.st_mtime_ns for file in files), default=0)]
 
 
 def _recover(ready: Path, folder: Path) -> None:
-    """Say that a killed run's results will move in, or set them aside if something has taken their place."""
-    known, outcome = {}, "They are moved in now"
+    """Say that a killed run's results will move in, or set them all aside if something has taken the place of one."""
+    waiting, outcome = set(os.listdir(ready)), "They are moved in now"
+    marks: dict[str, list[list[int] | None]] = {name: [None, None] for name in waiting}
     with suppress(OSError, ValueError):
-        known = json.loads(ready.with_name(_REPLACED).read_text())
-    if since := [name for name, mark in _in_the_way(ready, folder).items() if mark != known.get(name)]:
+        marks |= json.loads(ready.with_name(_MARKS).read_text())
+    there = marks.keys() & os.listdir(folder)
+    if changed := {name for name in there if _mark(folder / name) != marks[name][name in waiting]}:
+        copied = any(_mark(ready / name) != marks[name][0] for name in waiting)  # Then times tell nothing.
         with _writing_to(folder):
-            os.replace(ready, aside := tempfile.mkdtemp(prefix="unfinished-", dir=folder))
-        outcome = f"{min(since)} has changed since, so the rest are now in {aside}"
+            aside = tempfile.mkdtemp(prefix="unfinished-", dir=folder)
+            for name in there - waiting - (set() if copied else changed):
+                os.replace(folder / name, ready / name)
+            os.replace(ready, aside)
+        outcome = f"{min(changed)} has changed since, so that run's files are now in {aside}"
     print(f"bigpca: an earlier run was stopped while it moved its results into {folder}. {outcome}.", file=sys.stderr)
 
 

@@ -1,12 +1,15 @@
 """Earlier results stay whole when a run is killed while it writes, or may not write."""
 
+import errno
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -97,6 +100,50 @@ def test_what_is_restored_after_a_kill_is_kept_and_does_not_block_the_folder(nam
     assert contents(tmp_path) == {"a": b"old", "folder/b": b"old", name: b"restored", "y": b"later"} | kept
 
 
+@pytest.fixture(scope="module")
+def half_moved(tmp_path_factory):
+    """A folder in which `a` is new, and `z` still old."""
+    ((out := tmp_path_factory.mktemp("half")) / "folder").mkdir()
+    for name in ("a", "folder/b", "z"):
+        (out / name).write_text("old")
+    assert python(KILLER + MOVING, 4, out).returncode == -signal.SIGKILL
+    assert [(out / name).read_text() for name in "az"] == ["new", "old"]
+    return out
+
+
+@pytest.mark.parametrize(
+    ("restored", "times_kept", "stay", "aside"),
+    [
+        (None, True, {"a": b"new", "folder/b": b"new", "z": b"new"}, []),
+        (None, False, {"folder/b": b"old", "z": b"old"}, ["a", "folder/b", "z"]),
+        ("z", True, {"folder/b": b"old", "z": b"restored"}, ["a", "folder/b", "z"]),
+        ("a", True, {"a": b"restored", "folder/b": b"old", "z": b"old"}, ["folder/b", "z"]),
+    ],
+)
+def test_two_runs_do_not_mix_in_a_folder_that_was_copied_or_restored(
+    half_moved, tmp_path, restored, times_kept, stay, aside
+):
+    out = shutil.copytree(half_moved, tmp_path / "out")
+    for path in () if times_kept else out.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    if restored:
+        (out / restored).write_text("restored")
+    with staged_files(out):
+        pass
+    assert contents(out) == stay | {f"{f.name}/{name}": b"new" for f in out.glob("unfinished-*") for name in aside}
+    assert len(contents(out)) == len(stay) + len(aside)
+
+
+def test_a_recovery_that_fails_changes_nothing(half_moved, tmp_path, monkeypatch):
+    out = shutil.copytree(half_moved, tmp_path / "out")
+    (out / "z").write_text("restored")
+    before = contents(out)
+    monkeypatch.setattr(tempfile, "mkdtemp", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    with pytest.raises(bigpca.InputError, match="No space"), staged_files(out):
+        pass
+    assert contents(out) == before
+
+
 def test_kills_while_the_model_is_written_leave_the_earlier_results_and_nothing_piles_up(tmp_path):
     commands.main(fit(tmp_path, 2), standalone_mode=False)
     earlier, left = contents(out := tmp_path / "out"), []
@@ -118,4 +165,6 @@ def test_a_read_only_folder_is_named_and_keeps_its_results(locked):
             os.chmod(path, 0o555 if path == folder / locked else 0o777)
         child = python(AS_A_USER, *arguments, cwd=folder)
         assert child.returncode == 2 and f"{folder / locked}: Permission denied. Make" in child.stderr, child.stderr
+        if locked != "out":
+            (folder / "out" / "rescued-model.npz").unlink()
         assert contents(folder / "out") == earlier
