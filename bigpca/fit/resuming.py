@@ -6,13 +6,14 @@ import copy
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bigpca.errors import InputError
 from bigpca.fit.settings import Settings
 from bigpca.passes.checksum import checksum
+from bigpca.passes.layout import Layout
 from bigpca.passes.matrix import Matrix, Survey
 from bigpca.passes.runner import Passes
 from bigpca.planner.fitting import plan_fit
@@ -21,6 +22,9 @@ from bigpca.planner.plan import Plan
 from bigpca.solvers.base import Spectrum, Wanted
 from bigpca.solvers.krylov import Lanczos, Limits
 from bigpca.sources.base import Source
+
+if TYPE_CHECKING:
+    from bigpca.passes.checkpoints import Checkpoints
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,8 @@ def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Setti
     store = passes.checkpoints(source)
     if not (store and store.found and request.solver in ("auto", "randomized")):
         return plan
+    _identify(source, plan.layout, passes, store)
+    passes.release()
     random = copy.deepcopy(settings).random()  # Drawing a seed would advance the user's generator.
     for side in (plan.side, 1 - plan.side):
         with suppress(InputError):  # There is no room for it now.
@@ -48,7 +54,14 @@ def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Setti
             name = store.name(source, *_settings(request.recipe, side, other.dtype, wanted, settings.tol, random))
             if name and store.holds(name):
                 return other
+    if plan.solver != "randomized":  # No `Bookmark` will forget it.
+        store.checksums.pop(source, None)
     return plan
+
+
+def _identify(source: Source, layout: Layout, passes: Passes, store: Checkpoints) -> None:
+    if store.identity(source) is None:  # Where no file vouches for the values, one more pass does.
+        store.checksums[source] = checksum(source, layout, passes)
 
 
 def _settings(rule: Any, side: int, dtype: np.dtype, wanted: Wanted, tol: float, random: np.random.Generator) -> Any:
@@ -68,8 +81,7 @@ class Bookmark:
     def __enter__(self) -> Self:
         if store := self._store:
             source = self.matrix.source
-            if store.identity(source) is None:  # Where no file vouches for the values, one more pass does.
-                store.checksums[source] = checksum(source, self.matrix.layout, self.matrix.passes)
+            _identify(source, self.matrix.layout, self.matrix.passes, store)
             store.scope = self._name = store.name(source, *self._settings) or ""
         return self
 

@@ -135,14 +135,15 @@ def test_a_checkpoint_of_other_data_or_settings_is_not_used(interrupter, path, t
     assert os.listdir(tmp_path / "saved"), "the other job's work is left alone"
 
 
-@pytest.mark.parametrize("solver", ["randomized", "auto"])
+@pytest.mark.parametrize(("solver", "kind"), [("randomized", "zarr"), ("auto", "zarr"), ("auto", "memory")])
 def test_an_iteration_resumes_when_the_planner_has_come_to_prefer_another_way(
-    interrupter, path, tmp_path, monkeypatch, capsys, solver
+    interrupter, tmp_path, monkeypatch, capsys, solver, kind
 ):
+    data = stored(kind, tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(fitting, "plan_fit", lambda request, resources: plan_fit(replace(request, sides=(0,)), resources))
-        interrupter.stop(bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved"), path, after=5)
-    pca = bigpca.PCA(**KRYLOV | {"svd_solver": solver}, checkpoint=tmp_path / "saved").fit(path)
+        interrupter.stop(bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved"), data, after=5)
+    pca = bigpca.PCA(**KRYLOV | {"svd_solver": solver}, checkpoint=tmp_path / "saved").fit(data)
     assert "resuming" in capsys.readouterr().err and not os.listdir(tmp_path / "saved")
     assert_matches_svd(pca, X)
 
