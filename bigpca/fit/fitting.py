@@ -15,6 +15,7 @@ from bigpca.fit.iterating import iterate
 from bigpca.fit.resuming import plan_to_resume
 from bigpca.fit.settings import Settings
 from bigpca.fit.starting import too_steep
+from bigpca.fit.vetting import vet
 from bigpca.model.model import Model
 from bigpca.passes.blas import blas_threads
 from bigpca.passes.matrix import Matrix
@@ -40,8 +41,9 @@ def request_for(storage: Storage, traits: Traits, settings: Settings) -> Request
 
 def fit(source: Source, settings: Settings, passes: Passes) -> Model:
     """The principal components of `source`, with every residual under `settings.tol`."""
-    request, first_pass = request_for(source.storage, source.traits, settings), passes.count
+    request = request_for(source.storage, source.traits, settings)
     plan, obstacle = plan_fit(request, passes.resources(source)), ""
+    extras, first_pass = vet(source, passes), passes.count  # After the plan, so that a small budget is refused first.
     if plan.solver == "covariance" and plan.dtype == FLOAT32:
         with suppress(InputError):  # If float64 does not fit, or the sample holds a bad value, the fit will say so.
             matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)
@@ -57,7 +59,7 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
             if plan.dtype == FLOAT64:
                 raise
         if model is not None:
-            model = replace(model, n_passes=passes.since(first_pass))
+            model = replace(model, n_passes=passes.since(first_pass), extras=model.extras | extras)
             if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH) and not _noise_is_lost(model):
                 return model
         if plan.solver == "tsqr":
