@@ -5,18 +5,22 @@ from __future__ import annotations
 import json
 import logging
 import os
+import shutil
 import signal
+import socket
 import ssl
+import stat
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from pathlib import Path
 
 import dask
 from distributed import Client, LocalCluster, Security
 
+from bigpca.atomic import try_lock
 from bigpca.errors import InputError
 from bigpca.passes.runtime import Runtime
 
@@ -40,7 +44,7 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
     }
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bigpca-workers-"))
+        folder = stack.enter_context(_workers_folder())
         with _ctrl_c_put_off():
             cluster = LocalCluster(
                 n_workers=workers,
@@ -55,6 +59,26 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
             )
             client = stack.enter_context(Client(stack.enter_context(cluster), direct_to_workers=True))
         yield client
+
+
+@contextmanager
+def _workers_folder() -> Iterator[str]:
+    """A temporary folder. Those that this user's killed runs on this host left are removed: their locks died too."""
+    prefix, lock = "bigpca-workers-", f"{socket.gethostname()}.lock"
+    for left in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        with suppress(OSError):
+            status = left.lstat()
+            if status.st_uid == os.getuid() and stat.S_ISDIR(status.st_mode):
+                with open(left / lock, "r+b") as file:
+                    if try_lock(file, without_locks=False):
+                        shutil.rmtree(left)
+    with (
+        tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder,
+        open(Path(folder, "new"), "w+b") as file,
+    ):
+        if try_lock(file, without_locks=False):
+            os.rename(file.name, Path(folder, lock))  # So nobody finds it before it is locked.
+        yield folder
 
 
 @contextmanager

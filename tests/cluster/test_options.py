@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 
 import click
 import distributed
@@ -16,6 +18,7 @@ import pytest
 import bigpca
 from bigpca.cli import commands
 from bigpca.cli.running import running, start_passes
+from bigpca.passes.connecting import _workers_folder
 from bigpca.sizes import parse_size
 from tests.cluster.spies import eventually
 from tests.oracle import assert_matches_svd
@@ -51,6 +54,18 @@ def test_ctrl_c_while_workers_start_prints_no_traceback(tmp_path):
         os.killpg(run.pid, signal.SIGINT)
         assert "Traceback" not in run.communicate()[1]
     assert run.returncode and not (tmp_path / "out").exists()
+
+
+def test_only_the_workers_folders_of_dead_runs_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with _workers_folder() as living:
+        shutil.copytree(living, tmp_path / "bigpca-workers-dead")  # Nobody holds the lock of a copy.
+        shutil.copytree(living, tmp_path / "mine")
+        (tmp_path / "bigpca-workers-link").symlink_to(tmp_path / "mine")
+        (tmp_path / "bigpca-workers-notes").mkdir()
+        with _workers_folder():
+            assert os.listdir(living) == os.listdir(tmp_path / "mine") != []
+    assert sorted(os.listdir(tmp_path)) == ["bigpca-workers-link", "bigpca-workers-notes", "mine"]
 
 
 @pytest.mark.parametrize("progress", [True, False])
