@@ -58,6 +58,11 @@ class StoredArray(ABC):
     notes: tuple[str, ...] = ()  # Sentences for a fit's summary, on parts that were never written.
     linked: tuple[Location, ...] = ()  # Files that hold its entries, other than the one that was opened.
 
+    @property
+    def held(self) -> int:
+        """The entries that stay decoded from one read to the next."""
+        return 0
+
     @abstractmethod
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         """Fill `out`, C-contiguous and of this dtype, from a box whose slices have explicit bounds."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import math
 import os
 import weakref
 from abc import abstractmethod
@@ -53,6 +54,10 @@ class ChunkedArray(StoredArray):
             self.grain, self.scratch = self.chunks, coding.scratch
         if not location.local:
             self._allow_for_latency()
+
+    @property
+    def held(self) -> int:
+        return 0 if self.coding.plain else math.prod(map(min, self.chunks, self.shape))
 
     @abstractmethod
     def address(self, index: Index, space: Workspace) -> Address | None:

@@ -21,7 +21,7 @@ _KNOWN = {"bigpca", "numpy", "scipy", "zarr", "numcodecs", "h5py", "pyarrow", *s
 # Fields of these classes and their subclasses that change no value. Any other counts, so an omission is harmless.
 _INCIDENTAL = {
     "Source": {"samples", "features"},
-    "Storage": {"grain", "axes", "density", "rate", "scratch", "copies"},
+    "Storage": {"grain", "axes", "density", "rate", "scratch", "copies", "held"},
     "Traits": {"behind", "local", "feature_shape", "notes"},
     "StoredArray": {"grain", "rate", "scratch", "notes", "together", "owner", "_rows_at_once"},
     "Coding": {"largest"},
