@@ -15,7 +15,7 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.blocks.jit import Kernel, called, inlined
-from bigpca.blocks.simd import LANES, add, add_scaled, keep_apart, load, popcount, store, zero
+from bigpca.blocks.simd import LANES, add, add_scaled, afresh, keep_apart, load, popcount, store, zero
 
 QUADS = 8  # Bytes in a word, each for four variants.
 # Tables in use at once. An addition to a table waits for the one before it, and with fewer the processor stands idle.
@@ -99,10 +99,10 @@ def _scatter(first: np.ndarray, second: np.ndarray, rows: np.ndarray, table: np.
     """Add each sample's row to the entries that its two words index."""
     keep_apart()
     for i in range(len(first)):
-        row, words = load(rows, i), (first[i], second[i])
+        row, words, tables = load(rows, i), (first[i], second[i]), afresh(table)
         for half in range(2):
             for g in range(QUADS):
-                store(table, _entry(words[half], half, g), add(load(table, _entry(words[half], half, g)), row))
+                store(tables, _entry(words[half], half, g), add(load(tables, _entry(words[half], half, g)), row))
 
 
 @called
@@ -110,10 +110,11 @@ def _gather(first: np.ndarray, second: np.ndarray, rows: np.ndarray, table: np.n
     """Add to each sample's row the entries that its two words index."""
     keep_apart()
     for i in range(len(first)):
-        left, right = load(table, _entry(first[i], 0, 0)), load(table, _entry(second[i], 1, 0))
+        tables = afresh(table)
+        left, right = load(tables, _entry(first[i], 0, 0)), load(tables, _entry(second[i], 1, 0))
         for g in range(1, QUADS):
-            left = add(left, load(table, _entry(first[i], 0, g)))
-            right = add(right, load(table, _entry(second[i], 1, g)))
+            left = add(left, load(tables, _entry(first[i], 0, g)))
+            right = add(right, load(tables, _entry(second[i], 1, g)))
         store(rows, i, add(load(rows, i), add(left, right)))
 
 

@@ -27,11 +27,29 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), LANES))
 
 
+def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    return array if isinstance(kind, numba.types.CPointer) else context.make_array(kind)(context, builder, array).data
+
+
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array = signature.args[0]
-    data = context.make_array(array)(context, builder, args[0]).data
+    data = _data(context, builder, array, args[0])
     rows = builder.bitcast(data, context.get_value_type(Vector(array.dtype)).as_pointer())
     return builder.gep(rows, [context.cast(builder, args[1], signature.args[1], numba.intp)], inbounds=True)
+
+
+@intrinsic
+def afresh(_: Any, array: Any) -> Any:
+    """What `load` and `store` take for `array`, which LLVM cannot tell is the same on each turn of a loop.
+
+    It would otherwise work out addresses at fixed distances ahead of the loop, and run out of registers for them.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = _data(context, builder, array, args[0])
+        return builder.asm(ir.FunctionType(data.type, [data.type]), "", "=r,0", [data], side_effect=True)
+
+    return numba.types.CPointer(array.dtype)(array), emit
 
 
 @intrinsic
