@@ -80,6 +80,7 @@ def scores_3d(pca: Any, X: Any = None, *, pcs: Iterable[int] = (1, 2, 3), ax: An
     ax, cloud = new_axes(ax, (7, 5.4), projection="3d"), scene.cloud
     marks.draw_points(ax, cloud.points, cloud.rows, scene.colouring, len(cloud.rows), depthshade=False)
     ax.set(xlabel=scene.title(0), ylabel=scene.title(1), zlabel=scene.title(2))
+    ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 12  # Clear of ticks such as −0.025.
     ax.set_box_aspect(None, zoom=0.88)
     ax.locator_params(nbins=5)
     if cloud.grids:

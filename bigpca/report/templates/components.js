@@ -22,7 +22,7 @@ function varianceCharts() {
   draw("scree-chart", [bars, totals], {
     height: 340,
     showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", font: { size: 12 } },
+    legend: { orientation: "h", x: 0, yref: "container", y: 0, yanchor: "bottom", font: { size: 12 } },
     bargap: shares.length <= 60 ? 0.2 : 0,
     xaxis: axis("Component", counting),
     yaxis: axis("Share of the variance", percent),
