@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT32, FLOAT64, Block
+from bigpca.blocks.base import FLOAT32, Block
 from bigpca.errors import InputError, listing
 from bigpca.model.model import Model
 from bigpca.passes import folds
@@ -21,6 +22,7 @@ _GLIMPSE = 1024  # Variants that clear most inputs, which saves a pass.
 _FEWEST = 25  # Homozygous calls that have to be due before their absence means anything.
 _STRAY = 0.1  # So much of what is due may be there all the same, as from sites that were split.
 _GAPS = 0.1  # A sample that lacks a smaller share of its calls has not lost its commonest genotype.
+_LEAST_SHIFT = 0.01  # In the mean frequency. Six merged people, judged by each other, show 0.012 to 0.018.
 _CALLS = (2, np.nan, 1, 0)  # In the order of the packed codes.
 
 
@@ -42,7 +44,8 @@ def refuse_absent_sites(view: Source, model: Model, passes: Passes) -> None:
 
 def refuse_lost_calls(source: Source, passes: Passes, model: Model | None = None) -> None:
     if (lost := lost_calls(source, passes, model)).any():
-        raise InputError(f"{on_lost_calls(source, lost)} Or leave them out: --remove, or samples= in bigpca.open.")
+        others = " bigpca project places the others." if model else " Or leave them out (--remove)."
+        raise InputError(on_lost_calls(source, lost) + others * (not lost.all()))
 
 
 def on_lost_calls(source: Source, lost: np.ndarray) -> str:
@@ -60,56 +63,64 @@ def lost_calls(source: Source, passes: Passes, model: Model | None = None) -> np
     Such a sample has next to none of these calls, which is true of an F1 hybrid too, and its gaps lie where they were
     likely, which is true of a sample from a sparser array too. No good sample shows both.
     """
-    (n, m), lost = source.shape, np.zeros(source.shape[0], bool)
-    mean = model.mean if model and model.recipe.center else None  # Without centring it is zeros.
+    (n, m), mean = source.shape, model.mean if model and model.recipe.center else None  # Else it is zeros.
+    lost = np.zeros(n, bool)
     views = [source.select(features=slice(_GLIMPSE)), source] if m > 2 * _GLIMPSE else [source] * (m > 4 * _FEWEST)
     for view in views:
         arguments = _sum_by_call, operator.add, n, None if mean is None else mean[: view.shape[1]]
         twos, gaps, ones, zeros = passes.run(view, _layout(view, passes), *arguments, label="checking the calls")
         passes.release()
-        called, gappy = twos + ones + zeros, gaps[:, 0] > _GAPS * (twos + gaps + ones + zeros)[:, 0]
-        # PLINK 1 may have exchanged the alleles. A sample of the reference strain has no 2 either, but nor a 1.
-        doubts = [(1, zeros, gappy), (2, twos, gappy & (ones[:, 0] >= 0.1 * called[:, 0]))]
-        doubts = [(at, found, doubt & (found[:, 0] <= 3 * _STRAY * called[:, at])) for at, found, doubt in doubts]
-        if not any(doubt.any() for *_, doubt in doubts):
+        called = twos + ones + zeros
+        gappy, due_twos = gaps[0] > _GAPS * (called[0] + gaps[0]), called[2]
+        due_zeros = called[0] - 2 * called[1] + due_twos
+        # PLINK 1 may have exchanged the alleles. A sample of the reference strain has no 2 either, but nor has it a 1.
+        sides = (zeros[0], due_zeros, gappy, 1), (twos[0], due_twos, gappy & (ones[0] >= 0.1 * called[0]), -1)
+        if not any(np.any(may & (found <= 3 * _STRAY * due)) for found, due, may, _ in sides):
             break
-        for at, found, doubt in doubts if view is source else ():
-            doubt &= (called[:, at] >= _FEWEST) & (found[:, 0] < _STRAY * called[:, at])
-            ours, theirs = called[doubt], gaps[doubt]
-            chance = 4 * np.sqrt(1 / ours[:, 0] + 1 / theirs[:, 0])
-            lost[doubt] |= theirs[:, at] / theirs[:, 0] > (1 + chance.clip(0.2)) * ours[:, at] / ours[:, 0]
+        for found, due, may, sign in sides if view is source else ():
+            doubt = may & (due >= _FEWEST) & (found < _STRAY * due)
+            lost[doubt] |= _differ(called[:, doubt], gaps[:, doubt], sign)
     return lost
+
+
+def _differ(called: np.ndarray, gaps: np.ndarray, sign: int) -> np.ndarray:
+    """Whether ALT is clearly commoner at a sample's calls than at its gaps, or rarer if `sign` is −1."""
+    _, mean, square = (called + gaps) / (called[0] + gaps[0])
+    error = np.sqrt((square - mean**2).clip(0) * (1 / called[0] + 1 / gaps[0]))
+    return sign * (called[1] / called[0] - gaps[1] / gaps[0]) > np.maximum(4 * error, _LEAST_SHIFT)
 
 
 def _layout(source: Source, passes: Passes) -> Layout:
     (n, m), storage = source.shape, source.storage
-    need = Need(FLOAT32, lane=96 * n + 48 * m, held=160 * n, dense_copies=3 * (storage.kind != "packed"))
+    need = Need(FLOAT32, lane=96 * n + 48 * m, held=160 * n, dense_copies=4 * (storage.kind != "packed"))
     options, resources = any_direction(storage, need), passes.resources(source)
     return best_layout(storage, options, resources, lambda x: costs.reading(storage, x), "checking the calls")
 
 
 def _sum_by_call(blocks: Blocks, samples: int, mean: np.ndarray | None) -> np.ndarray:
-    """(call, sample, 3): how many variants have that call, and how many 0s and 2s their frequencies lead to expect."""
+    """(call, 3, sample): over the variants with that call, the sums of 1, the frequency of ALT, and its square."""
     sums = np.zeros((len(_CALLS), samples, 3))
     for tile, block in blocks:
-        moments = block.moments(FLOAT32, True) if mean is None else None
+        counts, add = _by_call(block)
+        called, alleles = counts @ ~np.isnan(_CALLS), counts @ np.nan_to_num(_CALLS)
         for code, call in enumerate(_CALLS):
-            if moments is not None:
-                others = moments.count - (call == call)
-                alleles = np.nan_to_num(moments.count * moments.mean) - np.nan_to_num(call)
-                known, share = others > 0, (alleles / np.maximum(2 * others, 1)).clip(0, 1)
-            elif mean is not None:
-                known, share = np.True_, mean[tile.columns] / 2
-            terms = np.column_stack([known * term for term in (np.ones(len(share)), (1 - share) ** 2, share**2)])
-            _add_where(block, code, terms.astype(FLOAT64), sums[code, tile.rows])
-    return sums
+            if mean is None:  # A sample's own call would sway the frequencies of a few.
+                others = called - (not np.isnan(call))
+                known, share = others > 0, ((alleles - np.nan_to_num(call)) / np.maximum(2 * others, 1)).clip(0, 1)
+            else:
+                known, share = np.ones(len(called), bool), mean[tile.columns] / 2
+            add(code, np.column_stack([known, known * share, known * share**2]), sums[code, tile.rows])
+    return sums.transpose(0, 2, 1)
 
 
-def _add_where(block: Block, code: int, terms: np.ndarray, out: np.ndarray) -> None:
+def _by_call(block: Block) -> tuple[np.ndarray, Callable[[int, np.ndarray, np.ndarray], object]]:
+    """How many samples have each call at each variant, and a function that sums terms over a sample's such variants."""
     from bigpca.blocks.packed import PackedBlock, PackedStandardised
 
-    if isinstance(block, PackedBlock):
-        PackedStandardised(block, np.tile(np.eye(4, dtype=FLOAT32)[code], (len(terms), 1))).times(terms, out)
-    else:
-        values, call = densely(block.to_array()), _CALLS[code]
-        out += (np.rint(values) == call if call == call else np.isnan(values)) @ terms.astype(FLOAT32)
+    if isinstance(packed := block, PackedBlock):
+        tables = [np.tile(row, (block.shape[1], 1)) for row in np.eye(len(_CALLS), dtype=FLOAT32)]
+        return packed.counts, lambda code, terms, out: PackedStandardised(packed, tables[code]).times(terms, out)
+    values = np.rint(densely(block.to_array()))
+    masks = [np.isnan(values) if np.isnan(call) else values == call for call in _CALLS]
+    counts = np.column_stack([mask.sum(axis=0) for mask in masks])
+    return counts, lambda code, terms, out: np.add(out, masks[code] @ terms.astype(FLOAT32), out=out)

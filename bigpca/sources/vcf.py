@@ -22,11 +22,13 @@ from bigpca.sources.bed import PackedFile, left_out, none_left
 from bigpca.sources.plink_tables import check_unique
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import with_progress
+from bigpca.words import counted
 
 _VARIANTS_AT_ONCE = 4096
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
 _ERRORS, _WARNINGS = 1, 3  # Levels of htslib's log. The second is its default.
 _FIELDS = ("ID", "CHROM", "POS", "REF", "ALT")
+_ANY_OTHER = ("<*>", "<NON_REF>", "<X>")  # Callers put one last in ALT, for the alleles that they did not see.
 
 
 def open_file(location: Location) -> Source:
@@ -87,6 +89,8 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
         scratch.write_at(len(columns.get("ID", ())) * codes.shape[1], codes)
         extend(columns, dict(zip(_FIELDS, np.array(labels, object).T, strict=True)))
     notes = left_out(records.multiallelic)
+    if records.blocks:
+        notes += (f"Left out {counted(records.blocks, 'reference block')} of a gVCF.",)
     if not columns:
         raise none_left(location, notes)
     source = PackedFile(scratch.location, 0, n, len(columns["ID"]))
@@ -98,7 +102,7 @@ class _Records:
     """The `_FIELDS` and the (samples, ploidy) allele numbers of each biallelic record. The others are counted."""
 
     def __init__(self, reader: Any, location: Location) -> None:
-        self.reader, self.location, self.multiallelic = reader, location, 0
+        self.reader, self.location, self.multiallelic, self.blocks = reader, location, 0, 0
 
     def __iter__(self) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
         last = "its header"
@@ -112,11 +116,16 @@ class _Records:
                         f"{self.location} has no genotypes (GT) at {last}. If it is not truncated and holds dosages, "
                         "convert it: plink2 --vcf FILE dosage=DS --make-pgen"
                     )
+                if open_ended := bool(alt) and alt[-1] in _ANY_OTHER:
+                    alt = alt[:-1]
                 if len(alt) > 1:
                     self.multiallelic += 1
+                elif not alt and record.INFO.get("END") is not None:
+                    self.blocks += 1  # Its first site alone would make a file of variant sites look complete.
                 else:
                     labels = record.ID or ".", record.CHROM, record.POS, record.REF, alt[0] if alt else "."
-                    yield labels, record.genotype.array()[:, :-1]  # The last column is the phase.
+                    calls = record.genotype.array()[:, :-1]  # The last column is the phase.
+                    yield labels, np.where(calls == len(alt) + 1, -1, calls) if open_ended else calls
         except InputError:
             raise
         except Exception as error:
