@@ -22,9 +22,8 @@ def match(model: Model, source: Source, passes: Passes | None = None) -> tuple[M
     if passes and holds_cells(source):
         from bigpca.model.values import check_kind
 
-        check_kind(
-            next(map(str, model.extras.get(KIND, np.empty(0)).flat), None), source, passes, renormalises(model.steps)
-        )
+        fitted = "".join(map(str, np.ravel(model.extras.get(KIND, ""))))
+        check_kind(fitted, source, passes, renormalises(model.steps))
     if "landmarks" in model.extras:
         from bigpca.model.nystrom import Nystrom
 

@@ -38,7 +38,7 @@ def kind_of_values(source: Source, passes: Passes, renormalised: bool) -> str | 
     return next(iter(found), None)
 
 
-def check_kind(fitted: str | None, source: Source, passes: Passes, renormalised: bool) -> None:
+def check_kind(fitted: str, source: Source, passes: Passes, renormalised: bool) -> None:
     """Refuse cells whose values are not of the `fitted` kind, if that is known."""
     if (kind := kind_of_values(source, passes, renormalised)) and fitted in _KINDS and kind != fitted:
         refit = " Or fit on raw counts with --normalize-total and --log1p, which a model repeats." * (kind == "raw")

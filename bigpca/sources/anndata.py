@@ -80,12 +80,25 @@ def label_batches(location: Location) -> Iterator[Labels]:
         if not groups.is_group(obs := groups.member(file, "obs", location)) or "__categories" in obs:
             raise InputError(f"{location} keeps obs in an old form. Read and write it once with anndata.")
         index = groups.text_attribute(obs, "_index") or "_index"
-        kinds = {name: _text(obs[name]["categories"], location) for name in obs if f"{name}/categories" in obs}
+        found = {name: column for name, column in _columns(obs).items() if name != index}
+        kinds = {name: _text(obs[name]["categories"], location) for name in found if f"{name}/categories" in obs}
         names = _text(groups.member(obs, index, location), location)
         for start in range(0, len(names), _CELLS_AT_ONCE):
             rows = slice(start, start + _CELLS_AT_ONCE)
-            columns = {name: _cells(obs[name], kinds.get(name), rows) for name in obs if name != index}
+            columns = {name: _cells(column, kinds.get(name), rows) for name, column in found.items()}
             yield Labels({"cell": names[rows]} | {f"{n}.obs" if n == "cell" else n: c for n, c in columns.items()})
+
+
+def _columns(frame: Any) -> dict[str, Any]:
+    """The columns of obs or var. One with "/" in its name lies in nested groups."""
+    nested = [name for name in as_text(np.atleast_1d(frame.attrs.get("column-order", []))).tolist() if "/" in name]
+    return {name: frame[name] for name in (*frame, *nested) if _is_column(frame.get(name))}
+
+
+def _is_column(node: Any) -> bool:
+    if not groups.is_group(node):
+        return node is not None
+    return any(all(part in node for part in parts) for parts in (("categories", "codes"), ("mask", "values")))
 
 
 def _cells(column: Any, categories: np.ndarray | None, rows: slice) -> np.ndarray:
@@ -111,7 +124,7 @@ def _frame_labels(frame: Any, noun: str, location: Location | None) -> Labels:
         return Labels()
     if groups.is_group(frame):
         index = groups.member(frame, groups.text_attribute(frame, "_index") or "_index", location)
-        names, columns = _text(index, location), {name: frame[name] for name in frame} if noun == "gene" else {}
+        names, columns = _text(index, location), _columns(frame) if noun == "gene" else {}
         for name, column in columns.items():
             if groups.text_attribute(column, "encoding-type") in ("nullable-boolean", "nullable-integer"):
                 columns[name] = column["values"][...] * ~column["mask"][...]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,12 +12,14 @@ from itertools import accumulate
 
 import numpy as np
 
+from bigpca.allowance import allowance
 from bigpca.blocks.base import SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
-from bigpca.labels import Labels
+from bigpca.labels import Labels, as_text
 from bigpca.sources.base import Source, Storage, Tile, Traits, densely
+from bigpca.sources.genes import holds_cells
 from bigpca.sources.lining_up import fitting_axis, lined_up, part_names, refuse_shared_variants
 from bigpca.words import counted
 
@@ -42,6 +45,8 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
         refuse_shared_variants(parts, names)
     first, traits = parts[0], [part.traits for part in parts]
     ends = Labels.concatenate([part.labels(axis) for part in parts])
+    if axis == SAMPLES and all(map(holds_cells, parts)):
+        ends = _told_apart(ends, parts)
     shared = next((part.labels(1 - axis) for part in parts if part.labels(1 - axis)), Labels())
     noun = "samples" if axis == SAMPLES else "variants" if first.traits.genotypes else "features"
     note = f"Joined the {noun} of {len(parts):,} inputs, in the order {listing(names, most=3)}."
@@ -57,6 +62,20 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
         notes=(note, *_merged_notes(traits, names)),
     )
     return joined
+
+
+def _told_apart(cells: Labels, parts: Sequence[Source]) -> Labels:
+    """`cells` with a column for the file if names repeat, as they do where every run draws on one list of barcodes."""
+    hashes = np.sort(np.fromiter(map(hash, cells["cell"]), np.int64, len(cells["cell"])))
+    if "file" in cells.columns or np.all(hashes[1:] != hashes[:-1]):
+        return cells
+    paths = [str(part.traits.files[0]) if part.traits.files else "" for part in parts]
+    start = os.path.commonprefix(paths).rfind("/") + 1  # Cell Ranger's files differ only in a folder far above them.
+    distinct = all(paths) and len(set(paths)) == len(paths)
+    names = as_text([path[start:] if distinct else f"input {number}" for number, path in enumerate(paths, 1)])
+    sizes = [part.shape[SAMPLES] for part in parts]
+    allowance().take_labels(int((16 + np.strings.str_len(names)) @ sizes))
+    return Labels(cells.columns | {"file": np.repeat(names, sizes)}, cells.key)
 
 
 def _concatenated(parts: Sequence[Source], axis: int) -> Source:
