@@ -70,7 +70,8 @@ def _told_apart(cells: Labels, parts: Sequence[Source]) -> Labels:
     if "file" in cells.columns or np.all(hashes[1:] != hashes[:-1]):
         return cells
     paths = [str(part.traits.files[0]) if part.traits.files else "" for part in parts]
-    start = os.path.commonprefix(paths).rfind("/") + 1  # Cell Ranger's files differ only in a folder far above them.
+    # Cell Ranger's files differ only in a folder well above them.
+    start = os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (commonpath refuses paths mixed with URLs.)
     distinct = all(paths) and len(set(paths)) == len(paths)
     names = as_text([path[start:] if distinct else f"input {number}" for number, path in enumerate(paths, 1)])
     sizes = [part.shape[SAMPLES] for part in parts]
