@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, Block
-from bigpca.errors import InputError, listing
+from bigpca.errors import InputError, TooLittleMemory, listing
 from bigpca.model.model import Model
 from bigpca.passes import folds
 from bigpca.passes.lanes import Blocks
@@ -16,13 +17,15 @@ from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
 from bigpca.planner import costs
 from bigpca.planner.layouts import Need, any_direction, best_layout
-from bigpca.sources.base import Source, densely
+from bigpca.sources.base import Source, Tile, densely, spans
 
 _GLIMPSE = 1024  # Variants that clear most inputs, which saves a pass.
 _FEWEST = 25  # Homozygous calls that have to be due before their absence means anything.
 _STRAY = 0.1  # So much of what is due may be there all the same, as from sites that were split.
 _GAPS = 0.1  # A sample that lacks a smaller share of its calls has not lost its commonest genotype.
 _LEAST_SHIFT = 0.01  # In the mean frequency. Six merged people, judged by each other, show 0.012 to 0.018.
+_NARROWEST = 512  # Samples. Fewer would save little memory, and tell less of the frequencies.
+_LABEL = "checking the calls"
 _CALLS = (2, np.nan, 1, 0)  # In the order of the packed codes.
 
 
@@ -31,7 +34,7 @@ def refuse_absent_sites(view: Source, model: Model, passes: Passes) -> None:
     expected = np.sum((1 - model.mean / 2) ** (2 * view.shape[0]))
     if model.recipe.center and expected > max(2 * _FEWEST, 0.05 * view.shape[1]):
         arguments = folds.moments, folds.merge_moments, FLOAT32, True
-        pieces = passes.run(view, _layout(view, passes), *arguments, label="checking the calls")
+        pieces = passes.run(view, _layout(view, passes, 32 * view.shape[1]), *arguments, label=_LABEL)
         passes.release()
         found = sum(int(np.sum((part.mean == 0) & (part.count > 0))) for part in pieces.values())
         if found < _STRAY * expected:
@@ -65,22 +68,37 @@ def lost_calls(source: Source, passes: Passes, model: Model | None = None) -> np
     """
     (n, m), mean = source.shape, model.mean if model and model.recipe.center else None  # Else it is zeros.
     lost = np.zeros(n, bool)
-    views = [source.select(features=slice(_GLIMPSE)), source] if m > 2 * _GLIMPSE else [source] * (m > 4 * _FEWEST)
-    for view in views:
-        arguments = _sum_by_call, operator.add, n, None if mean is None else mean[: view.shape[1]]
-        twos, gaps, ones, zeros = passes.run(view, _layout(view, passes), *arguments, label="checking the calls")
-        passes.release()
-        called = twos + ones + zeros
-        gappy, due_twos = gaps[0] > _GAPS * (called[0] + gaps[0]), called[2]
-        due_zeros = called[0] - 2 * called[1] + due_twos
-        # PLINK 1 may have exchanged the alleles. A sample of the reference strain has no 2 either, but nor has it a 1.
-        sides = (zeros[0], due_zeros, gappy, 1), (twos[0], due_twos, gappy & (ones[0] >= 0.1 * called[0]), -1)
-        if not any(np.any(may & (found <= 3 * _STRAY * due)) for found, due, may, _ in sides):
-            break
-        for found, due, may, sign in sides if view is source else ():
-            doubt = may & (due >= _FEWEST) & (found < _STRAY * due)
-            lost[doubt] |= _differ(called[:, doubt], gaps[:, doubt], sign)
+    if m <= 4 * _FEWEST:
+        return lost
+    bands, layout = _in_bands(source, passes)
+    tiles = layout.tiles(source)
+    for rows in spans([n * number // bands for number in range(bands + 1)]):
+        for width in (_GLIMPSE, m) if m > 2 * _GLIMPSE else (m,):
+            window = [_within(tile, rows, width) for tile in tiles]
+            arguments, window = (_sum_by_call, operator.add, rows, mean), [t for t in window if min(t.shape) > 0]
+            doubt, lost[rows] = _judged(*passes.run(source, layout, *arguments, label=_LABEL, tiles=window))
+            if not doubt:
+                break
+    passes.release()
     return lost
+
+
+def _within(tile: Tile, rows: slice, width: int) -> Tile:
+    top, bottom = max(tile.rows.start, rows.start), min(tile.rows.stop, rows.stop)
+    return Tile(slice(top, bottom), slice(tile.columns.start, min(tile.columns.stop, width)))
+
+
+def _judged(twos: np.ndarray, gaps: np.ndarray, ones: np.ndarray, zeros: np.ndarray) -> tuple[bool, np.ndarray]:
+    """Whether more variants could show that some sample has lost its calls, and a mask of those that surely have."""
+    called = twos + ones + zeros
+    gappy, due_twos = gaps[0] > _GAPS * (called[0] + gaps[0]), called[2]
+    due_zeros, lost = called[0] - 2 * called[1] + due_twos, np.zeros(len(gappy), bool)
+    # PLINK 1 may have exchanged the alleles. A sample of the reference strain has no 2 either, but nor has it a 1.
+    sides = (zeros[0], due_zeros, gappy, 1), (twos[0], due_twos, gappy & (ones[0] >= 0.1 * called[0]), -1)
+    for found, due, may, sign in sides:
+        lacking = may & (due >= _FEWEST) & (found < _STRAY * due)
+        lost[lacking] |= _differ(called[:, lacking], gaps[:, lacking], sign)
+    return any(np.any(may & (found <= 3 * _STRAY * due)) for found, due, may, _ in sides), lost
 
 
 def _differ(called: np.ndarray, gaps: np.ndarray, sign: int) -> np.ndarray:
@@ -90,18 +108,27 @@ def _differ(called: np.ndarray, gaps: np.ndarray, sign: int) -> np.ndarray:
     return sign * (called[1] / called[0] - gaps[1] / gaps[0]) > np.maximum(4 * error, _LEAST_SHIFT)
 
 
-def _layout(source: Source, passes: Passes) -> Layout:
-    (n, m), storage = source.shape, source.storage
-    need = Need(FLOAT32, lane=96 * n + 48 * m, held=160 * n, dense_copies=4 * (storage.kind != "packed"))
-    options, resources = any_direction(storage, need), passes.resources(source)
-    return best_layout(storage, options, resources, lambda x: costs.reading(storage, x), "checking the calls")
+def _in_bands(source: Source, passes: Passes) -> tuple[int, Layout]:
+    """How many parts the samples have to be taken in, so that the check needs no more memory than a fit."""
+    bands = 1
+    while (band := -(-source.shape[0] // bands)) > _NARROWEST:
+        with suppress(TooLittleMemory):
+            return bands, _layout(source, passes, 96 * band)
+        bands *= 2
+    return bands, _layout(source, passes, 96 * band)
 
 
-def _sum_by_call(blocks: Blocks, samples: int, mean: np.ndarray | None) -> np.ndarray:
+def _layout(source: Source, passes: Passes, sums: int) -> Layout:
+    storage, resources = source.storage, passes.resources(source)
+    need = Need(FLOAT32, lane=sums, held=sums, dense_copies=4 * (storage.kind != "packed"))
+    return best_layout(storage, any_direction(storage, need), resources, lambda x: costs.reading(storage, x), _LABEL)
+
+
+def _sum_by_call(blocks: Blocks, rows: slice, mean: np.ndarray | None) -> np.ndarray:
     """(call, 3, sample): over the variants with that call, the sums of 1, the frequency of ALT, and its square."""
-    sums = np.zeros((len(_CALLS), samples, 3))
+    sums = np.zeros((len(_CALLS), rows.stop - rows.start, 3))
     for tile, block in blocks:
-        counts, add = _by_call(block)
+        (counts, add), ours = _by_call(block), slice(tile.rows.start - rows.start, tile.rows.stop - rows.start)
         called, alleles = counts @ ~np.isnan(_CALLS), counts @ np.nan_to_num(_CALLS)
         for code, call in enumerate(_CALLS):
             if mean is None:  # A sample's own call would sway the frequencies of a few.
@@ -109,7 +136,7 @@ def _sum_by_call(blocks: Blocks, samples: int, mean: np.ndarray | None) -> np.nd
                 known, share = others > 0, ((alleles - np.nan_to_num(call)) / np.maximum(2 * others, 1)).clip(0, 1)
             else:
                 known, share = np.ones(len(called), bool), mean[tile.columns] / 2
-            add(code, np.column_stack([known, known * share, known * share**2]), sums[code, tile.rows])
+            add(code, np.column_stack([known, known * share, known * share**2]), sums[code, ours])
     return sums.transpose(0, 2, 1)
 
 

@@ -1,5 +1,6 @@
 """VCFs of variant sites only, alone and merged, beside good samples that resemble them."""
 
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -38,11 +39,12 @@ def test_a_merge_of_variant_sites_is_refused(pca, call, count, tmp_path):
         calls[call]()
 
 
-@pytest.mark.parametrize("form", ["packed", "exchanged", "floats", "cluster"])
+@pytest.mark.parametrize("form", ["packed", "exchanged", "floats", "dask", "cluster"])
 def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, request):
     swap = {"allele_1": ["G"] * 3000, "allele_2": ["A"] * 3000} if form == "exchanged" else {}
     source = write_bed(tmp_path / "mixed.bed", 2 - MIXED if swap else MIXED, **swap)
     source = bigpca.open(MIXED).described(genotypes=True) if form == "floats" else source
+    source = bigpca.open(da.from_array(MIXED, (20, 700)), genotypes=True) if form == "dask" else source
     options = {"client": request.getfixturevalue("client")} if form == "cluster" else {}
     found, expected = bigpca.project(pca, source, **options), bigpca.project(pca, write_bed(tmp_path / "g.bed", NEW))
     expected.scores[7] = np.nan
@@ -59,6 +61,16 @@ def test_six_merged_people_of_three_continents_are_refused(tmp_path):
     merged = write_bed(tmp_path / "merged.bed", np.where(x[chosen] == 0, np.nan, x[chosen]), **variants)
     with pytest.raises(bigpca.InputError, match="6 of the 6 samples"):
         bigpca.project(fitted, bigpca.open(merged, features=(x[chosen] > 0).any(axis=0)))
+
+
+def test_the_check_fits_in_the_least_memory_that_a_fit_asks_for(tmp_path):
+    calls = genotypes(10_001, 400, missing=0)
+    calls[-2, calls[-2] == 0] = np.nan
+    path = write_bed(tmp_path / "tall.bed", calls)
+    with pytest.raises(bigpca.InputError, match="minimum") as refusal:
+        bigpca.PCA(1, memory="200kB").fit(path)
+    with pytest.raises(bigpca.InputError, match=r"1 of the 10,001 samples \('s9999'\)"):
+        bigpca.PCA(1, memory=1.03 * refusal.value.minimum).fit(path)
 
 
 def test_ancestry_drops_such_a_sample_by_its_missing_calls(tmp_path):
