@@ -82,10 +82,11 @@ def _from_table(samples: Labels, count: int, color: str | None, location: Locati
             )
         note = f"The samples have no names, so the {count:,} rows of {location.name} were taken in order."
         return colouring_of(values, column, count), note
-    family = next((name for name in first.columns if _same(name, "FID") and "FID" in samples.columns), None)
+    within = "FID" if "FID" in samples.columns else "file"  # What tells samples of the same name apart.
+    family = next((name for name in first.columns if _same(name, within) and within in samples.columns), None)
     values, found, clashes = _look_up([samples.names], [key], column, location)
     if family and (clashes or len(np.unique(_hashes([samples.names]))) < count):
-        values, found, clashes = _look_up([samples["FID"], samples.names], [family, key], column, location)
+        values, found, clashes = _look_up([samples[within], samples.names], [family, key], column, location)
     if clashes:
         raise InputError(f"{location} gives more than one {column} for {listing(clashes)}. Keep one row a sample.")
     note = f"{found.sum():,} of the {count:,} samples were found in the column {key} of {location.name}."

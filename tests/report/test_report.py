@@ -81,6 +81,17 @@ def test_labels_that_cannot_be_used_are_refused_and_the_old_report_stays(folder,
     assert (folder / "report.html").read_text() == "earlier"
 
 
+def test_joined_cells_with_the_same_barcodes_are_told_apart_by_file(tmp_path):
+    anndata = pytest.importorskip("anndata")
+    for name in "ab":
+        anndata.AnnData(matrix(6, 5), {"obs_names": list("ACGTNR")}).write_h5ad(tmp_path / f"{name}.h5ad")
+    bigpca("fit", tmp_path / "a.h5ad", tmp_path / "b.h5ad", "-k", 2, "-o", tmp_path)
+    rows = [(f"{'ab'[i // 6]}.h5ad", "ACGTNR"[i % 6], group) for i, group in enumerate(GROUPS)][::-1]
+    labels = write_csv(tmp_path / "labels.csv", [["file", "cell", "site"], *rows])
+    bigpca("report", tmp_path, "--labels", labels, "--color", "site")
+    assert groups_of(tmp_path) == GROUPS
+
+
 def test_a_tables_own_groups_colour_it(tmp_path):
     bigpca("fit", shared("tables/iris.csv"), "-o", tmp_path)
     bigpca("report", tmp_path)
