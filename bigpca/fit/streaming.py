@@ -70,7 +70,8 @@ class Stream:
         if model.scatter is None:
             raise InputError(
                 "Rows cannot be added to this model, which holds its components but not its covariance. Make it with "
-                "partial_fit, which also takes a whole file, from the first batch on; or fit on all the data."
+                "partial_fit, which also takes a whole file, from the first batch on; or, for up to 2,048 features, "
+                "with fit and svd_solver='covariance'; or fit on all the data."
             )
         scatter = _factored(model.scatter) if isinstance(model.scatter, Scatter) else model.scatter
         facts = {name: getattr(model, name) for name in ("features", "feature_shape", "steps")}
