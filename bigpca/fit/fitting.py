@@ -30,6 +30,7 @@ from bigpca.sources.base import Source, Storage, Traits
 
 _GOOD_ENOUGH = 1e-10  # With tol=0, residuals for which no slower method is tried.
 _WIDEST_KEPT_SCATTER = 2048
+_LONG = 10  # Seconds, as the planner counts them.
 
 
 def request_for(storage: Storage, traits: Traits, settings: Settings) -> Request:
@@ -44,6 +45,10 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
     request = request_for(source.storage, source.traits, settings)
     plan, obstacle = plan_fit(request, passes.resources(source)), ""
     extras, first_pass = vet(source, passes), passes.count  # After the plan, so that a small budget is refused first.
+    if plan.repeats > 2 and plan.seconds > _LONG:
+        passes.runtime.say(
+            f"each chunk is read {plan.repeats:,} times a pass. With more memory (--memory) it is faster."
+        )
     if plan.solver == "covariance" and plan.dtype == FLOAT32:
         with suppress(InputError):  # If float64 does not fit, or the sample holds a bad value, the fit will say so.
             matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)

@@ -120,7 +120,7 @@ class Passes:
         """
         resources, storage = self.resources(source), source.storage
         if resources.workers:
-            room = resources.worker_memory - worker_peak
+            room = resources.worker_memory + resources.worker_reserved - worker_peak
             if isinstance(source, DaskSource) and storage.nbytes > _KEPT_SHARE * room * resources.workers:
                 room = 0  # Dask holds those chunks itself, and would spill them.
         else:

@@ -20,7 +20,8 @@ _WORKER = 130 * MB  # A worker process with its libraries loaded.
 class Resources:
     """What a plan may count on. With `workers`, lanes run in that many other processes, each with `worker_memory`.
 
-    `reserved` bytes of `memory` are taken already, by libraries and labels.
+    `reserved` bytes of `memory` are taken already, by libraries and labels. `worker_reserved` is what a worker's
+    libraries take of that same budget, beside `worker_memory`.
     """
 
     memory: int
@@ -28,6 +29,7 @@ class Resources:
     workers: int = 0
     worker_memory: int = 0
     reserved: int = 0
+    worker_reserved: int = 0
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,9 @@ class Runtime:
             return Resources(self.budget, self.threads, reserved=reserved)
         threads = max(worker.threads for worker in workers)
         threads = min(threads, self.n_jobs) if self.n_jobs and self.n_jobs > 0 else threads
-        memory = min(self._allowance(worker, _WORKER + imports) for worker in workers)
-        return Resources(self.budget, threads, len(workers), max(0, memory), reserved)
+        loaded = _WORKER + imports
+        memory = min(self._allowance(worker, loaded) for worker in workers)
+        return Resources(self.budget, threads, len(workers), max(0, memory), reserved, loaded * self.whole_process)
 
     def _allowance(self, worker: Worker, loaded: int) -> int:
         """Dask pauses a worker at 80% of its limit, and cannot spill a task's own buffers."""

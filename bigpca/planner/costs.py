@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -24,10 +25,13 @@ def entries(storage: Storage) -> int:
     return storage.shape[0] * storage.shape[1]
 
 
+def repeats(storage: Storage, layout: Layout) -> int:
+    """How often a pass reads each grain: a tile thinner than the grain still costs the whole grain."""
+    return math.prod(-(-grain // size) for grain, size in zip(storage.grain, layout.tile, strict=True))
+
+
 def bytes_read(storage: Storage, layout: Layout) -> float:
-    """What a pass reads: a tile thinner than the grain still costs the whole grain."""
-    thinness = [max(1, -(-grain // size)) for grain, size in zip(storage.grain, layout.tile, strict=True)]
-    return storage.nbytes * thinness[0] * thinness[1]
+    return storage.nbytes * repeats(storage, layout)
 
 
 def reading(storage: Storage, layout: Layout) -> float:

@@ -33,12 +33,17 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
         room = resources.workers * resources.worker_memory or max(0, resources.memory - resources.reserved)
         request = replace(request, kept=min(1, _SPARE * room / storage.nbytes))
     for family in families(request):
+        possible = 0  # A number of components that has room at a fair pace.
         for method in family:  # From the roomiest to the leanest.
+            if method.count < possible:
+                break
             need = need_of(request, method)
             found = layouts(storage, method.axis, method.panels, need, resources)
             plans += (made := [_plan(request, method, layout, need, resources) for layout in found])
-            if any(plan.layout.threads == resources.threads and plan.layout.step >= 64 for plan in made):
+            fair = [plan for plan in made if plan.layout.threads == resources.threads and plan.layout.step >= 64]
+            if any(plan.repeats == 1 for plan in fair):
                 break
+            possible = method.count if fair else possible
             failed.append((method, need))
         if plans and plans[0].seconds < _BRIEF:
             break
@@ -49,7 +54,7 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
             f"The {request.solver} solver needs a side of at most {LARGEST_SQUARE:,} that can be held while the other "
             f"is streamed, and this {storage.shape[0]:,} × {storage.shape[1]:,} matrix has none. Use the solver 'auto'."
         )
-    least = min(peaks(storage, smallest(storage, m.axis, m.panels, need), need, resources) for m, need in failed)
+    least = [peaks(storage, smallest(storage, m.axis, m.panels, need), need, resources) for m, need in failed]
     count = "" if request.wanted.fraction else f"{request.wanted.count:,} "
     remedy = (
         ", or ask for a number of components (n_components, -k)" if request.wanted.count == min(storage.shape) else ""
@@ -104,11 +109,12 @@ def _plan(request: Request, method: Method, layout: Layout, need: Need, resource
         passes=(low, high),
         bytes_read=(int(low * each), int(high * each)),
         peak_memory=caller + resources.reserved,
-        worker_memory=worker,
+        worker_memory=worker + resources.worker_reserved,
         workers=resources.workers,
         width=method.width,
         capacity=method.capacity,
         narrowest=method.narrowest,
         threaded_algebra=algebra > _BRIEF,
+        repeats=costs.repeats(storage, layout),
         seconds=((work + extra * read) / lanes + serial) * (request.wanted.count / method.count) ** 0.25,
     )

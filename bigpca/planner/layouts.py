@@ -67,7 +67,7 @@ def fits(storage: Storage, layout: Layout, need: Need, resources: Resources) -> 
 def layouts(storage: Storage, axis: int, panels: bool, need: Need, resources: Resources) -> Iterator[Layout]:
     """For each of several thread counts, the layout nearest the ideal that fits, if any does.
 
-    Tiles are `panels`, whole across the other axis, or else as wide as a few of the storage's grains.
+    Tiles are `panels`, whole across the other axis, or else at most as wide as a few of the storage's grains.
     """
     threads = resources.threads
     while threads:
@@ -88,11 +88,12 @@ def smallest(storage: Storage, axis: int, panels: bool, need: Need) -> Layout:
 
 def _shrinking(storage: Storage, axis: int, panels: bool, need: Need, threads: int, workers: int) -> Iterator[Layout]:
     length, breadth, grain = storage.shape[axis], storage.shape[1 - axis], storage.grain[axis]
+    across = storage.grain[1 - axis]
     if not panels:
-        breadth = min(breadth, storage.grain[1 - axis] * -(-2048 // storage.grain[1 - axis]))
+        breadth = min(breadth, across * -(-2048 // across))
     entry = max(storage.entry_bytes, need.dtype.itemsize if need.dense_copies else 0, 1e-9)
     step = max(need.step, min(65_536, int(_BLOCK_BYTES / (breadth * entry))))
-    step = min(step, length, max(64, -(-length // (threads * workers))))
+    step = ideal = min(step, length, max(64, -(-length // (threads * workers))))
     height = min(length, grain * max(1, round(step / grain)))
     lanes = 4 if need.lane < 2 * MB and length >= 16 * height * threads * workers else 1
 
@@ -101,12 +102,16 @@ def _shrinking(storage: Storage, axis: int, panels: bool, need: Need, threads: i
         return Layout(axis, tile, height if height < 1.5 * step else step, threads, lanes)
 
     yield layout(height, step, lanes)
-    while height > 1:  # Smaller steps first; tiles thinner than the grain read it more than once.
+    while height > 1:  # Smaller steps first, then narrower tiles; those thinner than the grain read it more than once.
         if step > 64 or step >= height:
             step = -(-step // 2)
             height = min(height, max(grain * max(1, step // grain), step) if step >= 32 else step)
+        elif not panels and breadth > max(128, across):
+            breadth = across * max(1, breadth // across // 2)
+            step = min(ideal, height)
         else:
             height = -(-height // 2)
+            step = min(ideal, height)
         yield layout(height, min(step, height), 1)
 
 
@@ -120,7 +125,7 @@ def best_layout(
     """The fastest layout for any of the (axis, panels, need) in `options`, or an error that says what `task` needs."""
     found = [layout for option in options for layout in layouts(storage, *option, resources)]
     if not found:
-        least = min(peaks(storage, smallest(storage, *option), option[2], resources) for option in options)
+        least = [peaks(storage, smallest(storage, *option), option[2], resources) for option in options]
         raise too_little_memory(least, resources, task)
     return min(found, key=lambda layout: seconds(layout) / layout.threads)
 
@@ -131,20 +136,30 @@ def any_direction(storage: Storage, need: Need) -> list[tuple[int, bool, Need]]:
     return [*((axis, True, need) for axis in storage.axes), *tiled] or [(FEATURES, False, need)]
 
 
-def too_little_memory(least: tuple[int, int], resources: Resources, task: str, remedy: str = "") -> TooLittleMemory:
-    caller, worker = least[0] + resources.reserved, least[1]
-    if caller <= resources.memory:
+def too_little_memory(
+    ways: list[tuple[int, int]], resources: Resources, task: str, remedy: str = ""
+) -> TooLittleMemory:
+    """`ways` are the `peaks` of each way to do `task`. One budget has to hold the caller, and each worker."""
+
+    def largest(way: tuple[int, int]) -> tuple[int, int]:
+        """The bytes of the larger process, and what is reserved of them."""
+        pairs = zip(way, (resources.reserved, resources.worker_reserved), strict=True)
+        return max((peak + reserved, reserved) for peak, reserved in pairs)
+
+    needed, reserved = min(map(largest, ways))
+    # What libraries hold differs a little from run to run.
+    enough = 1.02 * needed + 0.04 * resources.reserved
+    if needed <= resources.memory:
         return TooLittleMemory(
-            f"Each worker needs {format_size(1.02 * worker)} for {task}, and has "
-            f"{format_size(resources.worker_memory)} beside its libraries. Raise memory (--memory) and, if workers "
-            f"have a limit, keep it twice that{remedy}.",
-            worker,
+            f"Each worker needs {format_size(1.02 * min(ways, key=largest)[1])} for {task}, and has "
+            f"{format_size(resources.worker_memory)} beside its libraries. Set memory (--memory) to at least "
+            f"{format_size(enough)} and, if workers have a limit, keep it over twice that{remedy}.",
+            needed,
         )
-    loaded = f", with {format_size(resources.reserved)} allowed for libraries and labels" * bool(resources.reserved)
-    remedy *= resources.reserved < resources.memory  # Else no other remedy helps.
-    margin = 0.02 * caller + 0.04 * resources.reserved  # What libraries hold differs a little from run to run.
+    loaded = f", with {format_size(reserved)} allowed for libraries and labels" * bool(reserved)
+    remedy *= max(resources.reserved, resources.worker_reserved) < resources.memory  # Else no other remedy helps.
     return TooLittleMemory(
         f"A memory budget of {format_size(resources.memory)} is too small for {task}: the minimum is "
-        f"{format_size(caller + margin)}{loaded}. Raise memory (--memory){remedy}.",
-        caller,
+        f"{format_size(enough)}{loaded}. Raise memory (--memory){remedy}.",
+        needed,
     )

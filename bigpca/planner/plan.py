@@ -18,8 +18,8 @@ class Plan:
     """How a fit will run, and what it will take.
 
     `passes` is the likely range of reads of the matrix, and `bytes_read` what they read. `peak_memory` is for the
-    calling process and `worker_memory` for each worker of a cluster. A fit whose residuals call for a more exact
-    method makes a new plan, and more passes.
+    calling process and `worker_memory` for each worker of a cluster, both as the budget counts them. A fit whose
+    residuals call for a more exact method makes a new plan, and more passes.
     """
 
     solver: str
@@ -39,6 +39,7 @@ class Plan:
     # Whether the algebra between passes is worth BLAS's threads. Once woken, they spin for a tenth of a second on the
     # cores that the next pass needs.
     threaded_algebra: bool = True
+    repeats: int = 1  # How often a pass reads each chunk of the storage.
     seconds: float = 0.0  # A rough figure, for comparing plans.
 
     def facts(self) -> dict[str, str]:
@@ -53,12 +54,15 @@ class Plan:
         if self.workers:
             threads = f"{counted(self.workers, 'worker')} of {threads}"
             memory += f" here, {format_size(self.worker_memory)} on each worker"
+        read = " to ".join(dict.fromkeys(format_size(size) for size in self.bytes_read))
+        if self.repeats > 1:
+            read += f", each chunk {self.repeats:,} times a pass"
         return {
             "Matrix": f"{self.shape[0]:,} samples × {self.shape[1]:,} features",
             "Solver": solver,
             "Blocks": f"{layout.tile[0]:,} × {layout.tile[1]:,}, streaming the {names[layout.axis]} on {threads}",
             "Passes": " to ".join(dict.fromkeys(str(count) for count in self.passes)),
-            "Bytes read": " to ".join(dict.fromkeys(format_size(size) for size in self.bytes_read)),
+            "Bytes read": read,
             "Peak memory": memory,
         }
 

@@ -1,8 +1,11 @@
 """Plans keep to the budget and to LAPACK's limits, from shapes alone; and fits keep to their plans."""
 
+import re
 import subprocess
 import sys
 import threading
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,9 +15,10 @@ from threadpoolctl import threadpool_info
 
 import bigpca
 from bigpca.blocks.dense import DenseBlock
+from bigpca.cli.fit import _check_room_for_scores
 from bigpca.fit.fitting import request_for
 from bigpca.fit.settings import Settings
-from bigpca.passes.runtime import Resources
+from bigpca.passes.runtime import Resources, Runtime, Worker
 from bigpca.planner.fitting import plan_fit
 from bigpca.sizes import parse_size
 from bigpca.sources.base import Source, Storage, Traits
@@ -61,6 +65,43 @@ def test_all_components_of_a_large_matrix_asks_for_a_number():
 def test_chunks_in_both_directions_too_large_for_a_panel_are_read_as_tiles():
     plan = planned(dense(200_000, 200_000, (4096, 4096)), 10, "2GB")
     assert plan.layout.tile == (4096, 4096)
+
+
+def test_tiles_narrow_to_one_chunk_before_any_chunk_is_read_twice():
+    plan = planned(dense(20_000, 30_000, (1000, 1000)), 10, "45MB")
+    assert plan.repeats == 1 and plan.bytes_read[0] == plan.passes[0] * 4 * 20_000 * 30_000
+
+
+def test_tiles_that_have_to_cut_chunks_are_still_worked_in_long_steps():
+    plan = planned(dense(500, 500_000, (8, 500_000)), 10, "1GB", svd_solver="covariance")
+    assert plan.layout.step > 1000 and f"each chunk {plan.repeats} times" in str(plan)
+
+
+@given(
+    st.tuples(st.integers(2, 10**6), st.integers(1, 10**5)),
+    st.tuples(st.integers(1, 5000), st.integers(1, 5000)),
+    st.integers(1, 100),
+    st.integers(10**7, 3 * 10**8),
+    st.integers(0, 3),
+)
+def test_one_refusal_names_a_budget_that_holds_the_fit_and_its_scores_on_every_process(shape, grain, k, memory, count):
+    def check(memory):
+        resources = Runtime(memory, n_jobs=2, whole_process=True).resources([Worker(1)] * count, 70_000_000, 40_000_000)
+        passes, source = (
+            SimpleNamespace(resources=lambda _: resources),
+            SimpleNamespace(storage=storage, traits=Traits()),
+        )
+        _check_room_for_scores(source, settings, passes)
+        plan = plan_fit(request_for(storage, Traits(), settings), resources)
+        assert max(plan.peak_memory, plan.worker_memory) <= memory and (plan.worker_memory > 170e6) == (count > 0)
+
+    grain = tuple(map(min, grain, shape))
+    storage = replace(dense(*shape, grain), scratch=8 * grain[0] * grain[1])
+    settings = Settings(min(k, *shape))
+    try:
+        check(memory)
+    except bigpca.InputError as error:
+        check(parse_size(re.search(r"the minimum is (\S+ .B)", str(error))[1]))
 
 
 @given(st.integers(2, 10**8), st.integers(1, 10**6), st.integers(1, 300), st.integers(10**6, 10**11), st.booleans())
@@ -135,3 +176,12 @@ with Passes(Runtime(n_jobs=2)) as passes:
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert set(shown) - set(" \n") == {"1"}
+
+
+@pytest.mark.parametrize(("memory", "told"), [("400kB", True), ("1GB", False)])
+def test_a_long_fit_that_reads_chunks_again_says_so(memory, told, monkeypatch, capsys):
+    monkeypatch.setattr("bigpca.fit.fitting._LONG", 0)
+    source = Watched(matrix(8000, 30))
+    source.storage = dense(8000, 30, (8000, 30))
+    bigpca.PCA(2, memory=memory).fit(source)
+    assert ("times a pass" in capsys.readouterr().err) == told
