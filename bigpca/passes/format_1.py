@@ -10,7 +10,7 @@ from typing import Any
 from bigpca.arrays.base import PlainArray
 from bigpca.passes.digests import Digester, bare_name
 from bigpca.sources.array import ArraySource
-from bigpca.sources.base import Traits
+from bigpca.sources.base import Storage, Traits
 from bigpca.sources.bed import PackedFile
 from bigpca.sources.columns import Column
 from bigpca.sources.scratch import ScratchArray
@@ -34,6 +34,8 @@ class Format1(Digester):
         return NotImplemented
 
     def describe(self, kind: type, state: dict[str, Any]) -> tuple[type, dict[str, Any]]:
+        if kind is Storage:
+            del state["held"]
         if kind is Traits:
             state["notes"] = tuple(note for note in state["notes"] if not _LATER_NOTES.search(note))
         if kind is Column and state["kind"] != "text":

@@ -25,9 +25,18 @@ def entries(storage: Storage) -> int:
     return storage.shape[0] * storage.shape[1]
 
 
+def holds_a_grain(storage: Storage) -> bool:
+    """Whether a reader keeps the grain that it decoded last. A view with another grain does not."""
+    return storage.held == math.prod(storage.grain) and storage.kind == "dense"
+
+
 def repeats(storage: Storage, layout: Layout) -> int:
-    """How often a pass reads each grain: a tile thinner than the grain still costs the whole grain."""
-    return math.prod(-(-grain // size) for grain, size in zip(storage.grain, layout.tile, strict=True))
+    """How often a pass reads each grain: once for each tile that cuts it, unless those tiles come in a row."""
+    other = 1 - layout.axis
+    along, across = (-(-storage.grain[axis] // layout.tile[axis]) for axis in (layout.axis, other))
+    if not holds_a_grain(storage):
+        return along * across
+    return 1 if storage.grain[other] >= storage.shape[other] else along
 
 
 def bytes_read(storage: Storage, layout: Layout) -> float:

@@ -11,6 +11,7 @@ from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import TooLittleMemory
 from bigpca.passes.layout import Layout
 from bigpca.passes.runtime import Resources
+from bigpca.planner.costs import holds_a_grain
 from bigpca.sizes import MB, format_size
 from bigpca.sources.base import Storage
 
@@ -106,8 +107,8 @@ def _shrinking(storage: Storage, axis: int, panels: bool, need: Need, threads: i
         if step > 64 or step >= height:
             step = -(-step // 2)
             height = min(height, max(grain * max(1, step // grain), step) if step >= 32 else step)
-        elif not panels and breadth > max(128, across):
-            breadth = across * max(1, breadth // across // 2)
+        elif not panels and breadth > max(128, 0 if holds_a_grain(storage) else across):
+            breadth = across * max(1, breadth // across // 2) if breadth > across else -(-breadth // 2)
             step = min(ideal, height)
         else:
             height = -(-height // 2)

@@ -49,7 +49,7 @@ class ArraySource(Source):
         shape = matrix_shape(array.shape, array.dtype, file or "The array")
         self.inner = math.prod(array.shape[2:])
         grain = min(array.grain[0], shape[0]), min(array.grain[1] * self.inner, shape[1])
-        self.storage = Storage(shape, array.dtype, grain, rate=array.rate, scratch=array.scratch)
+        self.storage = Storage(shape, array.dtype, grain, rate=array.rate, scratch=array.scratch, held=array.held)
         grid = array.shape[1:] if len(array.shape) > 2 else None
         self.traits = Traits(
             files=(file, *array.linked) if file else (), local=file is None, feature_shape=grid, notes=array.notes

@@ -51,6 +51,7 @@ class Storage:
     rate: float = PLAIN_RATE  # Bytes of blocks a second from one thread.
     scratch: int = 0  # Bytes that a read needs beside its block...
     copies: float = 1.0  # ...and how many blocks' worth it holds.
+    held: int = 0  # Entries that stay decoded from one read to the next.
 
     @property
     def entry_bytes(self) -> float:

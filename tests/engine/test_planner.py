@@ -1,5 +1,6 @@
 """Plans keep to the budget and to LAPACK's limits, from shapes alone; and fits keep to their plans."""
 
+import math
 import re
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 import bigpca
+from bigpca.arrays.coding import Coding
 from bigpca.blocks.dense import DenseBlock
 from bigpca.cli.fit import _check_room_for_scores
 from bigpca.fit.fitting import request_for
@@ -23,8 +25,9 @@ from bigpca.planner.fitting import plan_fit
 from bigpca.sizes import parse_size
 from bigpca.sources.base import Source, Storage, Traits
 from bigpca.sources.bed import packed_storage
-from tests.engine.stores import SOLVERS, npy
+from tests.engine.stores import SOLVERS, npy, zarr_store
 from tests.memory import traced_peak
+from tests.oracle import assert_matches_svd
 from tests.samples import matrix
 
 
@@ -70,6 +73,17 @@ def test_chunks_in_both_directions_too_large_for_a_panel_are_read_as_tiles():
 def test_tiles_narrow_to_one_chunk_before_any_chunk_is_read_twice():
     plan = planned(dense(20_000, 30_000, (1000, 1000)), 10, "45MB")
     assert plan.repeats == 1 and plan.bytes_read[0] == plan.passes[0] * 4 * 20_000 * 30_000
+
+
+@pytest.mark.parametrize("chunks", [(700, 700), (350, 1400)])
+def test_a_tight_budget_decodes_each_chunk_once_a_pass(chunks, tmp_path, monkeypatch):
+    path, decoded, decode = zarr_store(x := matrix(1400, 1400), tmp_path, chunks=chunks), [], Coding.decode
+    monkeypatch.setattr(Coding, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
+    options = {"n_components": 2, "memory": "13MB", "n_jobs": 1}
+    plan, pca = bigpca.plan(path, **options), bigpca.PCA(**options).fit(path)
+    assert plan.repeats == 1 and math.prod(plan.layout.tile) < math.prod(chunks)
+    assert len(decoded) <= 4 * pca.n_passes_
+    assert_matches_svd(pca, x)
 
 
 def test_tiles_that_have_to_cut_chunks_are_still_worked_in_long_steps():
