@@ -71,7 +71,9 @@ def _from_table(path: Path, model: Model) -> Source:
         delimiter = "," if ending == ".csv" else "\t"
         with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
             labels = next(csv.reader(file, delimiter=delimiter), [])[: -len(wanted)]
-        source = text.open_file(location, columns=wanted, drop_columns=labels, delimiter=delimiter, header=True)
+        source = text.open_file(
+            location, columns=wanted, drop_columns=labels, delimiter=delimiter, header=True, keep_summaries=True
+        )
     return source.described(table_reader(location).read_labels(location, labels) if labels else Labels())
 
 
@@ -85,10 +87,12 @@ def _hdf5_names(path: Path) -> Labels:
 
 
 def _named(samples: Labels) -> Labels:
-    """The labels as text. IID names them, or else a column of mostly distinct values."""
+    """The labels as text. IID or joined cells' barcodes name them, or else a column of mostly distinct values."""
     columns = {name.removeprefix("#"): as_text(column) for name, column in samples.columns.items()}
     if "IID" in columns or not columns:
         return Labels(columns, "IID" if columns else None)
+    if list(columns)[:2] == ["cell", "file"]:
+        return Labels(columns, "cell")
     distinct = {name: len(set(some := glimpse(column))) / len(some) for name, column in columns.items()}
     key = max(distinct, key=distinct.__getitem__)
     return Labels(columns, key if distinct[key] > 0.5 else None)
