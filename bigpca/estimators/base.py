@@ -31,7 +31,7 @@ from bigpca.outputs.writing import check_output, write
 from bigpca.passes.runner import Passes
 from bigpca.passes.runtime import Runtime
 from bigpca.sources.base import Source
-from bigpca.sources.opening import open_source
+from bigpca.sources.opening import is_whole_input, open_source
 
 T = TypeVar("T")
 
@@ -182,7 +182,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _open(self, data: Any) -> Source:
         """scikit-learn converts, or refuses in its own words, whatever is not plainly a matrix of numbers."""
         odd = isinstance(data, np.ndarray) and (data.dtype.kind not in "biuf" or data.ndim < 2 or not data.size)
-        if odd or (isinstance(data, list | tuple) and not (data and isinstance(data[0], str | os.PathLike | Source))):
+        if odd or (isinstance(data, list | tuple) and not (data and is_whole_input(data[0]))):
             try:
                 data = check_array(data, ensure_all_finite=False, allow_nd=True, input_name="X")
             except ValueError as error:

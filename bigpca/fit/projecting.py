@@ -38,8 +38,7 @@ def scores(source: Source, model: Model, passes: Passes, lazy: bool = False) -> 
     fitted, count = bool(model.features) and source.features is model.features, model.n_features
     model, source = match(model, source, passes)
     if model.genotypes and source.traits.genotypes and not fitted:
-        if model.n_features < count:
-            refuse_absent_sites(source, model, passes)
+        refuse_absent_sites(source, model, count - model.n_features, passes)
         refuse_lost_calls(source, passes, model)
     double = source.dtype.kind == "f" and source.dtype.itemsize > 4
     weights = model.components.T / model.score_scale if model.whiten else model.components.T

@@ -23,16 +23,23 @@ _GLIMPSE = 1024  # Variants that clear most inputs, which saves a pass.
 _FEWEST = 25  # Homozygous calls that have to be due before their absence means anything.
 _STRAY = 0.1  # So much of what is due may be there all the same, as from sites that were split.
 _GAPS = 0.1  # A sample that lacks a smaller share of its calls has not lost its commonest genotype.
-_LEAST_SHIFT = 0.01  # In the mean frequency. Six merged people, judged by each other, show 0.012 to 0.018.
+# In the mean frequency. Six merged people, judged by each other, show 0.012 to 0.018. An inbred parent or an F1 has
+# one genotype throughout, and reference bias alone can give it 0.06.
+_LEAST_SHIFT, _LEAST_SHIFT_IF_UNIFORM = 0.01, 0.1
+_HARMLESS = 0.02  # The share of a sample's squared length that may be lost with the absent sites.
 _NARROWEST = 512  # Samples. Fewer would save little memory, and tell less of the frequencies.
 _LABEL = "checking the calls"
 _CALLS = (2, np.nan, 1, 0)  # In the order of the packed codes.
 
 
-def refuse_absent_sites(view: Source, model: Model, passes: Passes) -> None:
-    """Refuse a file that lacks the sites at which nobody has ALT. `model` has the variants of `view`."""
-    expected = np.sum((1 - model.mean / 2) ** (2 * view.shape[0]))
-    if model.recipe.center and expected > max(2 * _FEWEST, 0.05 * view.shape[1]):
+def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes) -> None:
+    """Refuse a file that lacks the sites at which nobody has ALT, unless with many samples those weigh little.
+
+    `model` has the variants of `view`, and `absent` others were fitted.
+    """
+    chances, count = (1 - model.mean / 2) ** (2 * view.shape[0]), view.shape[1]
+    expected, weight = chances.sum(), chances @ (model.mean / np.maximum(1 - model.mean / 2, 1e-9))
+    if model.recipe.center and max(2 * _FEWEST, 0.05 * count) < expected < 4 * absent and weight > _HARMLESS * count:
         arguments = folds.moments, folds.merge_moments, FLOAT32, True
         pieces = passes.run(view, _layout(view, passes, 32 * view.shape[1]), *arguments, label=_LABEL)
         passes.release()
@@ -91,21 +98,22 @@ def _within(tile: Tile, rows: slice, width: int) -> Tile:
 def _judged(twos: np.ndarray, gaps: np.ndarray, ones: np.ndarray, zeros: np.ndarray) -> tuple[bool, np.ndarray]:
     """Whether more variants could show that some sample has lost its calls, and a mask of those that surely have."""
     called = twos + ones + zeros
-    gappy, due_twos = gaps[0] > _GAPS * (called[0] + gaps[0]), called[2]
-    due_zeros, lost = called[0] - 2 * called[1] + due_twos, np.zeros(len(gappy), bool)
-    # PLINK 1 may have exchanged the alleles. A sample of the reference strain has no 2 either, but nor has it a 1.
-    sides = (zeros[0], due_zeros, gappy, 1), (twos[0], due_twos, gappy & (ones[0] >= 0.1 * called[0]), -1)
-    for found, due, may, sign in sides:
-        lacking = may & (due >= _FEWEST) & (found < _STRAY * due)
-        lost[lacking] |= _differ(called[:, lacking], gaps[:, lacking], sign)
-    return any(np.any(may & (found <= 3 * _STRAY * due)) for found, due, may, _ in sides), lost
+    gappy = gaps[0] > _GAPS * (called[0] + gaps[0])
+    found, due, sign = zeros[0], called[0] - 2 * called[1] + called[2], 1
+    if not twos[0].any():  # PLINK 1 exchanges all the alleles of such a merge. The reference strain has no 1 either.
+        gappy, found, due, sign = gappy & (ones[0] >= 0.1 * called[0]), twos[0], called[2], -1
+    lost = gappy & (due >= _FEWEST) & (found < _STRAY * due)
+    uniform = np.max([twos[0], ones[0], zeros[0]], axis=0) > 0.95 * called[0]
+    least = np.where(uniform[lost], _LEAST_SHIFT_IF_UNIFORM, _LEAST_SHIFT)
+    lost[lost] = _differ(called[:, lost], gaps[:, lost], sign, least)
+    return bool(np.any(gappy & (found <= 3 * _STRAY * due))), lost
 
 
-def _differ(called: np.ndarray, gaps: np.ndarray, sign: int) -> np.ndarray:
+def _differ(called: np.ndarray, gaps: np.ndarray, sign: int, least: np.ndarray) -> np.ndarray:
     """Whether ALT is clearly commoner at a sample's calls than at its gaps, or rarer if `sign` is −1."""
     _, mean, square = (called + gaps) / (called[0] + gaps[0])
     error = np.sqrt((square - mean**2).clip(0) * (1 / called[0] + 1 / gaps[0]))
-    return sign * (called[1] / called[0] - gaps[1] / gaps[0]) > np.maximum(4 * error, _LEAST_SHIFT)
+    return sign * (called[1] / called[0] - gaps[1] / gaps[0]) > np.maximum(4 * error, least)
 
 
 def _in_bands(source: Source, passes: Passes) -> tuple[int, Layout]:

@@ -107,8 +107,7 @@ def project_genotypes(
         raise InputError("The input is not genotypes. If it holds allele counts, add --genotypes (genotypes=True).")
     named = has_alleles(model) and "ALT" in source.features.columns
     matched, view = line_up(model, source, matching) if named else match(model, source)
-    if view.shape[1] < model.n_features:
-        refuse_absent_sites(view, matched, passes)
+    refuse_absent_sites(view, matched, model.n_features - view.shape[1], passes)
     placement, factors = place(view, matched, passes), shrinkage(model)
     unplaced, biased = np.isnan(placement.scores[:, 0]), lost_calls(view, passes, matched)
     if biased.any() and np.all(biased | unplaced):

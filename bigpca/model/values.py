@@ -17,7 +17,7 @@ from bigpca.sources.subset import Subset
 
 LARGEST_LOGARITHM = 25  # Fractional values beyond this are not logarithms of counts.
 _KINDS = {"raw": "raw counts", "linear": "normalised counts", "log": "log-normalised values", "scaled": "scaled values"}
-_FEWEST = 20
+_FEWEST = 1000  # Values. A cell or two can be whole, or lack a 2, by chance.
 
 
 def kind_of_values(source: Source, passes: Passes, renormalised: bool) -> str | None:
@@ -44,7 +44,7 @@ def check_kind(fitted: str, source: Source, passes: Passes, renormalised: bool) 
         refit = " Or fit on raw counts with --normalize-total and --log1p, which a model repeats." * (kind == "raw")
         raise InputError(
             f"The model was fitted on {_KINDS[fitted]}, and the input holds {_KINDS[kind]}. Give the matrix that "
-            f"is like the fitted one, which may be a layer (key=, --key), or prepare the input in the same way.{refit}"
+            f"is like the fitted one, which may be a layer (key=, --key), or store such values in the input.{refit}"
         )
 
 
@@ -78,9 +78,10 @@ def _kind(values: np.ndarray) -> str | None:
         return "scaled" if np.mean(values < 0) > 0.25 else None
     if whole_numbers(values):
         return "raw"
-    distinct = np.unique(values)
-    if len(distinct) > 0.8 * len(values) or np.mean(np.abs(values - values.round(3)) < 1e-6 * values) > 0.5:
+    distinct, small = np.unique(values), values[values < 100]  # In float32, larger ones all look rounded.
+    rounded = np.count_nonzero(np.abs(small - small.round(3)) < 1e-6 * small)
+    if len(distinct) > 0.8 * len(values) or 2 * rounded > len(values):
         return None
     if distinct[-1] >= LARGEST_LOGARITHM:
         return "linear"
-    return "log" if np.isin(2 * distinct, distinct).mean() < 0.3 else None
+    return "log" if np.isin(2 * values, distinct).mean() < 0.1 else None

@@ -109,7 +109,7 @@ def open_source(
 
 def _parts(data: Any, storage_options: dict[str, Any] | None, options: dict[str, Any]) -> list[Source]:
     """A source for each file or object that `data` names."""
-    several = isinstance(data, list | tuple) and len(data) > 0 and _is_whole_input(data[0])
+    several = isinstance(data, list | tuple) and len(data) > 0 and is_whole_input(data[0])
     parts: list[Source] = []
     opened: dict[Location, Location] = {}  # Each file, and the one that it was opened through.
     for item in data if several else [data]:
@@ -131,7 +131,7 @@ def _parts(data: Any, storage_options: dict[str, Any] | None, options: dict[str,
     return parts
 
 
-def _is_whole_input(item: Any) -> bool:
+def is_whole_input(item: Any) -> bool:
     """Whether a list of these is several inputs. A list of NumPy arrays or of lists is one, with a sample in each."""
     matrix = len(getattr(item, "shape", ())) >= 2 and not isinstance(item, np.ndarray)
     return matrix or isinstance(item, str | os.PathLike)

@@ -120,7 +120,7 @@ class _Records:
                     alt = alt[:-1]
                 if len(alt) > 1:
                     self.multiallelic += 1
-                elif not alt and record.INFO.get("END") is not None:
+                elif not alt and record.end > record.start + len(record.REF):
                     self.blocks += 1  # Its first site alone would make a file of variant sites look complete.
                 else:
                     labels = record.ID or ".", record.CHROM, record.POS, record.REF, alt[0] if alt else "."

@@ -39,10 +39,9 @@ def test_a_merge_of_variant_sites_is_refused(pca, call, count, tmp_path):
         calls[call]()
 
 
-@pytest.mark.parametrize("form", ["packed", "exchanged", "floats", "dask", "cluster"])
+@pytest.mark.parametrize("form", ["packed", "floats", "dask", "cluster"])
 def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, request):
-    swap = {"allele_1": ["G"] * 3000, "allele_2": ["A"] * 3000} if form == "exchanged" else {}
-    source = write_bed(tmp_path / "mixed.bed", 2 - MIXED if swap else MIXED, **swap)
+    source = write_bed(tmp_path / "mixed.bed", MIXED)
     source = bigpca.open(MIXED).described(genotypes=True) if form == "floats" else source
     source = bigpca.open(da.from_array(MIXED, (20, 700)), genotypes=True) if form == "dask" else source
     options = {"client": request.getfixturevalue("client")} if form == "cluster" else {}
@@ -52,6 +51,42 @@ def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, requ
     assert "1 of the 30 samples" in found.notes[-1] and "too few" not in " ".join(found.notes)
     with pytest.raises(bigpca.InputError, match=r"1 of the 30 samples \('s?7'\)"):
         bigpca.PCA(2, **options).fit(source)
+
+
+def test_a_merge_whose_alleles_plink_1_has_exchanged_is_refused(pca, tmp_path):
+    path = write_bed(tmp_path / "merged.bed", 2 - MERGED, allele_1=["G"] * 3000, allele_2=["A"] * 3000)
+    for call in (pca.transform, bigpca.PCA(2).fit):
+        with pytest.raises(bigpca.InputError, match="30 of the 30 samples"):
+            call(path)
+
+
+def test_the_rarer_of_two_species_whose_loci_drop_out_is_fitted_and_placed(tmp_path):
+    random = np.random.default_rng(0)
+    fixed, kind = random.random(3000) < 0.3, (np.arange(75) >= 5)[:, None]
+    calls = random.binomial(2, np.where(fixed, kind, random.beta(0.3, 3, (2, 3000))[kind[:, 0] * 1])).astype(float)
+    calls[:5, fixed & (random.random(3000) < 0.6)] = np.nan
+    pca = bigpca.PCA(2).fit(path := write_bed(tmp_path / "species.bed", with_gaps(calls, 0.1)))
+    assert np.isfinite(bigpca.project(pca, bigpca.open(path, samples=[0, 1])).scores).all()
+
+
+def test_inbred_lines_and_their_parents_pass_despite_reference_bias_and_absent_sites(tmp_path):
+    random = np.random.default_rng(0)
+    lines = np.vstack([2.0 * random.integers(0, 2, (100, 3000)), np.repeat(np.c_[[0.0, 1, 2]], 3000, axis=1)])
+    biased = (lines == 2) & (random.random(3000) < 0.2) & (random.random(lines.shape) < 0.5)
+    pca = bigpca.PCA(2).fit(path := write_bed(tmp_path / "lines.bed", with_gaps(np.where(biased, np.nan, lines), 0.15)))
+    for row in (101, 102):
+        alone = bigpca.open(path, samples=[row], features=slice(60, None))
+        assert np.isfinite(pca.transform(alone).compute()).all()
+
+
+@pytest.mark.filterwarnings("ignore:Only")
+def test_a_jointly_called_batch_may_lack_its_monomorphic_sites(tmp_path):
+    random = np.random.default_rng(0)
+    calls = random.binomial(2, random.beta(0.3, 8, 4000), (460, 4000)).astype(float)
+    pca, batch = bigpca.PCA(2).fit(write_bed(tmp_path / "fitted.bed", calls[:400])), calls[400:]
+    path = write_bed(tmp_path / "batch.bed", batch)
+    found = pca.transform(bigpca.open(path, features=batch.any(axis=0))).compute()
+    assert np.abs(found - pca.transform(path).compute()).max() < 0.1 * np.sqrt(pca.explained_variance_[-1])
 
 
 def test_six_merged_people_of_three_continents_are_refused(tmp_path):

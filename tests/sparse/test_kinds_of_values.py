@@ -87,6 +87,23 @@ def test_few_cells_empty_cells_and_subsets_of_prepared_ones_are_not_misjudged():
     np.testing.assert_allclose(pca.transform(cells(RAW)), (LOG - pca.mean_) @ pca.components_.T, atol=1e-4)
 
 
+def test_counts_per_million_are_no_logarithms():
+    with pytest.raises(bigpca.InputError, match="holds normalised counts"):
+        bigpca.PCA(2).fit(cells(LOG)).transform(cells((100 * LINEAR).astype("f4")))
+
+
+@pytest.mark.parametrize("x", [np.sqrt(LINEAR / 4), RAW / RAW.sum(axis=1, keepdims=True) * np.median(RAW.sum(axis=1))])
+def test_a_model_takes_any_of_its_own_cells(x):
+    pca = bigpca.PCA(2).fit(cells(x))
+    for rows in (*(x[at : at + 50] for at in range(0, 300, 50)), *x[:20, None]):
+        np.testing.assert_allclose(pca.transform(cells(rows)), pca.transform(rows), atol=1e-3)
+
+
+def test_a_list_of_anndata_objects_is_fitted_as_one():
+    joined = bigpca.PCA(2).fit([cells(RAW[:100]), cells(RAW[100:])])
+    np.testing.assert_allclose(joined.explained_variance_, bigpca.PCA(2).fit(RAW).explained_variance_, rtol=1e-4)
+
+
 def test_tables_are_not_judged():
     names = [f"g{j}" for j in range(120)]
     pca = bigpca.PCA(2).fit(pd.DataFrame(LOG, columns=names))
