@@ -33,22 +33,19 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
         room = resources.workers * resources.worker_memory or max(0, resources.memory - resources.reserved)
         request = replace(request, kept=min(1, _SPARE * room / storage.nbytes))
     for family in families(request):
-        possible = 0  # A number of components that has room at a fair pace.
         for method in family:  # From the roomiest to the leanest.
-            if method.count < possible:
-                break
             need = need_of(request, method)
             found = layouts(storage, method.axis, method.panels, need, resources)
             plans += (made := [_plan(request, method, layout, need, resources) for layout in found])
             fair = [plan for plan in made if plan.layout.threads == resources.threads and plan.layout.step >= 64]
             if any(plan.repeats == 1 for plan in fair):
                 break
-            possible = method.count if fair else possible
             failed.append((method, need))
         if plans and plans[0].seconds < _BRIEF:
             break
     if plans:
-        return min(plans, key=lambda plan: plan.seconds)
+        room = min(likely_count(request), max(plan.n_components for plan in plans))  # A fraction's count is unknown.
+        return min((plan for plan in plans if plan.n_components >= room), key=lambda plan: plan.seconds)
     if not failed:
         raise InputError(
             f"The {request.solver} solver needs a side of at most {LARGEST_SQUARE:,} that can be held while the other "

@@ -86,6 +86,12 @@ def test_a_tight_budget_decodes_each_chunk_once_a_pass(chunks, tmp_path, monkeyp
     assert_matches_svd(pca, x)
 
 
+@pytest.mark.parametrize("chunks", [(256, 256), (20_000, 50)])
+def test_a_variance_fraction_has_ample_room_under_any_fair_budget(chunks):
+    for megabytes in (30, 40, 60, 100):
+        assert planned(dense(20_000, 2000, chunks), 0.9, f"{megabytes}MB").n_components >= 100
+
+
 def test_tiles_that_have_to_cut_chunks_are_still_worked_in_long_steps():
     plan = planned(dense(500, 500_000, (8, 500_000)), 10, "1GB", svd_solver="covariance")
     assert plan.layout.step > 1000 and f"each chunk {plan.repeats} times" in str(plan)
