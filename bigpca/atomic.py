@@ -15,6 +15,7 @@ from typing import IO
 
 from bigpca.errors import InputError
 
+_ZARR_FILES = ("zarr.json", ".zarray")
 _MARKS = "marks.json"  # In a stage: for each name that it moves, the mark of the new item and of the one to replace.
 
 
@@ -84,11 +85,11 @@ def _writing_to(path: Path) -> Iterator[None]:
 
 
 def _mark(path: Path) -> list[int] | None:
-    """The size and time by which to know a file, or a folder's files, again. None if there is nothing."""
+    """The size and time by which to know a file again, or a Zarr store by its metadata. None if there is nothing."""
     if not os.path.lexists(path):
         return None
-    files = [item.lstat() for item in (path.rglob("*") if path.is_dir() else [path]) if not item.is_dir()]
-    return [sum(file.st_size for file in files), max((file.st_mtime_ns for file in files), default=0)]
+    status = next((item for name in _ZARR_FILES if (item := path / name).is_file()), path).lstat()
+    return [status.st_size, status.st_mtime_ns]
 
 
 def _recover(ready: Path, folder: Path) -> None:
@@ -129,7 +130,7 @@ def _settle(ready: Path, old: Path, folder: Path) -> None:
 def staged(path: Path) -> Iterator[Path]:
     """A path to write in place of `path`, which it replaces if the block ends without an error."""
     path = path.resolve()
-    if path.is_dir() and not any((path / marker).exists() for marker in ("zarr.json", ".zarray")):
+    if path.is_dir() and not any((path / marker).exists() for marker in _ZARR_FILES):
         raise InputError(f"The output {path} is a folder with other contents. Choose another output path.")
     with staged_files(path.parent, path.name) as folder:
         yield folder / path.name

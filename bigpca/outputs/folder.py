@@ -67,6 +67,7 @@ def rescuing(folder: Path) -> Iterator[Callable[[Model], None]]:
                 save_model(fitted[0], path := folder / _RESCUED)
                 error.add_note(f"The fit is not lost. For its scores, run: bigpca transform {path} INPUT... -o FILE")
         raise
+    (folder / _RESCUED).unlink(missing_ok=True)  # It is an earlier run's result, and those have been replaced.
 
 
 def write_fit(stage: Path, model: Model, **facts: Any) -> None:

@@ -111,8 +111,9 @@ def test_a_full_disk_leaves_the_earlier_results_and_the_new_model_if_that_fits(r
     if rescued:
         assert_matches_svd(pca := bigpca.load(model), x)
         assert pca.n_components_ == 3
-        model.unlink()
-    assert contents(out) == earlier
+    assert {path: data for path, data in contents(out).items() if path != model or not rescued} == earlier
+    run("fit", path, "-k", 2, "-o", out)
+    assert not model.exists()
 
 
 ENDLESS_READS = """
