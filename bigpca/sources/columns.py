@@ -30,7 +30,7 @@ _ID_NAME = re.compile(
 )
 _TOTAL_NAME = re.compile(r"(grand |row )?totals?|sum", re.I)
 _DROP_THEM = "Leave them out with drop_columns (--drop-columns)."
-_COUNTED = 8  # Rows that show a column to be a running number.
+_COUNTED = 8  # The fewest rows that show a column to be a running number.
 _SPREAD_CELLS = 2000  # From all over a column of labels, that confirm its role.
 _LONGEST_LABEL = 200  # Mean characters. Longer text is a document, and would only fill memory.
 
@@ -172,8 +172,8 @@ def doubtful_features(columns: Sequence[Column], counts: np.ndarray) -> tuple[st
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
-    numbers = [int(cell) for cell in cells[:_COUNTED] if re.fullmatch(r" *[0-9]{1,18} *", cell)]
-    return len(numbers) == _COUNTED and numbers == list(range(numbers[0], numbers[0] + _COUNTED))
+    numbers = [int(cell) for cell in cells if re.fullmatch(r" *[0-9]{1,18} *", cell)]
+    return len(numbers) >= _COUNTED and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 
 
 def find(wanted: Names, names: Sequence[str], where: object) -> list[int]:

@@ -6,7 +6,7 @@ A word such as Total can also name a firm, so a row's numbers have to bear its l
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -18,7 +18,7 @@ from bigpca.sources.columns import SAMPLE_ROWS
 
 _PLAIN_TOTALS = ("total", "totals", "grand total", "sum")
 _TOTAL = re.compile(r"\b((sub)?totals?|sums?|all|overall)\b|^$")
-_MEAN = re.compile(r"\b(average|avg|mean)\b|^$")
+_MEAN = re.compile(r"\b(average|avg|mean)\b")
 _OTHER = re.compile(r"\b(median|mode|(min|max)(imum)?|range|s\.?d|sem?|std?(dev)?|standard|var(iance)?|count|n)\b")
 _MOST_SUMMARIES = 20
 _SUBTOTALS_TRIED = 3
@@ -65,8 +65,8 @@ class Sheet:
         stop, notes = body.rows, [f"Left out the first row, {self._name(0)!r}, which is the sum of the others."] * first
         if (inner := self._inner_total(first, body)) is not None:
             raise InputError(
-                f"{where} has totals among its samples, as the row {self._name(inner)!r} shows. Remove them, and any "
-                "statistics below. If all rows are samples, give keep_summaries=True (--keep-summaries)."
+                f"{where} has totals among its rows, as the row {self._name(inner)!r} shows. Remove them, and any "
+                "statistics below. To analyse every row, give keep_summaries=True (--keep-summaries)."
             )
         if stop == end - 1 and (label := self._plain_total(stop)):
             notes.append(f"Left out the last row, which is labelled {label!r}.")
@@ -79,15 +79,18 @@ class Sheet:
         return slice(first, stop), tuple(notes)
 
     def _above_footnotes(self, end: int) -> int:
-        """Rows at the end without a number are footnotes, unless all their labels are built like those above."""
+        """Footnotes are last rows without a number, from the first whose label is not built like those above."""
         filled = end
-        while self._labels and filled > 2 and np.isnan(self._row(filled - 1)).all():
+        while self._labels and filled > max(2, end - SAMPLE_ROWS) and np.isnan(self._row(filled - 1)).all():
             filled -= 1
-        if filled == end:
-            return end
+        if filled == end or self._plain_total(filled - 1):
+            return filled
         names = self._labels[0]
-        usual = _patterns(chain(names[: min(filled, SAMPLE_ROWS)], names[max(0, filled - SAMPLE_ROWS) : filled]))
-        return end if _patterns(names[filled:end]) <= usual and not self._plain_total(filled - 1) else filled
+        above = chain(names[: min(filled, SAMPLE_ROWS)], names[max(0, filled - SAMPLE_ROWS) : filled])
+        usual = set(map(_pattern, above))
+        first = next((row for row in range(filled, end) if _pattern(names[row]) not in usual), end)
+        prose = first == end - 1 or any(" " in name for name in names[first:end])  # Else they are codes of some kind.
+        return first if prose else end
 
     def _above_summaries(self, totals: Totals) -> Totals:
         """Without the longest run of last rows of which one is the sum or mean of the rest, and all are statistics."""
@@ -128,10 +131,11 @@ class Sheet:
         values, named = self._row(row), named or self._says(row, _TOTAL)
         telling = (values == values) & ((values != 0) | (of.sums != 0))
         agree = np.isclose(values, of.sums, 1e-2 if named else 1e-3, 0)[telling]
-        if named:
-            return of.rows >= 2 and 2 * agree.sum() > len(agree)
-        striking = agree & ~np.isin(values[telling], range(-9, 10))  # Single digits agree by chance.
-        return of.rows >= 4 and striking.sum() >= 2 and 4 * agree.sum() >= 3 * len(agree)
+        striking = np.count_nonzero(agree & ~np.isin(values[telling], range(-9, 10)))  # Single digits agree by chance.
+        if not named:
+            return bool(of.rows >= 4 and striking >= 2 and 4 * agree.sum() >= 3 * len(agree))
+        likely = of.rows >= 2 and 2 * agree.sum() > len(agree)
+        return likely and bool(striking or self._plain_total(row) or not self._name(row))
 
     def _is_mean(self, row: int, of: Totals) -> bool:
         """A sample can lie at the centre, so this also takes the label. Columns that hardly vary tell nothing."""
@@ -139,7 +143,9 @@ class Sheet:
             return False
         near = self._read(slice(max(0, of.rows - min(SAMPLE_ROWS, max(2, self._step))), of.rows))
         values, means, spread = self._row(row), of.sums / of.counts, np.fmax.reduce(near) - np.fmin.reduce(near)
-        agree = (np.abs(values - means) <= np.minimum(np.abs(means), spread) / 20)[(values == values) & (spread > 0)]
+        error, rounded = np.abs(values - means), np.any([means.round(places) == values for places in range(7)], axis=0)
+        agree = (error <= spread / 1000) | (rounded & (error <= np.minimum(np.abs(means), spread) / 20))
+        agree = agree[(values == values) & (spread > 0)]
         return 2 * agree.sum() > len(agree)
 
     def _plain_total(self, row: int) -> str | None:
@@ -167,6 +173,6 @@ class Sheet:
         return sum(parts, Totals.of(self._read(slice(0, 0))))
 
 
-def _patterns(names: Iterable[str]) -> set[str]:
-    """Each with its words and numbers masked, so that S12 is like S7, and unlike "Source: WHO"."""
-    return {re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", name)) for name in names}
+def _pattern(name: str) -> str:
+    """With its words and numbers masked, so that S12 is like S7, and unlike "Source: WHO"."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", name))

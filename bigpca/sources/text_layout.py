@@ -106,7 +106,7 @@ def find_layout(lines: list[str], where: object, delimiter: str | None, header: 
         raise InputError(f"{where} is empty.") from None
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     full = [number for number, row in enumerate(rows) if len(row) == width]
-    while width > 1 and len(full) > 2 and _is_padded_title(rows[full[0]], rows[full[1]]):
+    while width > 1 and len(full) > 2 and _is_padded_title(rows[full[0]], rows[full[1]], header is not False):
         del full[0]
     first, body = full[0], [rows[number] for number in full[1:]]
     numeric = [
@@ -147,7 +147,7 @@ def _has_words(row: list[str], numeric: list[bool]) -> bool:
     return any(is_word(cell) for cell, number in zip(row, numeric, strict=False) if number)
 
 
-def _is_padded_title(row: list[str], below: list[str]) -> bool:
+def _is_padded_title(row: list[str], below: list[str], headed: bool) -> bool:
     """A spreadsheet saves a title with as many delimiters as any row."""
     half, filled = max(1, len(row) // 2), [cell for cell in row if cell.strip()]
     if "".join(row[half:]).strip():
@@ -155,7 +155,7 @@ def _is_padded_title(row: list[str], below: list[str]) -> bool:
     if not "".join(below[half:]).strip():
         return is_word(row[0]) and is_word(below[0])
     brief = len(filled) <= 1 + (len(row) > 4) and all(map(is_word, filled))  # Too little to be the header itself.
-    return brief or (is_word(row[0]) and any(map(is_word, below[half:])))
+    return (headed and brief) or (is_word(row[0]) and any(map(is_word, below[half:])))
 
 
 def _header_above(row: list[str], below: list[str], body: list[list[str]]) -> list[str] | None:
@@ -224,8 +224,10 @@ def decimal_mark(columns: list[Column], delimiter: str, where: object) -> str:
     )
     if sure:
         return sure.most_common(1)[0][0]
-    # Whole hundreds beside 1.025 are what a point between thousands leaves.
-    hundreds = {c.name for c in columns if marked and any(re.fullmatch(r" *-?[1-9]\d\d *", cell) for cell in c.cells)}
+    # Whole hundreds beside 1.025 are what a point between thousands leaves. 100 may be a percentage.
+    hundreds = {
+        c.name for c in columns if marked and any(re.fullmatch(r" *-?(?!100)[1-9]\d\d *", cell) for cell in c.cells)
+    }
     for name, cell in marked:
         if "," in cell or delimiter == ";" or name in hundreds:
             raise InputError(

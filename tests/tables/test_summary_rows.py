@@ -72,7 +72,7 @@ AMONG = {
 
 @pytest.mark.parametrize("form", AMONG)
 def test_totals_among_the_samples_are_refused_unless_they_are_wanted(form, opened, tmp_path):
-    with pytest.raises(bigpca.InputError, match=r"totals among its samples.*Total'.*--keep-summaries"):
+    with pytest.raises(bigpca.InputError, match=r"totals among its rows.*Total'.*--keep-summaries"):
         opened(*AMONG[form])
     command("fit", tmp_path / "t.csv", "--keep-summaries", "-o", tmp_path / "out")
     assert bigpca.load(tmp_path / "out").n_samples_ == sum(map(len, AMONG[form]))
@@ -86,6 +86,9 @@ SAMPLES = {
     "a centre point": pd.concat([FRAME, rows(("s30", MEAN))]),
     "a category": pd.concat([FRAME, rows(("s30", MEAN))]).assign(grade=["Average", "Good"] * 15 + ["Average"]),
     "far from zero": (FRAME + 1e5).rename(index={"s29": "mean"}),
+    "unmeasured controls": pd.concat([FRAME, rows(*((f"ERCC-{i}", NOTHING) for i in range(92)))]),
+    "near the centre": pd.concat([FRAME, rows(("Mean Girls", MEAN + 0.3))]),
+    "small counts": pd.DataFrame({"a": [1, 0, 1, 2], "b": [0, 1, 0, 1]}, ["p", "q", "r", "Overall"]),
     "a chance sum": pd.DataFrame({"a": [1, 0, 0, 0, 1], "b": [0, 1, 0, 1, 2]}, list("pqrst")),
     "mostly unlabelled": pd.DataFrame({"a": [1, 2, 3, 4, 5, 6, 7]}, ["first", *[""] * 6]),
 }

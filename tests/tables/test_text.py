@@ -117,6 +117,8 @@ def test_what_could_be_misread_is_refused_with_its_cause(content, cause, read, e
         ("1,5;2,5\n1,1;2,2\n", {"delimiter": ";"}, [[1.5, 2.5], [1.1, 2.2]]),
         ("c,1990,1991\nChad,1,2\nPeru,3,4\n", {"header": True}, [[1, 2], [3, 4]]),
         ("a\tb\n1.025\t974\n0\t120\n", {}, [[1.025, 974], [0, 120]]),
+        ("x,\ny,2\nz,5\nw,1\n", {"header": False}, [[np.nan], [2], [5], [1]]),
+        ("a,b\n12.345,1\n100,2\n", {}, [[12.345, 1], [100, 2]]),
         ("NA,2\n1,3\n4,5\n", {}, [[np.nan, 2], [1, 3], [4, 5]]),
         ("a,b\nNA,n/a\n,1\nNuLL,#N/A\n", {}, [[np.nan, np.nan], [np.nan, 1], [np.nan, np.nan]]),
         ("5.1,3.5,setosa\n4.9,3,setosa\n", {}, [[5.1, 3.5], [4.9, 3]]),
