@@ -13,7 +13,11 @@ import cloudpickle
 
 def traced_peak(work, *args, **options):
     """The most bytes that a call of `work` holds at once, imports apart."""
-    return _quiet_process().submit(_measure, cloudpickle.dumps(partial(work, *args, **options))).result()
+    try:
+        return _quiet_process().submit(_measure, cloudpickle.dumps(partial(work, *args, **options))).result()
+    except BaseException:
+        _quiet_process.cache_clear()  # It may be dead or stuck.
+        raise
 
 
 @cache
