@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from bigpca.errors import InputError
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
-from bigpca.planner import costs
-from bigpca.planner.layouts import Need, any_direction, best_layout
+from bigpca.planner.layouts import Need, any_direction, quickest_to_read
 from bigpca.sizes import format_size
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.memory import MemorySource
@@ -78,8 +76,7 @@ class _Held(Source):
 
 
 def _layout(source: Source, options: list[tuple[int, bool, Need]], passes: Passes) -> Layout:
-    seconds = partial(costs.reading, source.storage)
-    return best_layout(source.storage, options, passes.resources(source), seconds, "holding some samples")
+    return quickest_to_read(source.storage, options, passes.resources(source), "holding some samples")
 
 
 def _moved(block: Block, space: Workspace) -> Block:

@@ -12,6 +12,7 @@ from bigpca.blocks import packed_kernels as kernels
 from bigpca.blocks.base import FEATURES, FLOAT32, Block, Index, Standardised
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.moments import Moments
+from bigpca.blocks.packing import ALLELE_COUNTS
 from bigpca.blocks.scaling import Scaling
 from bigpca.blocks.simd import LANES
 from bigpca.blocks.thinning_kernels import keep_samples
@@ -19,7 +20,6 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue
 
 MISSING = 1
-ALLELE_COUNTS = np.array([2, np.nan, 1, 0])  # What each code stands for.
 _SAMPLES_AT_ONCE = 8192  # Half a megabyte of float32 vectors.
 
 

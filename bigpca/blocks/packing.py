@@ -6,6 +6,7 @@ import numpy as np
 
 from bigpca.blocks.workspace import Workspace
 
+ALLELE_COUNTS = np.array([2, np.nan, 1, 0])  # What each code stands for.
 CALLS_AT_ONCE = 500_000  # To hand to these functions: what stays in cache.
 NO_CALL = 3  # As a count. Only the two lowest bits of a count matter, so −1 and −9 mean this too.
 

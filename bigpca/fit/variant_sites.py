@@ -9,14 +9,14 @@ from contextlib import suppress
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, Block
+from bigpca.blocks.packing import ALLELE_COUNTS
 from bigpca.errors import InputError, TooLittleMemory, listing
 from bigpca.model.model import Model
 from bigpca.passes import folds
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
-from bigpca.planner import costs
-from bigpca.planner.layouts import Need, any_direction, best_layout
+from bigpca.planner.layouts import Need, any_direction, quickest_to_read
 from bigpca.sources.base import Source, Tile, densely, spans
 
 _GLIMPSE = 1024  # Variants that clear most inputs, which saves a pass.
@@ -29,7 +29,6 @@ _LEAST_SHIFT, _LEAST_SHIFT_IF_UNIFORM = 0.01, 0.1
 _HARMLESS = 0.02  # The share of a sample's squared length that may be lost with the absent sites.
 _NARROWEST = 512  # Samples. Fewer would save little memory, and tell less of the frequencies.
 _LABEL = "checking the calls"
-_CALLS = (2, np.nan, 1, 0)  # In the order of the packed codes.
 
 
 def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes) -> None:
@@ -37,9 +36,11 @@ def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes)
 
     `model` has the variants of `view`, and `absent` others were fitted.
     """
+    if not (absent and model.recipe.center):
+        return
     chances, count = (1 - model.mean / 2) ** (2 * view.shape[0]), view.shape[1]
     expected, weight = chances.sum(), chances @ (model.mean / np.maximum(1 - model.mean / 2, 1e-9))
-    if model.recipe.center and max(2 * _FEWEST, 0.05 * count) < expected < 4 * absent and weight > _HARMLESS * count:
+    if max(2 * _FEWEST, 0.05 * count) < expected < 4 * absent and weight > _HARMLESS * count:
         arguments = folds.moments, folds.merge_moments, FLOAT32, True
         pieces = passes.run(view, _layout(view, passes, 32 * view.shape[1]), *arguments, label=_LABEL)
         passes.release()
@@ -71,7 +72,7 @@ def lost_calls(source: Source, passes: Passes, model: Model | None = None) -> np
     """A mask of the samples whose 0/0 calls have become missing. Frequencies are `model`'s, or the other samples'.
 
     Such a sample has next to none of these calls, which is true of an F1 hybrid too, and its gaps lie where they were
-    likely, which is true of a sample from a sparser array too. No good sample shows both.
+    likely, which is true of a sample from a sparser array too. Good samples rarely show both.
     """
     (n, m), mean = source.shape, model.mean if model and model.recipe.center else None  # Else it is zeros.
     lost = np.zeros(n, bool)
@@ -129,16 +130,16 @@ def _in_bands(source: Source, passes: Passes) -> tuple[int, Layout]:
 def _layout(source: Source, passes: Passes, sums: int) -> Layout:
     storage, resources = source.storage, passes.resources(source)
     need = Need(FLOAT32, lane=sums, held=sums, dense_copies=4 * (storage.kind != "packed"))
-    return best_layout(storage, any_direction(storage, need), resources, lambda x: costs.reading(storage, x), _LABEL)
+    return quickest_to_read(storage, any_direction(storage, need), resources, _LABEL)
 
 
 def _sum_by_call(blocks: Blocks, rows: slice, mean: np.ndarray | None) -> np.ndarray:
     """(call, 3, sample): over the variants with that call, the sums of 1, the frequency of ALT, and its square."""
-    sums = np.zeros((len(_CALLS), rows.stop - rows.start, 3))
+    sums = np.zeros((len(ALLELE_COUNTS), rows.stop - rows.start, 3))
     for tile, block in blocks:
         (counts, add), ours = _by_call(block), slice(tile.rows.start - rows.start, tile.rows.stop - rows.start)
-        called, alleles = counts @ ~np.isnan(_CALLS), counts @ np.nan_to_num(_CALLS)
-        for code, call in enumerate(_CALLS):
+        called, alleles = counts @ ~np.isnan(ALLELE_COUNTS), counts @ np.nan_to_num(ALLELE_COUNTS)
+        for code, call in enumerate(ALLELE_COUNTS):
             if mean is None:  # A sample's own call would sway the frequencies of a few.
                 others = called - (not np.isnan(call))
                 known, share = others > 0, ((alleles - np.nan_to_num(call)) / np.maximum(2 * others, 1)).clip(0, 1)
@@ -153,9 +154,9 @@ def _by_call(block: Block) -> tuple[np.ndarray, Callable[[int, np.ndarray, np.nd
     from bigpca.blocks.packed import PackedBlock, PackedStandardised
 
     if isinstance(packed := block, PackedBlock):
-        tables = [np.tile(row, (block.shape[1], 1)) for row in np.eye(len(_CALLS), dtype=FLOAT32)]
+        tables = [np.tile(row, (block.shape[1], 1)) for row in np.eye(len(ALLELE_COUNTS), dtype=FLOAT32)]
         return packed.counts, lambda code, terms, out: PackedStandardised(packed, tables[code]).times(terms, out)
     values = np.rint(densely(block.to_array()))
-    masks = [np.isnan(values) if np.isnan(call) else values == call for call in _CALLS]
+    masks = [np.isnan(values) if np.isnan(call) else values == call for call in ALLELE_COUNTS]
     counts = np.column_stack([mask.sum(axis=0) for mask in masks])
     return counts, lambda code, terms, out: np.add(out, masks[code] @ terms.astype(FLOAT32), out=out)

@@ -11,8 +11,7 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.passes.folds import merge_rows
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.runner import Passes
-from bigpca.planner import costs
-from bigpca.planner.layouts import Need, any_direction, best_layout
+from bigpca.planner.layouts import Need, any_direction, quickest_to_read
 from bigpca.sources.base import Source
 
 # By the first variant of a stretch: its calls and its ALT alleles, as two rows.
@@ -33,7 +32,7 @@ def count_calls(source: Source, passes: Passes, by_sample: bool) -> Calls:
     # Afterwards the filters hold a few numbers a variant, and a copy of the labels.
     need = Need(FLOAT64, lane=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
     options, resources = any_direction(storage, need), passes.resources(source)
-    layout = best_layout(storage, options, resources, lambda x: costs.reading(storage, x), "the filters")
+    layout = quickest_to_read(storage, options, resources, "the filters")
     pieces, gaps = passes.run(source, layout, _count, _merge, n * by_sample, label="counting calls")
     passes.release()
     called, alleles = np.concatenate([pieces.pop(start) for start in sorted(pieces)], axis=1)

@@ -37,8 +37,7 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
             need = need_of(request, method)
             found = layouts(storage, method.axis, method.panels, need, resources)
             plans += (made := [_plan(request, method, layout, need, resources) for layout in found])
-            fair = [plan for plan in made if plan.layout.threads == resources.threads and plan.layout.step >= 64]
-            if any(plan.repeats == 1 for plan in fair):
+            if any(p.layout.threads == resources.threads and p.layout.step >= 64 and p.repeats == 1 for p in made):
                 break
             failed.append((method, need))
         if plans and plans[0].seconds < _BRIEF:

@@ -11,7 +11,7 @@ from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import TooLittleMemory
 from bigpca.passes.layout import Layout
 from bigpca.passes.runtime import Resources
-from bigpca.planner.costs import holds_a_grain
+from bigpca.planner.costs import holds_a_grain, reading
 from bigpca.sizes import MB, format_size
 from bigpca.sources.base import Storage
 
@@ -129,6 +129,13 @@ def best_layout(
         least = [peaks(storage, smallest(storage, *option), option[2], resources) for option in options]
         raise too_little_memory(least, resources, task)
     return min(found, key=lambda layout: seconds(layout) / layout.threads)
+
+
+def quickest_to_read(
+    storage: Storage, options: list[tuple[int, bool, Need]], resources: Resources, task: str
+) -> Layout:
+    """`best_layout` for work that costs little beside reading."""
+    return best_layout(storage, options, resources, lambda layout: reading(storage, layout), task)
 
 
 def any_direction(storage: Storage, need: Need) -> list[tuple[int, bool, Need]]:

@@ -11,7 +11,7 @@ from bigpca.errors import TooLittleMemory
 from bigpca.passes.layout import Layout
 from bigpca.passes.runtime import Resources
 from bigpca.planner import costs
-from bigpca.planner.layouts import Need, any_direction, best_layout
+from bigpca.planner.layouts import Need, any_direction, best_layout, quickest_to_read
 from bigpca.sizes import MB
 from bigpca.sources.base import Storage
 from bigpca.sources.mapped import mapped_storage
@@ -58,7 +58,7 @@ def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layo
     """For handing whole rows to a writer, in tiles that are not split."""
     rows = max(1, int(_WRITTEN_AT_ONCE / (storage.shape[1] * storage.entry_bytes)))
     need = Need(storage.dtype, held=held, step=rows)
-    layout = best_layout(storage, [(SAMPLES, True, need)], resources, lambda x: costs.reading(storage, x), "the output")
+    layout = quickest_to_read(storage, [(SAMPLES, True, need)], resources, "the output")
     return replace(layout, step=layout.tile[SAMPLES])
 
 

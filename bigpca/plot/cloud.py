@@ -16,8 +16,7 @@ from bigpca.passes import folds
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
-from bigpca.planner import costs
-from bigpca.planner.layouts import Need, best_layout
+from bigpca.planner.layouts import Need, quickest_to_read
 from bigpca.plot.colours import Colouring
 from bigpca.sizes import MB
 from bigpca.sources.base import Source
@@ -118,7 +117,7 @@ def _layout(scores: Source, passes: Passes, grid_bytes: int, held: int) -> Layou
     per_row = 24 * scores.shape[1] + 64
     need = Need(FLOAT64, grid_bytes, held=held + grid_bytes, after=held + _DRAWING, per_row=per_row, step=32_768)
     options = [(SAMPLES, True, need)]
-    return best_layout(storage, options, passes.resources(scores), lambda x: costs.reading(storage, x), "the plot")
+    return quickest_to_read(storage, options, passes.resources(scores), "the plot")
 
 
 def _sample(count: int, colouring: Colouring) -> np.ndarray:
