@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bigpca.errors import ConvergenceError, InputError
+from bigpca.errors import ConvergenceError, DataWarning, InputError
 
 if TYPE_CHECKING:
     from bigpca import plot, single_cell
@@ -20,6 +20,7 @@ __version__ = "0.2.0"
 __all__ = [
     "PCA",
     "ConvergenceError",
+    "DataWarning",
     "InputError",
     "KernelPCA",
     "RobustPCA",

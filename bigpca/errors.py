@@ -22,6 +22,10 @@ class ConvergenceError(RuntimeError):
         self.model = model
 
 
+class DataWarning(UserWarning):
+    """Samples, features or values of the input were left out or altered, without that having been asked for."""
+
+
 class BadValue(InputError):
     """An entry that is missing or infinite. Each layer that knows more about where it lies adds to it."""
 

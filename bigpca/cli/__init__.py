@@ -12,12 +12,13 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from typing import Any
 
 import click
 
 import bigpca
-from bigpca.errors import ConvergenceError, InputError
+from bigpca.errors import ConvergenceError, DataWarning, InputError
 
 _GRACE = 1.7  # Seconds in which to clean up after Ctrl-C.
 _PLINK_INPUTS = {"--bfile", "--pfile", "--vcf", "--bcf"}
@@ -51,6 +52,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that partial outputs are removed.
     threading.Thread(target=_stop_soon_after_a_signal, args=(_signal_pipe(),), daemon=True).start()
+    warnings.simplefilter("ignore", DataWarning)  # Commands print the same notes with their results.
     status = _run()
     # Not sys.exit: tearing the libraries down takes longer than a small fit, and a Ctrl-C that lands while a pool
     # starts a thread leaves one that Python would wait for without end.

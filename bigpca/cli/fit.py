@@ -56,7 +56,7 @@ def command(
         source = genotype_filters.apply(source, filtering, passes)
         name = None if no_scores else scores_name or default_scores_name(source)
         model = fit_into(folder, source, settings_from(fitting, source.shape), name, passes)
-    click.echo(f"{describe(model)}\nResults are in {folder}")
+    click.echo(f"{describe(model, source.traits.records)}\nResults are in {folder}")
 
 
 def default_scores_name(source: Source) -> str:

@@ -17,6 +17,14 @@ def _names(flag: str, help: str) -> Any:
     return click.option(flag, multiple=True, metavar="A,B", callback=lambda _, __, given: given or None, help=help)
 
 
+skip_check = click.option(
+    "--skip-check",
+    "skip_checks",
+    type=choice("variant-sites", "value-scale"),
+    multiple=True,
+    help="Override a check that doubts the data. May be repeated.",
+)
+
 reading = group(
     "reading",
     click.option("--key", metavar="NAME", help="The matrix to use in a file that holds several."),
@@ -39,6 +47,7 @@ reading = group(
     ),
     click.option("--genotypes", is_flag=True, help="The array holds allele counts: 0, 1, 2 or the missing code."),
     click.option("--missing-code", type=float, metavar="N", help="What marks a missing call.  [default: below 0]"),
+    skip_check,
 )
 
 

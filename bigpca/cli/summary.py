@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bigpca.arrays.urls import redacted
+from bigpca.notes import Note, anonymous
 from bigpca.words import counted
 
 if TYPE_CHECKING:
@@ -16,13 +18,14 @@ if TYPE_CHECKING:
 _ROWS = 20
 
 
-def describe(model: Model) -> str:
-    """The fit in a few lines, and a table of its leading components."""
+def describe(model: Model, records: Sequence[Note] = ()) -> str:
+    """The fit in a few lines, and a table of its components. `records` give the notes the names that a model lacks."""
+    named = dict(zip(anonymous(records), map(str, records), strict=True))
     lines = [
         f"{counted(model.n_components, 'component')} of {model.n_samples:,} samples × "
         f"{counted(model.n_features, 'variant' if model.genotypes else 'feature')} "
         f"({model.solver} solver, {model.precision}, {counted(model.n_passes, 'pass')})",
-        *model.notes,
+        *(named.get(note, note) for note in model.notes),
         f"{'':6}{'variance':>13}{'share':>9}{'total':>9}{'residual':>10}",
     ]
     rows = zip(model.variances[:_ROWS], model.ratios, model.ratios.cumsum(), model.residuals, strict=False)

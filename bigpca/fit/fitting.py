@@ -17,6 +17,7 @@ from bigpca.fit.settings import Settings
 from bigpca.fit.starting import too_steep
 from bigpca.fit.vetting import vet
 from bigpca.model.model import Model
+from bigpca.notes import Note, anonymous, warn_of_changes
 from bigpca.passes.blas import blas_threads
 from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
@@ -119,9 +120,10 @@ def _attempt(
         if coarse and _can_plan(exacter, passes.resources(source)):
             return None
         spectrum = with_loadings(spectrum, matrix, epsilon)
-    traits, notes = source.traits, source.traits.notes
+    traits, notes = source.traits, source.traits.records
     if traits.masked and (empty := int(np.sum(matrix.survey.present.count == 0))):
-        notes += (f"Left out {empty:,} features that are missing everywhere.",)
+        notes += (Note("Left out {count} that no sample has a value for.", "change", empty, "feature"),)
+    warn_of_changes(notes)
     return to_model(
         spectrum,
         matrix.survey,
@@ -135,7 +137,7 @@ def _attempt(
         genotypes=traits.genotypes,
         feature_shape=traits.feature_shape,
         steps=traits.steps,
-        notes=notes,
+        notes=anonymous(notes),
         scatter=matrix.scatter if source.shape[1] <= _WIDEST_KEPT_SCATTER else None,
         scatter_epsilon=0.0 if plan.solver == "tsqr" else matrix.epsilon,
         extras=extras,

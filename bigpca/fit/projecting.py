@@ -91,7 +91,7 @@ def project(source: Source, projection: Projection, passes: Passes, dtype: np.dt
     arguments: tuple[Any, ...] = SAMPLES, projection.weights, dtype, projection.squares
     result = matrix.onto_later(*arguments) if lazy else MemorySource(matrix.onto(*arguments))
     passes.release()
-    return result.described(source.samples, files=source.traits.files, notes=source.traits.notes)
+    return result.described(source.samples, files=source.traits.files, records=source.traits.records)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ _KNOWN = {"bigpca", "numpy", "scipy", "zarr", "numcodecs", "h5py", "pyarrow", *s
 _INCIDENTAL = {
     "Source": {"samples", "features"},
     "Storage": {"grain", "axes", "density", "rate", "scratch", "copies", "held"},
-    "Traits": {"behind", "local", "feature_shape", "notes"},
+    "Traits": {"behind", "local", "feature_shape", "records", "skip_checks"},
     "StoredArray": {"grain", "rate", "scratch", "notes", "together", "owner", "_rows_at_once"},
     "Coding": {"largest"},
     "Column": {"cells"},

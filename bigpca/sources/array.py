@@ -12,6 +12,7 @@ from bigpca.arrays.location import Location
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
+from bigpca.notes import Note
 from bigpca.sources.base import Source, Storage, Tile, Traits
 
 
@@ -52,7 +53,10 @@ class ArraySource(Source):
         self.storage = Storage(shape, array.dtype, grain, rate=array.rate, scratch=array.scratch, held=array.held)
         grid = array.shape[1:] if len(array.shape) > 2 else None
         self.traits = Traits(
-            files=(file, *array.linked) if file else (), local=file is None, feature_shape=grid, notes=array.notes
+            files=(file, *array.linked) if file else (),
+            local=file is None,
+            feature_shape=grid,
+            records=tuple(Note(note, "change") for note in array.notes),
         )
 
     def read(self, tile: Tile, space: Workspace) -> DenseBlock:

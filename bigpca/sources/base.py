@@ -19,9 +19,13 @@ from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Block
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue
 from bigpca.labels import Labels
+from bigpca.notes import Note
 
 if TYPE_CHECKING:
     import dask.array
+
+# The checks that doubt the data, by the names under which `skip_checks` overrides them.
+CHECKS = ("variant-sites", "value-scale")
 
 
 class Tile(NamedTuple):
@@ -78,7 +82,13 @@ class Traits:
     masked: bool = False  # Features that are missing everywhere are no fault, like land in an ocean field.
     feature_shape: tuple[int, ...] | None = None  # What a sample looked like before it was flattened.
     steps: tuple[dict[str, Any], ...] = ()  # Preprocessing, as JSON, for a model to repeat.
-    notes: tuple[str, ...] = ()  # Sentences for the fit's summary: what was left out, and why.
+    records: tuple[Note, ...] = ()  # What was left out or changed, and why.
+    skip_checks: frozenset[str] = frozenset()  # The checks of `CHECKS` that the user has overridden.
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """`records` as sentences."""
+        return tuple(map(str, self.records))
 
     @property
     def paths(self) -> list[str]:
@@ -134,8 +144,10 @@ class Source(ABC):
             twin.features = features
         return twin
 
-    def noted(self, *notes: str) -> Self:
-        return self.described(notes=(*self.traits.notes, *notes))
+    def noted(self, *notes: Note | str) -> Self:
+        """The same matrix with more notes. A plain sentence is a remark."""
+        records = (note if isinstance(note, Note) else Note(note) for note in notes)
+        return self.described(records=(*self.traits.records, *records))
 
     def select(self, samples: Any = None, features: Any = None) -> Source:
         """A view of some samples and features, each given as names, indices, a boolean mask or a slice."""

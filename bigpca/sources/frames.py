@@ -138,7 +138,7 @@ class _Reader:
             counts = index.names == [None] and index.dtype.kind in "iu"
             key = samples.key if samples and (self.roles.chosen_key or counts) else names[0]
             samples = Labels(levels | samples.columns, key)
-        return source.described(samples, feature_names(self.columns) if self.named else None, notes=notes)
+        return source.described(samples, feature_names(self.columns) if self.named else None).noted(*notes)
 
     def _parsed(self, series: Any, column: Column, top: int | None) -> np.ndarray:
         def place(row: int) -> str:

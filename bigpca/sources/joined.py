@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import bisect
 import os
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -16,15 +14,12 @@ from bigpca.allowance import allowance
 from bigpca.blocks.base import SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
-from bigpca.errors import InputError, listing
+from bigpca.errors import InputError
 from bigpca.labels import Labels, as_text
-from bigpca.sources.base import Source, Storage, Tile, Traits, densely
+from bigpca.notes import Note, merge_notes
+from bigpca.sources.base import Source, Storage, Tile, densely
 from bigpca.sources.genes import holds_cells
 from bigpca.sources.lining_up import fitting_axis, lined_up, part_names, refuse_shared_variants
-from bigpca.words import counted
-
-_MOST_NOTES = 30
-_COUNTED = re.compile(r"Left out ([\d,]+) (variant)s? (.*)")
 
 
 def join(sources: Sequence[Source], axis: int | None = None) -> Source:
@@ -49,7 +44,7 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
         ends = _told_apart(ends, parts)
     shared = next((part.labels(1 - axis) for part in parts if part.labels(1 - axis)), Labels())
     noun = "samples" if axis == SAMPLES else "variants" if first.traits.genotypes else "features"
-    note = f"Joined the {noun} of {len(parts):,} inputs, in the order {listing(names, most=3)}."
+    note = Note(f"Joined the {noun} of {len(parts):,} inputs, in order.", names=tuple(names))
     joined = _concatenated(parts, axis)
     joined.samples, joined.features = (ends, shared) if axis == SAMPLES else (shared, ends)
     joined.traits = replace(
@@ -59,7 +54,8 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
         local=any(trait.local for trait in traits),
         masked=any(trait.masked for trait in traits),
         feature_shape=first.traits.feature_shape if axis == SAMPLES else None,
-        notes=(note, *_merged_notes(traits, names)),
+        records=(note, *merge_notes([trait.records for trait in traits], names)),
+        skip_checks=frozenset().union(*(trait.skip_checks for trait in traits)),
     )
     return joined
 
@@ -87,20 +83,6 @@ def _concatenated(parts: Sequence[Source], axis: int) -> Source:
     import dask.array as da
 
     return DaskSource(da.concatenate([part.to_dask() for part in parts], axis))
-
-
-def _merged_notes(traits: list[Traits], names: list[str]) -> list[str]:
-    """Counts of what was left out are added up, and what every input says is said once."""
-    totals: Counter[tuple[str, ...]] = Counter()
-    for found in filter(None, (_COUNTED.fullmatch(note) for trait in traits for note in trait.notes)):
-        totals[found.groups()[1:]] += int(found[1].replace(",", ""))
-    rest = [[note for note in trait.notes if not _COUNTED.fullmatch(note)] for trait in traits]
-    common = [note for note in rest[0] if all(note in notes for notes in rest)]
-    own = [f"{name}: {note}" for name, notes in zip(names, rest, strict=True) for note in notes if note not in common]
-    if len(own) > _MOST_NOTES:
-        own[_MOST_NOTES:] = [f"There are {len(own) - _MOST_NOTES:,} more such notes."]
-    summed = (f"Left out {counted(count, noun)} {why}" for (noun, why), count in totals.items())
-    return [*summed, *(f"Each input: {note}" for note in common), *own]
 
 
 def touched(edges: list[int], span: slice) -> range:

@@ -93,7 +93,7 @@ def _on_grid(
     worded = len(shape) == 2 and any(column.dtype.kind == "T" for column in columns.values())
     grid = " × ".join(dimensions[1:])
     note = f"The samples of {name or 'the array'} run along {dimensions[0]}, and its features along {grid}."
-    return source.described(samples, Labels(columns, dimensions[1] if worded else None), masked=True, notes=(note,))
+    return source.described(samples, Labels(columns, dimensions[1] if worded else None), masked=True).noted(note)
 
 
 def _index_values(index: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,9 @@ import numpy as np
 
 from bigpca.allowance import allowance, allowed, thread_count
 from bigpca.arrays.location import Location
-from bigpca.errors import InputError
-from bigpca.sources.base import Source
+from bigpca.errors import InputError, listing
+from bigpca.notes import warn_of_changes
+from bigpca.sources.base import CHECKS, Source
 from bigpca.sources.memory import MemorySource
 from bigpca.sources.paths import expand
 from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
@@ -63,6 +65,7 @@ def open_source(
     storage_options: dict[str, Any] | None = None,
     genotypes: bool = False,
     missing_code: float | None = None,
+    skip_checks: str | Sequence[str] = (),
     n_jobs: int | None = None,
     **options: Any,
 ) -> Source:
@@ -87,14 +90,22 @@ def open_source(
         For tables: the column that names the rows, those that are the features, and those to leave out.
     delimiter, decimal, header, encoding, keep_summaries
         For text tables, where the file leaves a doubt.
+    skip_checks
+        Checks that doubt the data and are to be overridden: "variant-sites" (VCFs of variant sites only) or
+        "value-scale" (counts or logarithms).
     n_jobs
         The most threads that parse a table.
     """
     if join not in _JOIN_AXES:
         raise InputError(f"join must be 'rows', 'columns' or None, not {join!r}.")
+    skipped = frozenset([skip_checks] if isinstance(skip_checks, str) else skip_checks)
+    if unknown := skipped.difference(CHECKS):
+        raise InputError(f"There is no check {listing(unknown)} to skip. The checks are {listing(CHECKS)}.")
     options = {name: value for name, value in options.items() if value is not None}
     with allowed(replace(allowance(), threads=allowance().threads if n_jobs is None else thread_count(n_jobs))):
         parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
+    if skipped:
+        parts = [part.described(skip_checks=part.traits.skip_checks | skipped) for part in parts]
     if genotypes or missing_code is not None:
         from bigpca.sources.allele_counts import as_genotypes
 
@@ -104,6 +115,7 @@ def open_source(
         from bigpca.sources import joined
 
         parts = [joined.join(parts, axis)]
+    warn_of_changes(parts[0].traits.records)
     return (parts[0].T if transpose else parts[0]).select(samples, features)
 
 

@@ -112,7 +112,7 @@ def _open_one(location: Location, id_column: str | None, columns: Names, drop_co
             samples = Labels.named(np.asarray(rows), counted.get("name") or "id")
     if groups.storage.grain[SAMPLES] * groups.shape[1] * groups.dtype.itemsize > _LARGEST_GROUP:
         source = groups.decoded()
-    return source.described(samples, feature_names(numeric), files=(location, *source.traits.files), notes=notes)
+    return source.described(samples, feature_names(numeric), files=(location, *source.traits.files)).noted(*notes)
 
 
 def _integer_ranges(metadata: Any) -> dict[str, Any]:

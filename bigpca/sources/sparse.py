@@ -14,6 +14,7 @@ from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
 from bigpca.blocks.sparse import SparseBlock, stretches, value_dtype
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
+from bigpca.notes import Note
 from bigpca.sources.array import matrix_shape
 from bigpca.sources.base import Source, Storage, Tile, Traits
 
@@ -66,8 +67,8 @@ class SparseSource(Source):
             scratch=sum(array.scratch for array in stored) + held * int(np.diff(self.indptr).max()),
             copies=_SLACK * held / (dtype.itemsize + 4),
         )
-        notes = tuple(note for array in stored for note in array.notes)
-        self.traits = Traits(files=(file,) if file else (), local=file is None, notes=notes)
+        notes = tuple(Note(note, "change") for array in stored for note in array.notes)
+        self.traits = Traits(files=(file,) if file else (), local=file is None, records=notes)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         """Stretches of `size` lines, or fewer where the lines are fuller than on average."""

@@ -63,7 +63,7 @@ def open_file(
     source = ArraySource(table.array(rows), location)
     notes += check_rounding(source, numeric, location)
     features = feature_names(numeric) if layout.has_header else None
-    return source.described(samples.take(rows), features, files=(location, table.scratch.location), notes=notes)
+    return source.described(samples.take(rows), features, files=(location, table.scratch.location)).noted(*notes)
 
 
 class _Table:

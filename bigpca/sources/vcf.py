@@ -95,7 +95,7 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
         raise none_left(location, notes)
     source = PackedFile(scratch.location, 0, n, len(columns["ID"]))
     source.array = ScratchArray(scratch, source.array.shape, source.array.dtype)
-    return source.described(samples, Labels(columns, "ID"), files=(location,), notes=notes)
+    return source.described(samples, Labels(columns, "ID"), files=(location,)).noted(*notes)
 
 
 class _Records:

@@ -15,6 +15,7 @@ from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.labels import TEXT, Labels, as_text, extend
+from bigpca.notes import Note
 from bigpca.sources.allele_counts import PackedCounts
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import usable_variants
@@ -34,7 +35,8 @@ def from_group(group: Any, location: Location | None) -> Source:
     variants, multiallelic = _variants(group, m, where)
     array = zarr_array(calls)
     counts = _Counts(array, multiallelic, str(where))
-    counts.traits = Traits((location,) if location else (), local=location is None, notes=getattr(array, "notes", ()))
+    notes = tuple(Note(note, "change") for note in getattr(array, "notes", ()))
+    counts.traits = Traits((location,) if location else (), local=location is None, records=notes)
     return usable_variants(KeptCodes(PackedCounts(counts, _as_read)).described(samples), variants, multiallelic)
 
 
