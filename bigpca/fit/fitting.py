@@ -122,7 +122,7 @@ def _attempt(
         spectrum = with_loadings(spectrum, matrix, epsilon)
     traits, notes = source.traits, source.traits.records
     if traits.masked and (empty := int(np.sum(matrix.survey.present.count == 0))):
-        notes += (Note("Left out {count} that no sample has a value for.", "change", empty, "feature"),)
+        notes += (Note("Left out {count} missing everywhere.", "change", empty, "feature"),)
     warn_of_changes(notes)
     return to_model(
         spectrum,

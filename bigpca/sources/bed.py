@@ -12,9 +12,9 @@ from bigpca.blocks.base import EVERY, FEATURES, FLOAT32, Block
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.labels import Labels
+from bigpca.notes import Note
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.plink_tables import read_samples, read_variants
-from bigpca.words import counted
 
 _MAGIC = b"\x6c\x1b\x01"
 
@@ -106,10 +106,12 @@ def usable_variants(source: Source, variants: Labels, multiallelic: np.ndarray) 
     return source.select(features=keep).described(features=variants.take(keep)).noted(*notes)
 
 
-def left_out(multiallelic: int, deleted: int = 0) -> tuple[str, ...]:
+def left_out(multiallelic: int, deleted: int = 0) -> tuple[Note, ...]:
     counts = (multiallelic, "with more than two alleles"), (deleted, "with a negative position")
-    return tuple(f"Left out {counted(count, 'variant')} {why}." for count, why in counts if count)
+    return tuple(Note(f"Left out {{count}} {why}.", "change", count, "variant") for count, why in counts if count)
 
 
-def none_left(where: object, notes: tuple[str, ...]) -> InputError:
-    return InputError(" ".join([f"{where} has no variant to use.", *notes, "Give a file with biallelic variants."]))
+def none_left(where: object, notes: tuple[Note, ...]) -> InputError:
+    return InputError(
+        " ".join([f"{where} has no variant to use.", *map(str, notes), "Give a file with biallelic variants."])
+    )

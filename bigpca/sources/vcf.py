@@ -17,12 +17,12 @@ from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt, pack_counts
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 from bigpca.labels import Labels, extend
+from bigpca.notes import Note
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
 from bigpca.sources.plink_tables import check_unique
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import with_progress
-from bigpca.words import counted
 
 _VARIANTS_AT_ONCE = 4096
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
@@ -90,7 +90,7 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
         extend(columns, dict(zip(_FIELDS, np.array(labels, object).T, strict=True)))
     notes = left_out(records.multiallelic)
     if records.blocks:
-        notes += (f"Left out {counted(records.blocks, 'reference block')} of a gVCF.",)
+        notes += (Note("Left out {count} of a gVCF.", "change", records.blocks, "reference block"),)
     if not columns:
         raise none_left(location, notes)
     source = PackedFile(scratch.location, 0, n, len(columns["ID"]))
