@@ -142,12 +142,15 @@ class Passes:
         *args: Any,
         label: str,
         tiles: list[Tile] | None = None,
+        key: tuple[Any, ...] | None = None,
     ) -> Any:
         """Reduce `source`, or only `tiles` of it.
 
         Each lane returns `fold(blocks, *args)` for an iterator of (tile, block) in order; a block is valid until the
         next is drawn. `merge(earlier, later)` combines two results and changes neither. A lane may be run twice.
-        A result may come from a checkpoint, so a fold that writes anything returns None.
+
+        A pass with a `key` is saved in checkpoints. The key is a fixed name for the pass, followed by everything that
+        decides its result apart from `source` and `tiles`.
         """
         tiles = layout.tiles(source) if tiles is None else tiles
         size = math.prod(source.shape)
