@@ -79,8 +79,10 @@ class Traits:
     behind: tuple[str, ...] = ()  # Paths that a user's own array reads. They too are never overwritten.
     local: bool = False  # Only this process can read it.
     genotypes: bool = False  # Entries count an allele.
+    autosomes: int | None = None  # How many the species has, if the file or the user has said so.
     masked: bool = False  # Features that are missing everywhere are no fault, like land in an ocean field.
     feature_shape: tuple[int, ...] | None = None  # What a sample looked like before it was flattened.
+    variable: str | None = None  # Set for an array with named dimensions: its own name, or "" if it has none.
     steps: tuple[dict[str, Any], ...] = ()  # Preprocessing, as JSON, for a model to repeat.
     records: tuple[Note, ...] = ()  # What was left out or changed, and why.
     skip_checks: frozenset[str] = frozenset()  # The checks of `CHECKS` that the user has overridden.
@@ -103,6 +105,9 @@ class Source(ABC):
     traits: Traits = Traits()
     samples: Labels = Labels()
     features: Labels = Labels()
+    # How the values come from files, as nested (step, *arguments), or None if that is not recorded. It identifies
+    # the matrix in checkpoints, so the names of steps are part of their format. See `derived`.
+    derivation: tuple[Any, ...] | None = None
 
     @abstractmethod
     def read(self, tile: Tile, space: Workspace) -> Block:
@@ -144,6 +149,17 @@ class Source(ABC):
             twin.features = features
         return twin
 
+    def derived(self, step: str, *arguments: Any) -> Self:
+        """The same matrix, recorded as the result of `step` on `arguments`, which must determine all its values.
+
+        Arguments are sources, locations, arrays and plain values. If a source has no derivation, nor has the result.
+        """
+        twin = copy.copy(self)
+        known = all(item.derivation for item in arguments if isinstance(item, Source))
+        parts = (item.derivation if isinstance(item, Source) else item for item in arguments)
+        twin.derivation = (step, *parts) if known else None
+        return twin
+
     def noted(self, *notes: Note | str) -> Self:
         """The same matrix with more notes. A plain sentence is a remark."""
         records = (note if isinstance(note, Note) else Note(note) for note in notes)
@@ -160,13 +176,15 @@ class Source(ABC):
                 if len(index) != self.shape[axis] or np.any(index != np.arange(len(index))):
                     labels = [source.labels(a).take(index if a == axis else EVERY) for a in (SAMPLES, FEATURES)]
                     grid = None if axis == FEATURES else source.traits.feature_shape
-                    source = source._subset(axis, index).described(*labels, feature_shape=grid)
+                    subset = source._subset(axis, index).derived("select", source, axis, index)
+                    source = subset.described(*labels, feature_shape=grid)
         return source
 
     @property
     def T(self) -> Source:
         """A view with samples and features exchanged."""
-        return self._transposed().described(self.features, self.samples, feature_shape=None, masked=False)
+        transposed = self._transposed().derived("transpose", self)
+        return transposed.described(self.features, self.samples, feature_shape=None, masked=False)
 
     def map(
         self,

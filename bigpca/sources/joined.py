@@ -52,6 +52,7 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
         files=tuple(dict.fromkeys(file for trait in traits for file in trait.files)),
         behind=tuple(path for trait in traits for path in trait.behind),
         local=any(trait.local for trait in traits),
+        autosomes=next((trait.autosomes for trait in traits if trait.autosomes), None),
         masked=any(trait.masked for trait in traits),
         feature_shape=first.traits.feature_shape if axis == SAMPLES else None,
         records=(note, *merge_notes([trait.records for trait in traits], names)),
@@ -79,7 +80,7 @@ def _concatenated(parts: Sequence[Source], axis: int) -> Source:
     from bigpca.sources.dask_array import DaskSource
 
     if not any(isinstance(part, DaskSource) for part in parts):
-        return Joined(parts, axis)
+        return Joined(parts, axis).derived("join", axis, *parts)
     import dask.array as da
 
     return DaskSource(da.concatenate([part.to_dask() for part in parts], axis))

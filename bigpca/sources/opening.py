@@ -34,6 +34,7 @@ _BY_ENDING = {
     "sparse_npz": (".npz",),
     "parquet": (".parquet", ".pq"),
     "text": (".csv", ".tsv", ".txt", ".tab", ".csv.gz", ".tsv.gz", ".txt.gz", ".tab.gz"),
+    "gct": (".gct", ".gct.gz"),
     "bed": (".bed", ".bim", ".fam"),
     "pgen": (".pgen", ".pvar", ".psam", ".pvar.zst"),
     "vcf": (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf"),
@@ -53,6 +54,8 @@ _BY_CLASS = {
     "dask.dataframe.": ("frames", "from_dask"),
     "xarray.": ("netcdf", "from_xarray"),
 }
+# Any other data frame, such as an Arrow table or dataset or a Polars frame, has one of these methods.
+_FRAME_METHODS = ("__arrow_c_stream__", "scanner", "to_reader", "collect_batches", "__dataframe__")
 
 
 def open_source(
@@ -88,7 +91,7 @@ def open_source(
         The dataset, variable or layer to use in a file that holds several.
     id_column, columns, drop_columns
         For tables: the column that names the rows, those that are the features, and those to leave out.
-    delimiter, decimal, header, encoding, keep_summaries
+    delimiter, decimal, header, header_rows, footer_rows, drop_rows, encoding, keep_summaries
         For text tables, where the file leaves a doubt.
     skip_checks
         Checks that doubt the data and are to be overridden: "variant-sites" (VCFs of variant sites only) or
@@ -134,7 +137,8 @@ def _parts(data: Any, storage_options: dict[str, Any] | None, options: dict[str,
                 if opened.get(location) == location:
                     raise InputError(f"{location} is given twice, and would count double. Give it once.")
                 if location not in opened:  # A pattern may match a .bed file and its .bim and .fam too.
-                    parts.append(_call(_format_of(location), "open_file", location, options))
+                    part = _call(_format_of(location), "open_file", location, options)
+                    parts.append(part.derived("open", part.traits.files, sorted(options.items())))
                     for file in parts[-1].traits.files:  # Its layout and labels hold only for the file as it is now.
                         file.opened_as[:] = [] if file.name.startswith(SCRATCH_PREFIX) else [file.fingerprint()]
                     opened |= dict.fromkeys((location, *parts[-1].traits.files), location)
@@ -146,7 +150,11 @@ def _parts(data: Any, storage_options: dict[str, Any] | None, options: dict[str,
 def is_whole_input(item: Any) -> bool:
     """Whether a list of these is several inputs. A list of NumPy arrays or of lists is one, with a sample in each."""
     matrix = len(getattr(item, "shape", ())) >= 2 and not isinstance(item, np.ndarray)
-    return matrix or isinstance(item, str | os.PathLike)
+    return matrix or isinstance(item, str | os.PathLike) or (_is_frame(item) and not hasattr(item, "__array__"))
+
+
+def _is_frame(data: Any) -> bool:
+    return any(hasattr(type(data), name) for name in _FRAME_METHODS)
 
 
 def _format_of(location: Location) -> str:
@@ -176,6 +184,8 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
         for prefix, (module, function) in _BY_CLASS.items():
             if f"{kind.__module__}.{kind.__name__}".startswith(prefix):
                 return _call(module, function, data, options)
+    if _is_frame(data):
+        return _call("arrow_frames", "from_object", data, options)
     if options:
         raise InputError(f"The option {min(options)} does not apply to a {type(data).__name__}.")
     if isinstance(data, Source):
