@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,18 @@ import numpy as np
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.scaling import Scaling
+from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
-from bigpca.fit.variant_sites import refuse_absent_sites, refuse_lost_calls
+from bigpca.fit.variant_sites import on_uncalled, refuse_absent_sites, refuse_lost_calls
 from bigpca.labels import Labels
 from bigpca.model.matching import match
 from bigpca.model.model import Model
+from bigpca.notes import warn_of_changes
 from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
 from bigpca.planner.streaming import product_layout
-from bigpca.sources.base import Source
+from bigpca.sources.base import Source, Tile
+from bigpca.sources.dask_array import DaskSource
 from bigpca.sources.memory import MemorySource
 
 
@@ -34,17 +37,43 @@ def result_dtype(source: Source) -> np.dtype:
 
 
 def scores(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
-    """The scores of `source`, whose features are first matched to the model's."""
+    """The scores of `source`, whose features are first matched to the model's. Genotypes with no call get NaN."""
     fitted, count = bool(model.features) and source.features is model.features, model.n_features
     model, source = match(model, source, passes)
-    if model.genotypes and source.traits.genotypes and not fitted:
+    uncalled = np.zeros(0, bool)
+    if model.genotypes and source.traits.genotypes and not (fitted and source.shape[0] == model.n_samples):
         refuse_absent_sites(source, model, count - model.n_features, passes)
-        refuse_lost_calls(source, passes, model)
+        uncalled = refuse_lost_calls(source, passes, model)
     double = source.dtype.kind == "f" and source.dtype.itemsize > 4
     weights = model.components.T / model.score_scale if model.whiten else model.components.T
     projection = Projection(model.scaling, weights, FLOAT64 if double else np.dtype(model.precision))
     result = project(source, projection, passes, result_dtype(source), lazy)
+    if uncalled.any():
+        warn_of_changes([note := on_uncalled(source, uncalled)])
+        result = _blanked(result, uncalled).noted(note)
     return result.described(features=component_names(model.n_components))
+
+
+def _blanked(source: Source, rows: np.ndarray) -> Source:
+    """The dense `source` with NaN in the rows of this mask."""
+    factors = np.where(rows, np.nan, 1).astype(source.dtype)[:, None]
+    view = DaskSource(source.array * factors) if isinstance(source, DaskSource) else _ScaledRows(source, factors)
+    view.samples, view.traits = source.samples, source.traits
+    return view
+
+
+class _ScaledRows(Source):
+    """The dense `parent` with each row multiplied by its entry of the column `factors`."""
+
+    def __init__(self, parent: Source, factors: np.ndarray) -> None:
+        self.parent, self.factors = parent, factors
+        self.storage = replace(parent.storage, copies=parent.storage.copies + 1)
+
+    def cuts(self, axis: int, size: int) -> list[int]:
+        return self.parent.cuts(axis, size)
+
+    def read(self, tile: Tile, space: Workspace) -> Block:
+        return DenseBlock(self.parent.read(tile, space).to_array() * self.factors[tile.rows], space, owned=True)
 
 
 def reconstruction(source: Source, model: Model) -> Source:

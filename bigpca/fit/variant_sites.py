@@ -1,10 +1,14 @@
-"""Genotypes from a caller that writes variant sites only. The sites that it leaves out are far from a fair sample."""
+"""Checks of missing calls: samples that have no call, and genotypes from a caller that writes variant sites only.
+
+The sites that such a caller leaves out are far from a fair sample, so imputing them would misplace a person.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +16,7 @@ from bigpca.blocks.base import FLOAT32, Block
 from bigpca.blocks.packing import ALLELE_COUNTS
 from bigpca.errors import InputError, TooLittleMemory, listing
 from bigpca.model.model import Model
+from bigpca.notes import Note
 from bigpca.passes import folds
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.layout import Layout
@@ -29,6 +34,15 @@ _LEAST_SHIFT, _LEAST_SHIFT_IF_UNIFORM = 0.01, 0.1
 _HARMLESS = 0.02  # The share of a sample's squared length that may be lost with the absent sites.
 _NARROWEST = 512  # Samples. Fewer would save little memory, and tell less of the frequencies.
 _LABEL = "checking the calls"
+_CHECK = "variant-sites"
+_OVERRIDE = f"To use the calls as they are, give --skip-check {_CHECK} (skip_checks={_CHECK!r} in bigpca.open)."
+
+
+class Screening(NamedTuple):
+    """Masks of the samples whose 0/0 calls have been `lost`, and of those that have no call at all."""
+
+    lost: np.ndarray
+    uncalled: np.ndarray
 
 
 def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes) -> None:
@@ -36,7 +50,7 @@ def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes)
 
     `model` has the variants of `view`, and `absent` others were fitted.
     """
-    if not (absent and model.recipe.center):
+    if not (absent and model.recipe.center) or _CHECK in view.traits.skip_checks:
         return
     chances, count = (1 - model.mean / 2) ** (2 * view.shape[0]), view.shape[1]
     expected, weight = chances.sum(), chances @ (model.mean / np.maximum(1 - model.mean / 2, 1e-9))
@@ -49,46 +63,59 @@ def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes)
             raise InputError(
                 f"{found:,} of the {view.shape[1]:,} matched variants are without an ALT allele, where about "
                 f"{expected:,.0f} should be. A file of variant sites only would be placed wrongly. Call the genotypes "
-                "at all of the model's sites, homozygous reference ones too. For a gVCF: bcftools convert --gvcf2vcf"
+                "at all of the model's sites, homozygous reference ones too. For a gVCF: bcftools convert --gvcf2vcf. "
+                f"{_OVERRIDE}"
             )
 
 
-def refuse_lost_calls(source: Source, passes: Passes, model: Model | None = None) -> None:
-    if (lost := lost_calls(source, passes, model)).any():
+def refuse_lost_calls(source: Source, passes: Passes, model: Model | None = None) -> np.ndarray:
+    """Refuse samples whose 0/0 calls are lost. Returns a mask of those with no call, which the same read finds."""
+    lost, uncalled = screen_calls(source, passes, model)
+    if lost.any():
         others = " bigpca project places the others." if model else " Or leave them out (--remove)."
-        raise InputError(on_lost_calls(source, lost) + others * (not lost.all()))
+        raise InputError(on_lost_calls(source, lost, "" if lost.all() else others))
+    return uncalled
 
 
-def on_lost_calls(source: Source, lost: np.ndarray) -> str:
+def on_lost_calls(source: Source, lost: np.ndarray, remedy: str = "") -> str:
     names = np.flatnonzero(lost) if source.samples.names is None else source.samples.names[lost]
     return (
         f"In {lost.sum():,} of the {len(lost):,} samples ({listing(names, 3)}) the homozygous reference calls are "
         "missing, as after a merge of VCFs of variant sites only, and the rest would place them wrongly. Call the "
         "samples jointly or at all sites. If every site was covered in each, bcftools merge --missing-to-ref will do."
+        f"{remedy} {_OVERRIDE}"
     )
 
 
-def lost_calls(source: Source, passes: Passes, model: Model | None = None) -> np.ndarray:
-    """A mask of the samples whose 0/0 calls have become missing. Frequencies are `model`'s, or the other samples'.
+def on_uncalled(source: Source, uncalled: np.ndarray) -> Note:
+    names = () if source.samples.names is None else tuple(map(str, source.samples.names[uncalled]))
+    return Note("Left out {count} with no call, whose scores are NA.", "change", int(uncalled.sum()), "sample", names)
 
-    Such a sample has next to none of these calls, which is true of an F1 hybrid too, and its gaps lie where they were
-    likely, which is true of a sample from a sparser array too. Good samples rarely show both.
+
+def screen_calls(source: Source, passes: Passes, model: Model | None = None) -> Screening:
+    """Find samples with lost 0/0 calls or with no call. The first variants clear most inputs, and the rest stay unread.
+
+    A sample that has lost its 0/0 calls has next to none, which is true of an F1 hybrid too, and its gaps lie where
+    they were likely, which is true of a sample from a sparser array too. Good samples rarely show both. Frequencies
+    are `model`'s, or the other samples'.
     """
     (n, m), mean = source.shape, model.mean if model and model.recipe.center else None  # Else it is zeros.
-    lost = np.zeros(n, bool)
-    if m <= 4 * _FEWEST:
-        return lost
-    bands, layout = _in_bands(source, passes)
+    lost, uncalled = np.zeros(n, bool), np.zeros(n, bool)
+    check_lost = m > 4 * _FEWEST and _CHECK not in source.traits.skip_checks
+    bands, layout = plan_screening(source, passes)
     tiles = layout.tiles(source)
     for rows in spans([n * number // bands for number in range(bands + 1)]):
         for width in (_GLIMPSE, m) if m > 2 * _GLIMPSE else (m,):
             window = [_within(tile, rows, width) for tile in tiles]
             arguments, window = (_sum_by_call, operator.add, rows, mean), [t for t in window if min(t.shape) > 0]
-            doubt, lost[rows] = _judged(*passes.run(source, layout, *arguments, label=_LABEL, tiles=window))
-            if not doubt:
+            sums, doubt = passes.run(source, layout, *arguments, label=_LABEL, tiles=window), False
+            uncalled[rows] = ~sums[~np.isnan(ALLELE_COUNTS), -1].any(axis=0)
+            if check_lost:
+                doubt, lost[rows] = _judged(*sums[:, :-1])
+            if not (doubt or uncalled[rows].any()):
                 break
     passes.release()
-    return lost
+    return Screening(lost, uncalled)
 
 
 def _within(tile: Tile, rows: slice, width: int) -> Tile:
@@ -117,14 +144,14 @@ def _differ(called: np.ndarray, gaps: np.ndarray, sign: int, least: np.ndarray) 
     return sign * (called[1] / called[0] - gaps[1] / gaps[0]) > np.maximum(4 * error, least)
 
 
-def _in_bands(source: Source, passes: Passes) -> tuple[int, Layout]:
+def plan_screening(source: Source, passes: Passes) -> tuple[int, Layout]:
     """How many parts the samples have to be taken in, so that the check needs no more memory than a fit."""
     bands = 1
     while (band := -(-source.shape[0] // bands)) > _NARROWEST:
         with suppress(TooLittleMemory):
-            return bands, _layout(source, passes, 96 * band)
+            return bands, _layout(source, passes, 128 * band)
         bands *= 2
-    return bands, _layout(source, passes, 96 * band)
+    return bands, _layout(source, passes, 128 * band)
 
 
 def _layout(source: Source, passes: Passes, sums: int) -> Layout:
@@ -134,8 +161,11 @@ def _layout(source: Source, passes: Passes, sums: int) -> Layout:
 
 
 def _sum_by_call(blocks: Blocks, rows: slice, mean: np.ndarray | None) -> np.ndarray:
-    """(call, 3, sample): over the variants with that call, the sums of 1, the frequency of ALT, and its square."""
-    sums = np.zeros((len(ALLELE_COUNTS), rows.stop - rows.start, 3))
+    """(call, 4, sample): sums over the variants with that call.
+
+    The first three are of 1, the frequency of ALT and its square, where that is known. The last counts all variants.
+    """
+    sums = np.zeros((len(ALLELE_COUNTS), rows.stop - rows.start, 4))
     for tile, block in blocks:
         (counts, add), ours = _by_call(block), slice(tile.rows.start - rows.start, tile.rows.stop - rows.start)
         called, alleles = counts @ ~np.isnan(ALLELE_COUNTS), counts @ np.nan_to_num(ALLELE_COUNTS)
@@ -145,7 +175,8 @@ def _sum_by_call(blocks: Blocks, rows: slice, mean: np.ndarray | None) -> np.nda
                 known, share = others > 0, ((alleles - np.nan_to_num(call)) / np.maximum(2 * others, 1)).clip(0, 1)
             else:
                 known, share = np.ones(len(called), bool), mean[tile.columns] / 2
-            add(code, np.column_stack([known, known * share, known * share**2]), sums[code, ours])
+            terms = np.column_stack([known, known * share, known * share**2, np.ones(len(known))])
+            add(code, terms, sums[code, ours])
     return sums.transpose(0, 2, 1)
 
 

@@ -4,11 +4,44 @@ from __future__ import annotations
 
 import numpy as np
 
-from bigpca.fit.variant_sites import refuse_lost_calls
+from bigpca.blocks.base import SAMPLES
+from bigpca.errors import InputError
+from bigpca.fit.variant_sites import on_uncalled, refuse_lost_calls
 from bigpca.model.matching import KIND, renormalises
+from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
 from bigpca.sources.genes import holds_cells
+
+LARGEST_SHARES = "largest_shares"  # The extra that holds, for each component, the most of it that is one sample.
+_VECTORS_AT_ONCE = 16
+
+
+def called_samples(source: Source, passes: Passes) -> Source:
+    """`source` itself, or a view of it without the samples that have no genotype call. Lost 0/0 calls are refused."""
+    if not source.traits.genotypes or not (uncalled := refuse_lost_calls(source, passes)).any():
+        return source
+    if np.sum(~uncalled) < 2:
+        raise InputError(
+            f"{uncalled.sum():,} of the {len(uncalled):,} samples have no genotype call, and a fit needs at least 2 "
+            "that do. Check the file, and the filters."
+        )
+    return source.select(samples=~uncalled).noted(on_uncalled(source, uncalled))
+
+
+def largest_shares(vectors: np.ndarray, matrix: Matrix) -> dict[str, np.ndarray]:
+    """For named variants, the extra `LARGEST_SHARES`: the largest squared entry of each unit vector of scores.
+
+    `vectors` are the eigenvectors of `matrix`, as rows. On the side of the samples they are those unit vectors.
+    """
+    if not matrix.source.traits.genotypes or "ALT" not in matrix.source.features.columns:
+        return {}
+    shares: list[float] = []
+    for start in range(0, len(vectors), _VECTORS_AT_ONCE):
+        some = vectors[start : start + _VECTORS_AT_ONCE]
+        scores = some if matrix.side == SAMPLES else matrix.onto(SAMPLES, some.T.copy()).T
+        shares += [np.max(row**2) / (row @ row or 1) for row in scores]
+    return {LARGEST_SHARES: np.array(shares, np.float64)}
 
 
 def vet(source: Source, passes: Passes) -> dict[str, np.ndarray]:

@@ -16,7 +16,7 @@ _CELLS_AT_ONCE = 50_000
 def unit_scores(scores: np.ndarray, model: Model) -> np.ndarray:
     """`scores` on the scale where each component has length 1 over the fitted samples."""
     lengths = model.singular_values / model.score_scale
-    return np.divide(scores, lengths, out=np.zeros(scores.shape), where=lengths > 0)
+    return np.divide(scores, lengths, out=np.where(np.isnan(scores), np.nan, 0.0), where=lengths > 0)
 
 
 def eigenvalues(model: Model) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from bigpca.atomic import refuse_inputs, staged
 from bigpca.errors import InputError
-from bigpca.fit.variant_sites import lost_calls, on_lost_calls, refuse_absent_sites
+from bigpca.fit.variant_sites import on_lost_calls, refuse_absent_sites, screen_calls
 from bigpca.genetics.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
 from bigpca.genetics.least_squares import Placement, place
 from bigpca.genetics.shrinkage import shrinkage
@@ -109,12 +109,12 @@ def project_genotypes(
     matched, view = line_up(model, source, matching) if named else match(model, source)
     refuse_absent_sites(view, matched, model.n_features - view.shape[1], passes)
     placement, factors = place(view, matched, passes), shrinkage(model)
-    unplaced, biased = np.isnan(placement.scores[:, 0]), lost_calls(view, passes, matched)
+    unplaced, biased = np.isnan(placement.scores[:, 0]), screen_calls(view, passes, matched).lost
     if biased.any() and np.all(biased | unplaced):
         raise InputError(on_lost_calls(source, biased))
     placement.scores[biased] = placement.plain[biased] = np.nan
     scores, called, notes = placement.scores / model.score_scale, placement.called, list(view.traits.notes)
-    if named and not any(note.startswith("Matched") for note in notes):
+    if named and view.traits.records == source.traits.records:  # Else `line_up` has given the counts.
         notes.append(f"Matched all {model.n_features:,} of the model's variants.")
     corrected = np.full(len(scores), correct)
     if correct:
@@ -127,7 +127,7 @@ def project_genotypes(
             corrected = ~_restore_fitted(scores, placement, recorded, model)
             notes += _on_fitted(~corrected, unit_scores(scores, model) - recorded, model)
     if biased.any():
-        notes.append(f"{on_lost_calls(source, biased)} Their scores are NA.")
+        notes.append(on_lost_calls(source, biased, " Their scores are NA."))
     if lost := int(unplaced.sum()):
         notes.append(f"{lost:,} of the samples have too few calls to be placed, and their scores are NA.")
     if few := int(np.sum(called[~(unplaced | biased)] < 0.1 * model.n_features)):

@@ -136,7 +136,7 @@ def _columns(
         if headed:
             lines[0], headed = "", False
         try:
-            extend(columns, _parse(lines, places, count, ragged, piece.isascii()))
+            parsed = _parse(lines, places, count, ragged, piece.isascii())
         except ValueError:
             low, high = 0, len(lines)
             while high - low > 1:  # Find the first line at fault.
@@ -151,6 +151,7 @@ def _columns(
                 f"Cannot read line {number + low:,} of {location}: {lines[low][:80]!r}. Each line must have the "
                 f"{len(names)} columns {' '.join(names[:9])}, separated by spaces or tabs{whole}."
             ) from None
+        extend(columns, parsed)
     if not len(columns[wanted[0]]):
         raise InputError(f"{location} has a header and nothing else. Copy or write it again.")
     return columns
