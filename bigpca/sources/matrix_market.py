@@ -11,6 +11,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import IO, Any, AnyStr
 
@@ -35,7 +36,8 @@ _MOST_COMMENTS = 1_000_000  # Bytes.
 _VALUES = {  # What follows an entry's row and column.
     "real": "a number",
     "double": "a number",
-    "integer": "a 32-bit integer, unless the first line says 'real'",
+    "integer": "an integer, unless the first line says 'real'",
+    "unsigned-integer": "an integer from 0 up, unless the first line says 'real'",
     "pattern": "nothing else, unless the first line says 'real'",
 }
 _MIRRORS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}  # The sign of an entry's mirror image.
@@ -46,8 +48,13 @@ class _Header:
     field: str
     mirror: int
     shape: tuple[int, int]
-    count: int
+    count: int  # Of the lines with entries.
     from_10x: bool
+    dense: bool  # The array form: values only, column by column, and of a symmetric matrix only the lower triangle.
+
+
+class _LargeIntegers(Exception):
+    """A value of an integer matrix needs over 32 bits."""
 
 
 def open_file(location: Location, key: str | None = None) -> Source:
@@ -64,10 +71,15 @@ def open_file(location: Location, key: str | None = None) -> Source:
         turned = (header.from_10x or bool(barcodes or features)) and not upright
         shape = header.shape[::-1] if turned else header.shape
         check_lines(shape[0], header.count, location)
-        dtype = np.dtype(np.int32 if header.field in ("integer", "pattern") else np.float64)
         allowance().check_room(16 * header.count, _BUFFERS)
         sides: set[bool] = set()
-        entries = from_triples(_batches(file, header, turned, sides, location), shape, dtype, location)
+        start, dtype = file.tell(), np.dtype(np.float64 if header.field in ("real", "double") else np.int32)
+        batches = partial(_batches, file, header, turned, sides, location)
+        try:
+            entries = from_triples(batches(dtype), shape, dtype, location)
+        except _LargeIntegers:
+            file.seek(start)
+            entries = from_triples(batches(dtype := np.dtype(np.float64)), shape, dtype, location)
     if len(sides) > 1 and _has_repeats(entries):
         raise InputError(
             f"{location} is marked as symmetric, and lists an entry twice or with its mirror image, which would count "
@@ -129,38 +141,53 @@ def _header(file: IO[bytes], location: Location) -> _Header:
     banner = file.readline(200).decode("utf-8-sig", "replace").lower().split()
     if len(banner) != 5 or banner[:2] != ["%%matrixmarket", "matrix"] or banner[4] not in _MIRRORS:
         raise InputError(f"{location} must begin with a line like '%%MatrixMarket matrix coordinate real general'.")
-    if banner[2] != "coordinate" or banner[3] not in _VALUES:
+    form, field, mirror = banner[2], banner[3], _MIRRORS[banner[4]]
+    if form not in ("coordinate", "array") or field not in _VALUES or (form, field) == ("array", "pattern"):
         raise InputError(
-            f"{location} is a Matrix Market file of the kind '{banner[2]} {banner[3]}', and bigpca reads real, integer "
-            "and pattern matrices in the coordinate form. Write it from a sparse matrix, or as .npy."
+            f"{location} is a Matrix Market file of the kind '{form} {field}', and bigpca reads real, integer "
+            "and pattern matrices. Write it as one of those."
         )
     from_10x = False
     while (line := _line(file, location, _MOST_COMMENTS)).startswith(b"%") or line.isspace():
         if file.tell() > _MOST_COMMENTS:
             break
         from_10x |= line.startswith(b"%metadata_json")
-    if not (sizes := re.fullmatch(rb"\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*", line)):
-        raise InputError(f"{location} lacks the line that gives its rows, columns and entries. Write it again.")
-    rows, columns, count = map(int, sizes.groups())
-    # An entry takes four bytes or more, which gzip shrinks at most 1,032 times.
-    if count > location.size() * (258 if isinstance(file, gzip.GzipFile) else 0.25):
+    dense = form == "array"
+    if not re.fullmatch(rb"\s*\d{1,18}(\s+\d{1,18}){%d}\s*" % (1 if dense else 2), line):
+        sizes = "rows and columns" if dense else "rows, columns and entries"
+        raise InputError(f"{location} lacks the line that gives its {sizes}. Write it again.")
+    rows, columns, *rest = map(int, line.split())
+    count = rest[0] if rest else rows * (rows + mirror) // 2 if mirror else rows * columns
+    # An entry takes two bytes or more, or four with its place, which gzip shrinks at most 1,032 times.
+    if count * (2 if dense else 4) > location.size() * (1032 if isinstance(file, gzip.GzipFile) else 1):
         raise InputError(f"{location} announces {count:,} entries, and is too short for them. Copy or write it again.")
-    if _MIRRORS[banner[4]] and rows != columns:
+    if mirror and rows != columns:
         raise InputError(f"{location} is marked {banner[4]}, and is not square. Put 'general' in its first line.")
-    return _Header(banner[3], _MIRRORS[banner[4]], (rows, columns), count, from_10x)
+    return _Header(field, mirror, (rows, columns), count, from_10x, dense)
 
 
-def _batches(file: IO[bytes], header: _Header, turned: bool, sides: set[bool], location: Location) -> Iterator[Triples]:
+def _batches(
+    file: IO[bytes], header: _Header, turned: bool, sides: set[bool], location: Location, dtype: np.dtype
+) -> Iterator[Triples]:
     """The entries and any mirror images. `sides` collects on which sides of the diagonal mirrored ones are listed."""
-    seen = 0
-    while seen <= header.count and (text := file.read(_BATCH_BYTES) + _line(file, location)):
-        if (entries := _entries(text, header.field)) is None:
+    seen, size = 0, _BATCH_BYTES // 4 if header.dense else _BATCH_BYTES
+    while text := file.read(size) + _line(file, location):
+        if (table := _parse(text, header)) is None:
+            place = "" if header.dense else "a row, a column and "
             raise InputError(
-                f"{location} has the line {_bad_line(text, header.field)[:60]!r}. Each must be a row, a column and "
+                f"{location} has the line {_bad_line(text, header)[:60]!r}. Each must be {place}"
                 f"{_VALUES[header.field]}. Write it again."
             )
-        rows, columns, values = entries
-        seen += len(rows)
+        if (seen := seen + len(table)) > header.count:
+            break
+        values = table["value"] if "value" in table.dtype.fields else np.ones(len(table))
+        if dtype.kind == "i" and np.any(np.abs(values) >= 2**31):
+            raise _LargeIntegers
+        if header.dense:
+            nonzero = np.flatnonzero(values)
+            (rows, columns), values = _places(seen - len(table) + nonzero, header), values[nonzero]
+        else:
+            rows, columns = table["row"] - 1, table["column"] - 1
         rows, columns = (columns, rows) if turned else (rows, columns)
         yield rows, columns, values
         if header.mirror:
@@ -172,27 +199,43 @@ def _batches(file: IO[bytes], header: _Header, turned: bool, sides: set[bool], l
         raise InputError(f"{location} announces {header.count:,} entries, and has {found}. Copy or write it again.")
 
 
-def _entries(text: bytes, field: str) -> Triples | None:
-    """None if a line is not an entry. SciPy's reader would take 1,5 for 1 and pass over a fourth number."""
-    valued = field != "pattern" or len(text.lstrip().partition(b"\n")[0].split()) == 3
+def _places(numbers: np.ndarray, header: _Header) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of the values that have these `numbers` in a file of the array form."""
+    height = header.shape[0]
+    if not header.mirror:
+        return numbers % height, numbers // height
+    ends = np.cumsum(np.arange(height if header.mirror > 0 else height - 1, 0, -1))  # Skew files lack the diagonal.
+    columns = np.searchsorted(ends, numbers, "right")
+    return height - (ends[columns] - numbers), columns
+
+
+def _parse(text: bytes, header: _Header) -> Any:
+    """A record for each line, or None if one is no entry. SciPy would take 1,5 for 1 and pass over a fourth number."""
+    valued = header.field != "pattern" or len(text.lstrip().partition(b"\n")[0].split()) == 3
+    fields = [] if header.dense else [("row", "i4"), ("column", "i4")]
+    if valued:
+        fields.append(("value", "f8"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # NumPy warns of empty lines.
         warnings.simplefilter("error", DeprecationWarning)  # Before 2.3 it only warns of a fraction for an integer.
         try:
-            table = np.loadtxt(io.BytesIO(text), "i4,i4" + ",f8" * valued, comments=None, encoding="ascii", ndmin=1)
+            table = np.loadtxt(io.BytesIO(text), fields, comments=None, encoding="ascii", ndmin=1)
         except ValueError:
             return None
-    values = table["f2"] if valued else np.ones(len(table))
-    if field == "integer" and np.any((values != np.rint(values)) | (np.abs(values) >= 2**31)):
-        return None
-    return None if field == "pattern" and np.any(values != 1) else (table["f0"] - 1, table["f1"] - 1, values)
+    if header.field in ("real", "double") or not valued:
+        return table
+    values = table["value"]
+    if header.field == "pattern":
+        return table if np.all(values == 1) else None
+    least = 0 if header.field == "unsigned-integer" else -(2.0**63)
+    return table if np.all((values == np.rint(values)) & (least <= values) & (values <= 2.0**64)) else None
 
 
-def _bad_line(text: bytes, field: str) -> str:
-    """The first that is not an entry, found by halving."""
+def _bad_line(text: bytes, header: _Header) -> str:
+    """The first line that is not an entry, found by halving."""
     lines = text.split(b"\n")
     while half := len(lines) // 2:
-        lines = lines[:half] if _entries(b"\n".join(lines[:half]), field) is None else lines[half:]
+        lines = lines[:half] if _parse(b"\n".join(lines[:half]), header) is None else lines[half:]
     return lines[0].strip().decode(errors="replace")
 
 

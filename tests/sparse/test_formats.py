@@ -127,6 +127,20 @@ def test_matrix_market_in_many_batches(kind, tmp_path, monkeypatch):
     np.testing.assert_array_equal(values(bigpca.open(tmp_path / "x.mtx.gz")), x)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sp.coo_array])
+@pytest.mark.parametrize("dtype", ["u1", "u4", "u8", "i2", "i8", "f4", "f8"])
+def test_whatever_scipy_writes_as_matrix_market_reads_as_in_scipy(form, dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr(matrix_market, "_BATCH_BYTES", 100)
+    x = np.random.default_rng(0).poisson(1, (9, 9)).astype(dtype)
+    large = x.copy()
+    large[-1, -1] = np.iinfo(dtype).max if x.dtype.kind in "iu" else 1e30
+    cases = [(x[:, :5], "general"), (large, "general"), (large + x.T * (1 - np.eye(9, dtype=dtype)), "symmetric")]
+    for matrix, symmetry in cases + [(x - x.T, "skew-symmetric")] * (x.dtype.kind != "u"):
+        scipy.io.mmwrite(path := tmp_path / "x.mtx", form(matrix), symmetry=symmetry)
+        expected = scipy.io.mmread(path)
+        np.testing.assert_array_equal(values(bigpca.open(path)), sp.coo_array(expected).toarray().astype(float))
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
