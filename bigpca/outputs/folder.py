@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import bigpca
-from bigpca.atomic import refuse_inputs, staged_files
+from bigpca.atomic import keep_permissions, refuse_inputs, staged, staged_files
 from bigpca.errors import InputError, listing
-from bigpca.model.file import save_model, write_model
+from bigpca.model.file import write_model
 from bigpca.model.model import Model
 
 SUMMARY = "summary.json"
@@ -35,9 +35,15 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
         raise InputError(f"{folder} is a file, and the results are a folder of files. Give a folder.")
     for name in (*_ALWAYS, *names):
         refuse_inputs(folder / name, inputs)
-    created = not folder.exists()
+    created, obsolete = not folder.exists(), set[str]()
+
+    def remove_obsolete() -> None:
+        for name in obsolete:
+            if (path := (folder / name).resolve()).parent == folder.resolve():
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
     try:
-        with staged_files(folder) as stage:
+        with staged_files(folder, finish=remove_obsolete) as stage:
             earlier = _replaceable_files(folder, names)
             for name in earlier:
                 refuse_inputs(folder / name, inputs)
@@ -45,14 +51,11 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
                 if (folder / name).exists():
                     raise InputError(f"{folder / name} would be lost: no earlier run wrote it. Choose another folder.")
             yield stage
-            written = {item.name for item in stage.iterdir()}
+            obsolete.update(earlier - {item.name for item in stage.iterdir()})
     finally:
-        if created and folder.is_dir() and not any(folder.iterdir()):
-            folder.rmdir()
-    for name in earlier - written:
-        stale = (folder / name).resolve()
-        if stale.parent == folder.resolve():
-            shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)
+        if created:
+            with suppress(OSError):  # Only an empty folder is removed.
+                folder.rmdir()
 
 
 @contextmanager
@@ -64,7 +67,9 @@ def rescuing(folder: Path) -> Iterator[Callable[[Model], None]]:
     except (OSError, InputError) as error:
         if fitted:
             with suppress(OSError, InputError):
-                save_model(fitted[0], path := folder / _RESCUED)
+                with staged(path := folder / _RESCUED) as file:
+                    write_model(fitted[0], file)
+                    keep_permissions(file, folder / "model.npz")
                 error.add_note(f"The fit is not lost. For its scores, run: bigpca transform {path} INPUT... -o FILE")
         raise
     (folder / _RESCUED).unlink(missing_ok=True)  # It is an earlier run's result, and those have been replaced.

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.arrays.location import read_into
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.labels import Labels
@@ -63,8 +62,7 @@ class _Store:
     def get(self, rows: slice, out: np.ndarray) -> bool:
         if self.scratch is None or self.state[rows].min() < _KEPT:
             return False
-        with self.scratch.location.open() as file:
-            read_into(file, rows.start * self.width, out)
+        self.scratch.read_at(rows.start * self.width, out)
         return True
 
     def offer(self, rows: slice, codes: np.ndarray) -> None:

@@ -2,51 +2,75 @@
 
 from __future__ import annotations
 
+import io
 import os
 import tempfile
-import time
 import weakref
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from bigpca.arrays.base import Box, PlainArray
-from bigpca.arrays.location import Location, bytes_of, write_bytes
-from bigpca.atomic import try_lock
+from bigpca.arrays.base import Box, PlainArray, _Open
+from bigpca.arrays.location import Location, bytes_of, read_into, write_bytes
+from bigpca.atomic import OwnedFolder
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 
-PREFIX = "bigpca-scratch-"
-_YOUNG = 60  # Seconds in which a new file may not have been locked yet.
+PREFIX = "bigpca-scratch-"  # Of each scratch file, and of the folder that holds those of one process.
+
+
+class _Folder:
+    """This process's private folder in `parent`. It is deleted with the last of its files."""
+
+    def __init__(self, parent: Path) -> None:
+        owned = OwnedFolder(parent, PREFIX)
+        self.path = owned.path
+        weakref.finalize(self, owned.close)
+        owned.clear_abandoned()
+
+
+_FOLDERS: weakref.WeakValueDictionary[tuple[int, Path], _Folder] = weakref.WeakValueDictionary()
 
 
 class ScratchFile:
-    """A private file, open for writing as `file`, in $BIGPCA_SCRATCH or else the system's temporary folder.
+    """A private file at `location`, under $BIGPCA_SCRATCH or else the system's temporary folder. It is not kept open.
 
     It is deleted when the last source that holds this object is gone. A copy sent to a worker only names it.
     """
 
     def __init__(self) -> None:
-        folder = Path(os.environ.get("BIGPCA_SCRATCH") or tempfile.gettempdir())
-        _clear_abandoned(folder)
+        parent = Path(os.environ.get("BIGPCA_SCRATCH") or tempfile.gettempdir()).absolute()
         try:
-            descriptor, name = tempfile.mkstemp(prefix=PREFIX, dir=folder)
+            folder = _FOLDERS.get((os.getpid(), parent))
+            if folder is None or not folder.path.is_dir():
+                folder = _FOLDERS[os.getpid(), parent] = _Folder(parent)
+            descriptor, name = tempfile.mkstemp(prefix=PREFIX, dir=folder.path)
         except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error.strerror}. Set BIGPCA_SCRATCH to a folder.") from error
-        self.file, self.location = os.fdopen(descriptor, "r+b"), Location.of(name)
-        try_lock(self.file)
-        weakref.finalize(self, _delete, self.file, Path(name), os.getpid())
+            raise InputError(f"Cannot write to {parent}: {error.strerror}. Set BIGPCA_SCRATCH to a folder.") from error
+        os.close(descriptor)
+        self.location = Location.of(name)
+        weakref.finalize(self, _delete, Path(name), os.getpid(), folder)
+
+    @property
+    def file(self) -> IO[bytes]:
+        return _Open(self.location.path, "r+")
 
     def write_at(self, offset: int, values: np.ndarray) -> None:
         """Write `values` in C order. Threads may do this at the same time."""
         try:
-            write_bytes(self.file.fileno(), offset, bytes_of(np.ascontiguousarray(values)))
+            with io.FileIO(self.location.path, "r+") as file:
+                write_bytes(file.fileno(), offset, bytes_of(np.ascontiguousarray(values)))
         except OSError as error:
             raise InputError(
-                f"Cannot write the decoded input to {os.path.dirname(self.location.path)}: {error.strerror}. "
+                f"Cannot write the decoded input to {Path(self.location.path).parents[1]}: {error.strerror}. "
                 "Set BIGPCA_SCRATCH to a folder with more room."
             ) from error
+
+    def read_at(self, offset: int, out: np.ndarray) -> None:
+        """Fill the C-contiguous `out`. Threads may do this at the same time."""
+        with self.location.open() as file:
+            read_into(file, offset, out)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"location": self.location}
@@ -59,7 +83,6 @@ class ScratchArray(PlainArray):
     """The contents of a scratch file, which it keeps from being deleted."""
 
     def __init__(self, scratch: ScratchFile, shape: tuple[int, ...], dtype: np.dtype, offset: int = 0) -> None:
-        scratch.file.flush()
         super().__init__(scratch.location, offset, shape, dtype)
         self.owner = scratch
 
@@ -73,20 +96,7 @@ class ScratchArray(PlainArray):
             ) from None
 
 
-def _delete(file: IO[bytes], path: Path, owner: int) -> None:
+def _delete(path: Path, owner: int, folder: _Folder) -> None:
+    """Delete a scratch file, except in a forked process. Being an argument keeps `folder` alive until then."""
     if os.getpid() == owner:
         path.unlink(missing_ok=True)
-        file.close()
-
-
-def _clear_abandoned(folder: Path) -> None:
-    """Delete what killed processes of this user left: their locks died with them."""
-    for path in folder.glob(f"{PREFIX}*"):
-        try:
-            status = path.lstat()
-            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _YOUNG:
-                with open(path, "r+b") as file:
-                    if try_lock(file, without_locks=False):
-                        path.unlink()
-        except OSError:  # Its owner, or another process doing this, deleted it first.
-            continue

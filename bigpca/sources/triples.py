@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from bigpca.allowance import allowance
-from bigpca.arrays.location import Location, read_into
+from bigpca.arrays.location import Location
 from bigpca.blocks.base import SAMPLES
 from bigpca.errors import InputError
 from bigpca.sources.array import matrix_shape
@@ -48,7 +48,7 @@ def from_triples(
 
     def read(start: int, stop: int) -> np.ndarray:
         out = np.empty(stop - start, record)
-        read_into(runs.file, start * record.itemsize, out)
+        runs.read_at(start * record.itemsize, out)
         return out
 
     size = batch_size()

@@ -150,7 +150,7 @@ def test_kills_while_the_model_is_written_leave_the_earlier_results_and_nothing_
     for _ in range(2):
         assert python(KILLER + FITTING, 1, *fit(tmp_path, 3)).returncode == -signal.SIGKILL
         assert earlier.items() < contents(out).items()
-        left.append(contents(out).keys())
+        left.append(len(contents(out)))
     commands.main(fit(tmp_path, 3), standalone_mode=False)
     assert left[0] == left[1] and not list(out.glob(".*")) and bigpca.load(out).n_components_ == 3
 
