@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from bigpca.analysis import annotating, cells
@@ -22,6 +23,7 @@ def prepare(
     log1p: bool = False,
     gene_column: str | None = None,
     top_genes: int | None = None,
+    skip_checks: str | Sequence[str] = (),
     memory: str | float | None = None,
     client: Any = None,
     n_jobs: int | None = None,
@@ -30,7 +32,7 @@ def prepare(
 
     Parameters
     ----------
-    data, key
+    data, key, skip_checks
         As for `bigpca.open`.
     normalize_total
         Scale each cell so that its counts over all genes sum to this. True means the median total of the cells that
@@ -45,16 +47,21 @@ def prepare(
         As for `bigpca.PCA`.
     """
     with Passes(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as passes:
-        return cells.prepare(open_source(data, key=key), passes, normalize_total, log1p, gene_column, top_genes)
+        source = open_source(data, key=key, skip_checks=skip_checks)
+        return cells.prepare(source, passes, normalize_total, log1p, gene_column, top_genes)
 
 
-def annotate(target: Any, fitted: PCA, *, key: str | None = None, overwrite: bool = False) -> None:
+def annotate(
+    target: Any, fitted: PCA, *, key: str | None = None, overwrite: bool = False, skip_checks: str | Sequence[str] = ()
+) -> None:
     """Put the scores of the matrix `key` under `fitted` into an AnnData object, .h5ad file or .zarr folder.
 
     They go to obsm/X_pca, with varm/PCs and uns/pca. A file's PCA from another program is replaced only if `overwrite`.
+    `skip_checks` is as for `bigpca.open`.
     """
     with fitted._passes() as passes:
-        annotating.annotate(target, annotating.open_target(target, key, overwrite), fitted.model_, passes)
+        source = annotating.open_target(target, key, overwrite, skip_checks)
+        annotating.annotate(target, source, fitted.model_, passes)
 
 
 def pca(
@@ -67,6 +74,7 @@ def pca(
     gene_column: str | None = None,
     top_genes: int | None = None,
     overwrite: bool = False,
+    skip_checks: str | Sequence[str] = (),
     **parameters: Any,
 ) -> PCA:
     """`prepare`, fit and `annotate` in one call. Returns the fitted `bigpca.PCA`, to which `parameters` go.
@@ -75,7 +83,7 @@ def pca(
     """
     estimator = PCA(n_components, **parameters)
     with estimator._passes() as passes:
-        source = annotating.open_target(target, key, overwrite)
+        source = annotating.open_target(target, key, overwrite, skip_checks)
         source = cells.prepare(source, passes, normalize_total, log1p, gene_column, top_genes)
     if n_components is None:
         estimator.n_components = min(cells.COMPONENTS, *source.shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from bigpca.sources.base import Source
 from bigpca.sources.opening import open_source
 
 
-def open_target(target: Any, key: str | None, overwrite: bool) -> Source:
+def open_target(target: Any, key: str | None, overwrite: bool, skip_checks: str | Sequence[str] = ()) -> Source:
     """The matrix of an AnnData object or path that a result can be written to."""
     if not overwrite and str(key).strip("/").removeprefix("obsm/") == PLACES["obsm"]:
         raise InputError(
@@ -34,11 +35,11 @@ def open_target(target: Any, key: str | None, overwrite: bool) -> Source:
             check_target(Path(target).expanduser(), overwrite)
     elif not hasattr(target, "obsm"):
         raise TypeError(f"The target must be an AnnData or the path of one, not {type(target).__name__}.")
-    return open_source(target, key=key)
+    return open_source(target, key=key, skip_checks=skip_checks)
 
 
-def annotate(target: Any, source: Source, model: Model, passes: Passes) -> None:
-    """`source` is a matrix of `target`, as it is stored or prepared as `model` asks."""
+def annotate(target: Any, source: Source, model: Model, passes: Passes) -> tuple[str, ...]:
+    """Write the PCA of `source`, a matrix of `target` as stored or as prepared. Returns the notes on it."""
     result, on_disk = scores(source, model, passes), isinstance(target, str | os.PathLike)
     loadings, used = _loadings(model, gene_names(target))  # varm follows var, even for a fit on raw.
     summary = {
@@ -51,13 +52,14 @@ def annotate(target: Any, source: Source, model: Model, passes: Passes) -> None:
     if not on_disk:
         for parent, value in {"obsm": to_numpy(result, passes), "varm": loadings, "uns": summary}.items():
             getattr(target, parent)[PLACES[parent]] = value
-        return
+        return result.traits.notes
     path = Path(target).expanduser().resolve()
     with staged_files(path.parent, f"{path.name}.scores") as folder:
         batches = row_batches(result, folder / "scores.npy", passes)
         first = next(batches)  # This makes the pass, which reads the file, before the file is locked.
         rows = Rows(result.shape, result.dtype, (batch for part in ([first], batches) for batch in part))
         add_to_file(path, {"obsm": rows, "varm": loadings, "uns": summary})
+    return result.traits.notes
 
 
 def _loadings(model: Model, genes: np.ndarray) -> tuple[np.ndarray, int]:

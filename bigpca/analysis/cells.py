@@ -12,12 +12,12 @@ from bigpca.blocks.counts import Normaliser
 from bigpca.blocks.moments import Moments
 from bigpca.errors import InputError, listing
 from bigpca.model.steps import apply_steps
-from bigpca.model.values import LARGEST_LOGARITHM
-from bigpca.passes.counts import cell_totals, first_values, gene_moments, whole_numbers
+from bigpca.model.values import LARGEST_LOGARITHM, kind_of
+from bigpca.passes.counts import cell_totals, first_values, gene_moments, libraries_fit, whole_numbers
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
 from bigpca.sources.counts import needs_totals, normalised
-from bigpca.sources.genes import with_unique_names
+from bigpca.sources.genes import SKIP_SCALE_CHECK, checks_scale, with_unique_names
 
 COMPONENTS = 50  # The custom of the field.
 _BINS = 20
@@ -33,21 +33,33 @@ def prepare(
 ) -> Source:
     """See `bigpca.single_cell.prepare`."""
     _check(source, normalize_total, gene_column, top_genes)
-    source, values = with_unique_names(source), first_values(source, passes)
+    source, doubting = with_unique_names(source), checks_scale(source)
+    names = source.features.names
+    summed = {"genes": sorted(names.tolist())} if normalize_total and names is not None else {}
+    values = first_values(source, passes)
     counts, genes = whole_numbers(values), source.shape[1]
+    if doubting and (normalize_total or log1p) and not counts and kind_of(values) == "log":
+        raise InputError(
+            "The input holds log-normalised values, and these steps are for counts. Leave them out, or give the raw "
+            f"counts, for example with key='layers/counts' (--key layers/counts). "
+            f"If it holds counts, {SKIP_SCALE_CHECK}."
+        )
     kept = None if gene_column is None else _flagged(source, gene_column)
     steps: list[dict[str, Any]] = []
     notes, totals = [], None
     if normalize_total:
         totals = cell_totals(source, passes) if normalize_total is True or needs_totals(source) else None
         total = _median(totals) if totals is not None and normalize_total is True else float(normalize_total)
-        steps.append({"step": "normalize_total", "total": total, "of": genes, "counts": counts})
+        steps.append({"step": "normalize_total", "total": total, "of": genes, "counts": counts, **summed})
         notes.append(f"Scaled each cell to a total of {total:g}.")
     if top_genes is not None and top_genes < genes:
-        logged = not (counts or normalize_total or log1p) and values.max(initial=0) < LARGEST_LOGARITHM
+        logged = doubting and not (counts or normalize_total or log1p) and values.max(initial=0) < LARGEST_LOGARITHM
         linear = normalised(source, Normaliser(None, np.expm1)) if logged else apply_steps(source, (*steps,), totals)
-        kept = most_variable(gene_moments(linear, passes), top_genes)
-        taken = ", taking the values for logarithms" if logged else ""
+        if libraries_fit(source, passes):
+            kept = most_variable(gene_moments(linear, passes), top_genes)
+        else:
+            kept = np.arange(top_genes)
+        taken = f", taking the values for logarithms. If they are not, {SKIP_SCALE_CHECK}" if logged else ""
         notes.append(f"Kept the {len(kept):,} most variable of {genes:,} genes{taken}.")
     elif kept is not None:
         notes.append(f"Kept the {len(kept):,} of {genes:,} genes that {gene_column!r} marks.")
@@ -56,13 +68,12 @@ def prepare(
     if log1p:
         steps.append({"step": "log1p", "counts": counts})
         notes.append("Took log(1 + x).")
-    if steps and not counts:
+    if doubting and steps and not counts:
         notes.append("The input is not whole numbers. If it is normalised already, give the raw counts instead.")
-    if counts and not steps:
+    if doubting and counts and not steps:
         notes.append("The input looks like raw counts, whose PC1 is their depth. Give --normalize-total and --log1p.")
     if kept is not None:
-        named = source.features.names is not None
-        steps.append({"step": "select", "index": kept.tolist(), "of": genes, "named": named})
+        steps.append({"step": "select", "index": kept.tolist(), "of": genes, "named": names is not None})
     return apply_steps(source, (*steps,), totals).select(features=kept).described(steps=(*steps,)).noted(*notes)
 
 

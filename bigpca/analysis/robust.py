@@ -70,7 +70,7 @@ def fit_robustly(source: Source, settings: Settings, most: float, confidence: fl
             # Rows near a limit come and go for ever, and do not matter.
             if np.count_nonzero(kept != fitted) <= 0.002 * len(kept) and not np.any(fitted & ~kept & far):
                 break
-    return replace(_with_outliers(model, source, fitted, most), n_passes=passes.since(first_pass))
+    return replace(_with_outliers(model, fitted, most), n_passes=passes.since(first_pass))
 
 
 def _clean_fit(
@@ -150,10 +150,9 @@ class _Judge:
         return chosen
 
 
-def _with_outliers(model: Model, source: Source, fitted: np.ndarray, most: float) -> Model:
-    outliers, names = np.flatnonzero(~fitted), source.samples.names
-    extras = {"outliers": outliers} | ({} if names is None else {"outlier_names": names[outliers]})
+def _with_outliers(model: Model, fitted: np.ndarray, most: float) -> Model:
+    outliers = np.flatnonzero(~fitted)
     note = f"Left out {len(outliers):,} of {len(fitted):,} samples as outliers."
     if 0 < len(outliers) == int(most * len(fitted)):
         note += " That is all that max_contamination allows, so more may remain."
-    return replace(model, extras=model.extras | extras, notes=(*model.notes, note))
+    return replace(model, extras=model.extras | {"outliers": outliers}, notes=(*model.notes, note))

@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from bigpca.cli import cells
+from bigpca.cli.fit import check_budget
+from bigpca.cli.inputs import skip_check
 from bigpca.cli.options import fitting, settings_from
 from bigpca.cli.running import running, start_passes
 from bigpca.cli.summary import describe
@@ -19,6 +21,7 @@ from bigpca.errors import InputError
 @click.option("--model", "model_path", type=Path, metavar="FILE", help="Use this model instead of fitting one.")
 @click.option("--key", metavar="NAME", help="The matrix to use: a layer's name, or raw.  [default: X]")
 @click.option("--overwrite", is_flag=True, help="Replace a PCA that another program put there.")
+@skip_check
 @fitting
 @cells.preparing
 @running
@@ -27,6 +30,7 @@ def command(
     model_path: Path | None,
     key: str | None,
     overwrite: bool,
+    skip_checks: tuple[str, ...],
     fitting: dict[str, Any],
     preparing: dict[str, Any],
     running: dict[str, Any],
@@ -46,12 +50,16 @@ def command(
             "--model brings its own components and steps. Leave out the options for fitting and preparing."
         )
     with start_passes(running) as passes:
-        source = open_target(target, key, overwrite)
+        source = open_target(target, key, overwrite, skip_checks)
         if model_path:
             model = load_model(model_path)
         else:
             source = prepare(source, passes, **preparing)
-            model = fit(source, settings_from(fitting, source.shape, COMPONENTS), passes)
-            click.echo(describe(model))
-        annotate(target, source, model, passes)
+            settings = settings_from(fitting, source.shape, COMPONENTS)
+            check_budget(source, settings, passes.resources(source))
+            model = fit(source, settings, passes)
+            click.echo(describe(model, source.traits.records))
+        notes = annotate(target, source, model, passes)
+    for note in notes if model_path else ():
+        click.echo(note)
     click.echo(f"Wrote obsm/X_pca, varm/PCs and uns/pca to {target}")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +15,16 @@ from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import fitting, settings_from
 from bigpca.cli.running import running, start_passes
 from bigpca.cli.summary import command_line, describe
-from bigpca.errors import InputError, TooLittleMemory
+from bigpca.errors import InputError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from bigpca.fit.settings import Settings
     from bigpca.model.model import Model
     from bigpca.passes.runner import Passes
+    from bigpca.passes.runtime import Resources
+    from bigpca.planner.commands import Step
     from bigpca.sources.base import Source
 
 
@@ -77,7 +84,7 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     with rescuing(folder) as fitted, results_folder(folder, [scores_name] if scores_name else [], inputs) as stage:
         if scores_name:
             write_scores = scores_writer(folder / scores_name, inputs)
-            _check_room_for_scores(source, settings, passes)
+        check_budget(source, settings, passes.resources(source), bool(scores_name))
         fitted(model := fit(source, settings, passes))
         if scores_name:
             write_scores(source, model, stage / scores_name, passes)
@@ -87,20 +94,23 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     return model
 
 
-def _check_room_for_scores(source: Source, settings: Settings, passes: Passes) -> None:
-    """Refuse now, rather than after the fit, a budget that cannot hold the scores. The minimum given holds both."""
+def check_budget(
+    source: Source, settings: Settings, resources: Resources, scores: bool = True, later: Sequence[Step] = ()
+) -> None:
+    """Refuse, before any work, a budget that cannot hold the fit, its `scores` and any `later` steps."""
+    from bigpca.blocks.base import FLOAT64
     from bigpca.fit.fitting import request_for
-    from bigpca.planner.fitting import plan_fit
+    from bigpca.planner.commands import require_memory
+    from bigpca.planner.fitting import described, plan_fit
     from bigpca.planner.methods import natural_dtype
     from bigpca.planner.streaming import product_layout
 
-    request, resources = request_for(source.storage, source.traits, settings), passes.resources(source)
+    request = request_for(source.storage, source.traits, settings)
     width = 1 if request.wanted.fraction else request.wanted.count
-    try:
-        product_layout(source.storage, width, natural_dtype(source.storage), False, resources)
-    except TooLittleMemory as of_scores:
-        try:
-            plan_fit(request, resources)
-        except TooLittleMemory as of_fit:
-            raise max(of_fit, of_scores, key=lambda refusal: refusal.minimum) from None
-        raise
+
+    def steps(dtype: np.dtype) -> list[Step]:
+        scoring = [partial(product_layout, source.storage, width, dtype, False)] if scores else []
+        return [partial(plan_fit, replace(request, dtype=dtype)), *scoring, *later]
+
+    first = steps(request.dtype or natural_dtype(source.storage))
+    require_memory(first, resources, *described(request), fallbacks=steps(FLOAT64))

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bigpca.cli import cells, genotype_filters
+from bigpca.cli.fit import check_budget
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import choice, fitting, settings_from
 from bigpca.cli.running import local_threads, running, runtime_from, start_passes
-from bigpca.errors import InputError
+from bigpca.errors import InputError, TooLittleMemory
 
 if TYPE_CHECKING:
     from bigpca.sources.base import Source
@@ -68,8 +69,12 @@ def command(
             resources = runtime.resources(workers, resident_memory(), late_imports(source.storage))
         else:
             resources = passes.resources(source)
-        request = request_for(source.storage, source.traits, settings_from(fitting, source.shape))
-        click.echo(plan_fit(request, resources))
+        settings = settings_from(fitting, source.shape)
+        try:
+            click.echo(plan_fit(request_for(source.storage, source.traits, settings), resources))
+        except TooLittleMemory:
+            check_budget(source, settings, resources)  # Its minimum holds the scores too.
+            raise
 
 
 def _imagined(shape: tuple[int, int], dtype: str | None, options: dict[str, Any]) -> Source:

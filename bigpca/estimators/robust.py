@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class RobustPCA(LinearEstimator):
 
     The other parameters are those of `PCA`. `random_state` also draws the sample that gives the first estimate.
     """
+
+    _outlier_names: np.ndarray | None = None  # Not in the model, which may be shared.
 
     def __init__(
         self,
@@ -66,11 +68,19 @@ class RobustPCA(LinearEstimator):
 
     @property
     def outlier_names_(self) -> np.ndarray:
-        """Their names, if the input names its samples."""
-        if "outlier_names" not in self.model_.extras:
-            raise AttributeError("The data that this was fitted on had no sample names. Use outliers_.")
-        return self.model_.extras["outlier_names"].astype(object)
+        """Their names, if the input names its samples. A saved model has none, unless version 0.2.0 saved it."""
+        names = self.model_.extras.get("outlier_names", self._outlier_names)
+        if names is None:
+            raise AttributeError("The fitted data had no sample names, or the model was saved. Use outliers_.")
+        return names.astype(object)
 
     def _fit(self, source: Source, passes: Passes) -> Model:
         model = fit_robustly(source, self._collect(Settings), self.max_contamination, self.confidence, passes)
+        names = source.samples.names
+        self._outlier_names = None if names is None else names[model.extras["outliers"]]
         return self._signed(model, "RobustPCA", "max_contamination", "confidence")
+
+    def _holding(self, state: Any) -> Self:
+        twin = super()._holding(state)
+        twin._outlier_names = self._outlier_names
+        return twin

@@ -11,6 +11,7 @@ from bigpca.passes.counts import first_values, whole_numbers
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
 from bigpca.sources.counts import CountsView
+from bigpca.sources.genes import SKIP_SCALE_CHECK, checks_scale
 from bigpca.sources.joined import Joined
 from bigpca.sources.lining_up import part_names
 from bigpca.sources.subset import Subset
@@ -26,25 +27,29 @@ def kind_of_values(source: Source, passes: Passes, renormalised: bool) -> str | 
     Counts that are `renormalised` to a total may have been scaled to any other.
     """
     parts = _stored(source)
-    kinds = [_kind(first_values(part, passes)) for part in parts]
+    kinds = [kind_of(first_values(part, passes)) for part in parts]
     kinds = ["raw" if renormalised and kind == "linear" else kind for kind in kinds]
     found = {kind: name for kind, name in zip(kinds, part_names(parts), strict=True) if kind}
-    if len(found) > 1:
+    if len(found) > 1 and checks_scale(source):
         holding = ", and ".join(f"{name} holds {_KINDS[kind]}" for kind, name in found.items())
         raise InputError(
             f"The inputs are not on one scale: {holding}. Give the raw counts of each, from a layer if need be: "
-            "key= (--key) names one for all inputs, and a list of bigpca.open(path, key=...) one for each."
+            "key= (--key) names one for all inputs, and a list of bigpca.open(path, key=...) one for each. "
+            f"If they are alike, {SKIP_SCALE_CHECK}."
         )
-    return next(iter(found), None)
+    return next(iter(found)) if len(found) == 1 else None
 
 
 def check_kind(fitted: str, source: Source, passes: Passes, renormalised: bool) -> None:
     """Refuse cells whose values are not of the `fitted` kind, if that is known."""
+    if not checks_scale(source):
+        return
     if (kind := kind_of_values(source, passes, renormalised)) and fitted in _KINDS and kind != fitted:
         refit = " Or fit on raw counts with --normalize-total and --log1p, which a model repeats." * (kind == "raw")
         raise InputError(
             f"The model was fitted on {_KINDS[fitted]}, and the input holds {_KINDS[kind]}. Give the matrix that "
-            f"is like the fitted one, which may be a layer (key=, --key), or store such values in the input.{refit}"
+            f"is like the fitted one, which may be a layer (key=, --key), or store such values in the input.{refit} "
+            f"If it is like the fitted one, {SKIP_SCALE_CHECK}."
         )
 
 
@@ -65,9 +70,10 @@ def _stored(source: Source) -> list[Source]:
     return [source]
 
 
-def _kind(values: np.ndarray) -> str | None:
-    """Normalising keeps a cell's equal counts equal, and without a logarithm it keeps 2 twice 1.
+def kind_of(values: np.ndarray) -> str | None:
+    """Which of "raw", "linear", "log" and "scaled" `values` are, or None if that is in doubt.
 
+    Normalising keeps a cell's equal counts equal, and without a logarithm it keeps 2 twice 1.
     Counts that are fractional by estimation, or after the removal of ambient RNA, are none of the kinds: they are
     mostly whole, or rounded, or all different.
     """

@@ -18,9 +18,22 @@ from bigpca.sizes import MB
 from bigpca.sources.base import Source
 
 
+def libraries_fit(source: Source, passes: Passes) -> bool:
+    """Whether a command's budget holds the libraries that reading `source` loads.
+
+    If not, every plan is refused, with a minimum that depends on no value. Reading would pass the budget before that
+    refusal, so nothing is read, and placeholders stand for the results.
+    """
+    resources = passes.resources(source)
+    return not passes.runtime.whole_process or resources.reserved < resources.memory
+
+
 def cell_totals(source: Source, passes: Passes) -> np.ndarray:
     """Each sample's total, by one pass."""
-    pieces = passes.run(source, _layout(source, passes), _totals, folds.merge_rows, label="totals of cells")
+    if not libraries_fit(source, passes):
+        return np.ones(source.shape[0])
+    layout = _layout(source, passes)
+    pieces = passes.run(source, layout, _totals, folds.merge_rows, label="totals of cells", key=("cell-totals",))
     passes.release()
     return folds.assemble(pieces, FLOAT64)[:, 0]
 
@@ -34,7 +47,8 @@ def gene_moments(source: Source, passes: Passes) -> Moments:
 
 def first_values(source: Source, passes: Passes) -> np.ndarray:
     """The present values of the first few rows or columns."""
-    passes.resources(source)  # It adds room for the compiler to the memory in use, so it has to come before a kernel.
+    if not libraries_fit(source, passes):  # This also measures the memory in use, before a kernel loads the compiler.
+        return np.empty(0)
     axis, line_bytes = _lines(source)
     tile = source.whole.with_span(axis, slice(0, source.cuts(axis, max(1, int(MB / line_bytes)))[1]))
     values = stored_values(source.read(tile, Workspace()))

@@ -51,11 +51,15 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
             f"is streamed, and this {storage.shape[0]:,} × {storage.shape[1]:,} matrix has none. Use the solver 'auto'."
         )
     least = [peaks(storage, smallest(storage, m.axis, m.panels, need), need, resources) for m, need in failed]
+    raise too_little_memory(least, resources, *described(request))
+
+
+def described(request: Request) -> tuple[str, str]:
+    """For a refusal: what the fit is of, and the remedy other than more memory."""
     count = "" if request.wanted.fraction else f"{request.wanted.count:,} "
-    remedy = (
-        ", or ask for a number of components (n_components, -k)" if request.wanted.count == min(storage.shape) else ""
-    )
-    raise too_little_memory(least, resources, f"{count}components of this matrix", remedy or ", or ask for fewer")
+    every = request.wanted.count == min(request.storage.shape)
+    remedy = "a number of components (n_components, -k)" if every else "fewer"
+    return f"{count}components of this matrix", f", or ask for {remedy}"
 
 
 def _plan(request: Request, method: Method, layout: Layout, need: Need, resources: Resources) -> Plan:

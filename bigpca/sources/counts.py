@@ -22,11 +22,13 @@ def needs_totals(source: Source) -> bool:
 def normalised(source: Source, rule: Normaliser, totals: np.ndarray | None = None) -> Source:
     """`source` under `rule`. `totals` are the samples' own, which a rule with a total needs if `needs_totals`."""
     by_rows = source.storage.axes == (SAMPLES,) or (rule.total is not None and not needs_totals(source))
+    if rule == Normaliser() and (not by_rows or isinstance(source, DaskSource)):
+        return source
     if isinstance(source, DaskSource):
-        return source if rule == Normaliser() else source.map(rule, dtype=rule.dtype(source.dtype))
-    if by_rows:
-        return _WholeRows(source, rule, None)
-    return source if rule == Normaliser() else _AnyTile(source, rule, totals if rule.total else None)
+        return source.map(rule, dtype=rule.dtype(source.dtype))
+    totals = totals if rule.total and not by_rows else None
+    view = _WholeRows(source, rule, None) if by_rows else _AnyTile(source, rule, totals)
+    return view.derived("normalise", source, rule.total, rule.function and rule.function.__name__, totals)
 
 
 class CountsView(Source):

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from bigpca.labels import Labels
+from bigpca.notes import Note
 from bigpca.sources.base import Source
+
+SKIP_SCALE_CHECK = "give skip_checks='value-scale' to bigpca.open (--skip-check value-scale)"
+
+
+def checks_scale(source: Source) -> bool:
+    """Whether to check that `source` holds the kind of values expected, such as counts or their logarithms."""
+    return "value-scale" not in source.traits.skip_checks
 
 
 def flags(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -32,7 +40,7 @@ def with_unique_names(source: Source) -> Source:
     if (labels := made_unique(source.features)) is source.features:
         return source
     return source.described(features=labels).noted(
-        "Some genes share a name. The later ones have -1, -2... added to it."
+        Note("Some genes share a name. The later ones have -1, -2... added to it.", "change")
     )
 
 

@@ -10,6 +10,7 @@ from bigpca.arrays.location import Location
 from bigpca.blocks.base import SAMPLES
 from bigpca.errors import InputError, listing
 from bigpca.labels import Labels
+from bigpca.notes import Note
 from bigpca.sources import groups
 from bigpca.sources.base import Source
 from bigpca.sources.genes import with_unique_names
@@ -50,6 +51,7 @@ def of_type(source: Source, key: str | None, where: object) -> Source:
     wanted = key or _EXPRESSION
     if wanted in known and len(known) > 1:
         others = listing(name for name in known if name != wanted)
-        note = f"Left out {np.sum(types != wanted):,} features of the type {others}; key='all' (--key all) keeps them."
+        text = f"Left out {{count}} of the type {others}; key='all' (--key all) keeps them."
+        note = Note(text, "remark" if key else "change", int(np.sum(types != wanted)), "feature")
         source = source.select(features=types == wanted).noted(note)
     return with_unique_names(source)

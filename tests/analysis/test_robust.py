@@ -58,7 +58,7 @@ def test_a_file_is_read_a_few_times_on_a_cluster(tmp_path, client):
     assert degrees(robust, truth) < 2 and robust.n_passes_ <= 4
 
 
-def test_a_saved_model_keeps_its_outliers_by_name(tmp_path):
+def test_a_saved_model_keeps_the_positions_of_its_outliers_and_not_their_names(tmp_path):
     x, _, bad = contaminated(200, 8, "scattered")
     x[3, 2] = np.nan
     frame = pd.DataFrame(x, index=[f"s{i}" for i in range(200)])
@@ -66,7 +66,9 @@ def test_a_saved_model_keeps_its_outliers_by_name(tmp_path):
     robust.save(tmp_path / "model.npz")
     loaded = bigpca.load(tmp_path / "model.npz")
     assert type(loaded) is bigpca.RobustPCA and loaded.get_params() == robust.get_params()
-    assert {f"s{i}" for i in bad} <= set(loaded.outlier_names_)
+    assert {f"s{i}" for i in bad} <= set(robust.outlier_names_) == set(robust.leading(2).outlier_names_)
+    assert list(frame.index[loaded.outliers_]) == list(robust.outlier_names_) and not hasattr(loaded, "outlier_names_")
+    assert f"{robust.outlier_names_[-1]}\0".encode() not in (tmp_path / "model.npz").read_bytes()
     np.testing.assert_array_equal(loaded.transform(frame), robust.transform(frame))
 
 

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info
 import bigpca
 from bigpca.arrays.coding import Coding
 from bigpca.blocks.dense import DenseBlock
-from bigpca.cli.fit import _check_room_for_scores
+from bigpca.cli.fit import check_budget
 from bigpca.fit.fitting import request_for
 from bigpca.fit.settings import Settings
 from bigpca.passes.runtime import Resources, Runtime, Worker
@@ -107,11 +107,7 @@ def test_tiles_that_have_to_cut_chunks_are_still_worked_in_long_steps():
 def test_one_refusal_names_a_budget_that_holds_the_fit_and_its_scores_on_every_process(shape, grain, k, memory, count):
     def check(memory):
         resources = Runtime(memory, n_jobs=2, whole_process=True).resources([Worker(1)] * count, 70_000_000, 40_000_000)
-        passes, source = (
-            SimpleNamespace(resources=lambda _: resources),
-            SimpleNamespace(storage=storage, traits=Traits()),
-        )
-        _check_room_for_scores(source, settings, passes)
+        check_budget(SimpleNamespace(storage=storage, traits=Traits()), settings, resources)
         plan = plan_fit(request_for(storage, Traits(), settings), resources)
         assert max(plan.peak_memory, plan.worker_memory) <= memory and (plan.worker_memory > 170e6) == (count > 0)
 
