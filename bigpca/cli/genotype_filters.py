@@ -33,7 +33,7 @@ filtering = group(
     _list("--extract", "Use only the variants listed, by ID."),
     _list("--exclude", "Drop the variants listed."),
     _list("--exclude-regions", "Drop variants in the regions listed, or in one such as 6:25000000-35000000."),
-    click.option("--autosomes", type=int, metavar="N", help="Pairs of autosomes, if the species is not human."),
+    click.option("--autosomes", type=int, metavar="N", help="Pairs of autosomes, if the file leaves a doubt."),
 )
 
 

@@ -56,7 +56,8 @@ def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes)
     expected, weight = chances.sum(), chances @ (model.mean / np.maximum(1 - model.mean / 2, 1e-9))
     if max(2 * _FEWEST, 0.05 * count) < expected < 4 * absent and weight > _HARMLESS * count:
         arguments = folds.moments, folds.merge_moments, FLOAT32, True
-        pieces = passes.run(view, _layout(view, passes, 32 * view.shape[1]), *arguments, label=_LABEL)
+        layout = _layout(view, passes, 32 * view.shape[1])
+        pieces = passes.run(view, layout, *arguments, label=_LABEL, key=("moments", FLOAT32, True))
         passes.release()
         found = sum(int(np.sum((part.mean == 0) & (part.count > 0))) for part in pieces.values())
         if found < _STRAY * expected:
@@ -108,7 +109,8 @@ def screen_calls(source: Source, passes: Passes, model: Model | None = None) -> 
         for width in (_GLIMPSE, m) if m > 2 * _GLIMPSE else (m,):
             window = [_within(tile, rows, width) for tile in tiles]
             arguments, window = (_sum_by_call, operator.add, rows, mean), [t for t in window if min(t.shape) > 0]
-            sums, doubt = passes.run(source, layout, *arguments, label=_LABEL, tiles=window), False
+            key, doubt = ("sums-by-call", rows, mean), False
+            sums = passes.run(source, layout, *arguments, label=_LABEL, tiles=window, key=key)
             uncalled[rows] = ~sums[~np.isnan(ALLELE_COUNTS), -1].any(axis=0)
             if check_lost:
                 doubt, lost[rows] = _judged(*sums[:, :-1])

@@ -15,15 +15,17 @@ from bigpca.fit.projecting import scores as plain_scores
 from bigpca.fit.settings import Settings
 from bigpca.fit.variant_sites import refuse_lost_calls
 from bigpca.genetics import outliers
-from bigpca.genetics.ancestry_result import Ancestry
+from bigpca.genetics.ancestry_result import SCORED, Ancestry
 from bigpca.genetics.filters import Filters, apply_filters
-from bigpca.genetics.kinship import Kinship, related_pairs
+from bigpca.genetics.kinship import Kinship, related_pairs, without_excess_heterozygosity
 from bigpca.genetics.least_squares import place
 from bigpca.genetics.long_range import Region, long_range_regions
 from bigpca.genetics.pruning import Window, prune
+from bigpca.genetics.sharing import DO_NOT_SHARE, on_revealing
 from bigpca.genetics.shrinkage import shrinkage
 from bigpca.genetics.unrelated import unrelated
 from bigpca.model.model import Model
+from bigpca.notes import anonymous
 from bigpca.outputs.arrays import to_numpy
 from bigpca.passes.runner import Passes
 from bigpca.planner.fitting import plan_fit
@@ -91,11 +93,15 @@ def find_ancestry(
     run.set_relatives_aside()
     model, scores, flagged = run.fit_without_outliers()
     run.note_regions()
-    run.note_outliers(flagged, scores, model)
-    model = replace(model, notes=(*filtered.source.traits.notes, *run.notes), scatter=None)
+    run.note_outliers(flagged, model)
+    if (uncalled := np.isnan(scores[:, 0])).any():
+        run.notes.append(f"The scores of {counted(uncalled.sum(), 'sample')} with too few calls are NA.")
+    run.note_privacy(scores, model)
+    model = replace(model, notes=(*anonymous(filtered.source.traits.records), *run.notes), scatter=None)
     samples, variants = filtered.sample_status, filtered.variant_status
     passed_samples, passed_variants = np.flatnonzero(samples == ""), np.flatnonzero(variants == "")
-    for status, mask in (("related", EVERY), ("outlier", run.unrelated), ("fitted", run.fitted)):
+    masks = EVERY, run.excess_het, run.unrelated, run.fitted, uncalled
+    for status, mask in zip(SCORED, masks, strict=True):
         samples[passed_samples[mask]] = status
     for status, mask in (("ld", EVERY), ("long_range_ld", run.independent), ("used", run.used)):
         variants[passed_variants[mask]] = status
@@ -109,6 +115,7 @@ class _Run:
         self.source, self.steps, self.settings, self.default, self.passes = source, steps, settings, default, passes
         self.unrelated, self.independent = (np.ones(length, bool) for length in source.shape)
         self.fitted, self.used = self.unrelated, self.independent
+        self.excess_het = ~self.unrelated
         self.kinship, self.rounds_left = Kinship.empty(), steps.long_range_rounds
         self.regions: tuple[Region, ...] = ()
         self.remaining: list[Region] = []  # Those that the last fit still had.
@@ -130,10 +137,19 @@ class _Run:
                 f"{_FEWEST_FOR_KINSHIP} cannot tell relatives from chance. {self._so_far()} Loosen those steps, or "
                 "give --no-kinship (king_cutoff=None)."
             )
-        self.kinship = related_pairs(view, cutoff, self.passes)
-        self.fitted = self.unrelated = unrelated(self.kinship, view.shape[0])
-        pairs, aside = counted(len(self.kinship), "pair"), counted(np.sum(~self.fitted), "relative")
-        projected = f" Projected {aside}, whom the fit leaves out." * bool(len(self.kinship))
+        found = related_pairs(view, cutoff, self.passes)
+        self.kinship, self.excess_het = without_excess_heterozygosity(found, view.shape[0], cutoff)
+        # A sample that is projected anyway must not push its relatives out of the fit.
+        rivals = self.kinship.take(~(self.excess_het[self.kinship.first] | self.excess_het[self.kinship.second]))
+        kept = unrelated(rivals, view.shape[0])
+        self.fitted = self.unrelated = kept & ~self.excess_het
+        if self.excess_het.any():
+            self.notes.append(
+                f"Projected {counted(self.excess_het.sum(), 'sample')} so heterozygous as to seem related to "
+                "strangers, which is a sign of contaminated DNA. See the status excess_het in samples.tsv."
+            )
+        pairs, aside = counted(len(self.kinship), "pair"), counted(np.sum(~kept), "relative")
+        projected = f" Projected {aside}, whom the fit leaves out." * bool(len(rivals))
         self.notes.append(f"Found {pairs} with a kinship above {cutoff:g}, on {view.shape[1]:,} variants.{projected}")
         if len(self.kinship) and view.shape[1] < _NOISY_KINSHIP:
             self.notes.append("With so few variants some pairs may be chance. --no-kinship fits on all samples.")
@@ -187,14 +203,19 @@ class _Run:
 
         A fit follows its samples' noise, which makes up the share 1 − ρ of their scores, for shrinkage ρ. A relative
         has 2φ of each fitted kinsman's noise, so its plain score is ρ × its due + (1 − ρ) × Σ 2φ × the kinsman's score.
+        Kinsmen who share nothing with each other have Σ (2φ)² ≤ 1. A larger sum counts the same noise several times,
+        as with a sire's many offspring, and the sum of their scores is divided by it.
         """
         scores = np.zeros((len(self.fitted), model.n_components))
         scores[self.fitted] = to_numpy(plain_scores(self._view(self.fitted), model, self.passes), self.passes)
         if not self.fitted.all():
             pairs, factors, borrowed = self.kinship, shrinkage(model), np.zeros(scores.shape)
+            shared = np.zeros(len(scores))
             for ours, theirs in ((pairs.first, pairs.second), (pairs.second, pairs.first)):
                 mixed = self.fitted[theirs]
                 np.add.at(borrowed, ours[mixed], 2 * pairs.kinship[mixed, None] * scores[theirs[mixed]])
+                np.add.at(shared, ours[mixed], (2 * pairs.kinship[mixed]) ** 2)
+            borrowed /= np.maximum(shared, 1)[:, None]
             found = place(self._view(~self.fitted), model, self.passes).scores
             scores[~self.fitted] = (found - (1 - factors) * borrowed[~self.fitted]) / factors
         return scores
@@ -228,7 +249,7 @@ class _Run:
         if left := self.remaining:
             self.notes.append(f"Long-range LD remains at {few(left)}. Raise --long-range-rounds to remove it.")
 
-    def note_outliers(self, flagged: np.ndarray, scores: np.ndarray, model: Model) -> None:
+    def note_outliers(self, flagged: np.ndarray, model: Model) -> None:
         if (limit := self.steps.outlier_sd) is not None:
             self.notes.append(
                 f"Flagged {counted(flagged.sum(), 'outlier')}, over {limit:g} SD out on one of "
@@ -239,8 +260,7 @@ class _Run:
                 f"Fitted again without {counted(driving, 'outlier')} that drove a component, whose genotypes the model "
                 "would have revealed. They are projected like relatives, and may now lie among the rest."
             )
-        if shown := [f"PC{i + 1}" for i in np.flatnonzero(outliers.revealing(scores[self.fitted], model).any(axis=0))]:
-            self.notes.append(
-                f"Over a quarter of {few(shown)} is one sample, whose genotypes the loadings reveal. "
-                "Do not share this model."
-            )
+
+    def note_privacy(self, scores: np.ndarray, model: Model) -> None:
+        if (revealing := outliers.revealing(scores[self.fitted], model).any(axis=0)).any():
+            self.notes.append(f"{on_revealing(revealing)} {DO_NOT_SHARE}")

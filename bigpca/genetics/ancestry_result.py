@@ -22,6 +22,8 @@ from bigpca.outputs.folder import results_folder, write_fit
 from bigpca.outputs.writing import input_paths
 from bigpca.sources.base import Source
 
+# The statuses of the samples that pass the filters, and so have a row of scores.
+SCORED = ("related", "excess_het", "outlier", "fitted", "no_calls")
 _TABLES = ("covariates.tsv", "kinship.tsv", "samples.tsv", "variants.tsv", "regions.tsv")
 
 
@@ -49,7 +51,8 @@ class Ancestry:
     regions
         The long-range LD that was removed.
     sample_status
-        For each sample of `source`: "fitted"; "related" or "outlier" if it is projected; or the filter that dropped it.
+        For each sample of `source`: "fitted"; "related", "excess_het" or "outlier" if it is projected; "no_calls" if
+        its scores are NaN; or the filter that dropped it.
     variant_status
         For each variant of `source`: "used", "ld", "long_range_ld", or the filter that left it out.
     """
@@ -102,7 +105,7 @@ class Ancestry:
 
     @property
     def _passed(self) -> np.ndarray:
-        return (self.sample_status == "fitted") | (self.sample_status == "related") | (self.sample_status == "outlier")
+        return np.any([self.sample_status == status for status in SCORED], axis=0)
 
     def _covariates(self) -> dict[str, np.ndarray]:
         return _with_families(self.samples.columns) | tables.by_component(self.eigenvec)

@@ -33,7 +33,8 @@ def count_calls(source: Source, passes: Passes, by_sample: bool) -> Calls:
     need = Need(FLOAT64, lane=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
     options, resources = any_direction(storage, need), passes.resources(source)
     layout = quickest_to_read(storage, options, resources, "the filters")
-    pieces, gaps = passes.run(source, layout, _count, _merge, n * by_sample, label="counting calls")
+    key = "count-calls", by_sample
+    pieces, gaps = passes.run(source, layout, _count, _merge, n * by_sample, label="counting calls", key=key)
     passes.release()
     called, alleles = np.concatenate([pieces.pop(start) for start in sorted(pieces)], axis=1)
     return Calls(called, alleles, gaps)

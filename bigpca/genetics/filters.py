@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -12,12 +13,12 @@ from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
 from bigpca.errors import InputError
 from bigpca.fit.variant_sites import refuse_lost_calls
 from bigpca.genetics.calls import count_calls
-from bigpca.genetics.chromosomes import autosomal
+from bigpca.genetics.chromosomes import HUMAN_AUTOSOMES, autosomal
 from bigpca.genetics.lists import Listed, in_regions, listed_samples, listed_variants
 from bigpca.labels import TEXT, Labels
+from bigpca.notes import Note
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
-from bigpca.words import counted
 
 REASONS = ("", "chromosome", "extract", "exclude", "region", "keep", "remove", "mind", "geno", "maf")
 _NOUNS = ("sample", "variant")
@@ -42,6 +43,7 @@ class Filters:
         A list of regions: (chromosome, start, end), or "6:25000000-35000000". Both ends are inside.
     autosomes
         The pairs of autosomes that the species has. X, Y and MT are always left out; this says which numbers they are.
+        By default the file decides, or is refused if it leaves a doubt.
     """
 
     maf: float | None = None
@@ -122,7 +124,8 @@ class _Sieve:
 
     def __init__(self, source: Source) -> None:
         self.source, self.reasons = source, [np.zeros(length, np.uint8) for length in source.shape]
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
+        self.autosomes = source.traits.autosomes
 
     def values(self) -> Source:
         """What is left, without labels: a view would otherwise hold those of the whole input too."""
@@ -134,18 +137,20 @@ class _Sieve:
             return self.source
         kept = (reasons == 0 if reasons.any() else EVERY for reasons in self.reasons)
         labels = [self.source.labels(axis).take(index) for axis, index in enumerate(kept)]
-        return self.values().described(*labels).noted(*self.notes)
+        return self.values().described(*labels, autosomes=self.autosomes).noted(*self.notes)
 
     def by_chromosome(self, autosomes: int | None) -> None:
         if self.source.traits.genotypes and "CHROM" in self.source.features.columns:
-            mask, notes = autosomal(self.source, autosomes)
+            mask, count = autosomal(self.source, autosomes)
             if not mask.any():
                 raise InputError(
                     "All the variants are on X, Y or MT, which a fit leaves out. Give autosomal variants, or "
                     "--autosomes if the species has more than 22 pairs."
                 )
-            self._drop(FEATURES, ~mask, "chromosome", "on X, Y or MT")
-            self.notes += notes
+            self._drop(FEATURES, ~mask, "chromosome", "on X, Y or MT", "change")
+            if count != (self.autosomes or HUMAN_AUTOSOMES):
+                self.notes.append(Note(f"Chromosomes numbered up to {count} are taken as autosomes."))
+            self.autosomes = count  # What is left may no longer prove it.
 
     def by_lists(self, filters: Filters) -> None:
         for axis, name in ((FEATURES, "extract"), (FEATURES, "exclude"), (SAMPLES, "keep"), (SAMPLES, "remove")):
@@ -155,7 +160,8 @@ class _Sieve:
                 wanted = name in ("extract", "keep")
                 self._drop(axis, mask != wanted, name, f"{'not ' * wanted}in the list for --{name}")
                 if absent:
-                    self.notes.append(f"The input lacks {counted(absent, _NOUNS[axis])} of the list for --{name}.")
+                    text = f"The input lacks {{count}} of the list for --{name}."
+                    self.notes.append(Note(text, count=absent, noun=_NOUNS[axis]))
         if filters.exclude_regions is not None:
             inside = in_regions(filters.exclude_regions, self.source.features)
             self._drop(FEATURES, inside, "region", "in the regions of --exclude-regions")
@@ -187,13 +193,15 @@ class _Sieve:
         whole[whole.copy()] = mask
         return whole
 
-    def _drop(self, axis: int, mask: np.ndarray, reason: str, why: str) -> None:
+    def _drop(
+        self, axis: int, mask: np.ndarray, reason: str, why: str, kind: Literal["change", "remark"] = "remark"
+    ) -> None:
         reasons = self.reasons[axis]
         mask = mask & (reasons == 0)
         reasons[mask] = REASONS.index(reason)
         if mask.any():
-            self.notes.append(f"Left out {counted(mask.sum(), _NOUNS[axis])} {why}.")
+            self.notes.append(Note(f"Left out {{count}} {why}.", kind, int(mask.sum()), _NOUNS[axis]))
         if reasons.all():
             names = self.source.labels(axis).names if reason in ("keep", "extract") else None
             remedy = "Loosen them." if names is None else f"Name them as the input does, like {str(names[0])!r}."
-            raise InputError(f"The filters leave no {_NOUNS[axis]}s. {' '.join(self.notes)} {remedy}")
+            raise InputError(f"The filters leave no {_NOUNS[axis]}s. {' '.join(map(str, self.notes))} {remedy}")

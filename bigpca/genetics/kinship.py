@@ -4,6 +4,10 @@
 variants called in both. A sample's heterozygous calls at all variants bound H, and so give a limit that the D of a
 related pair stays under. D is summed for a square of pairs at a time, leaving each pair once it reaches the limit,
 and only the pairs that never do are counted in full.
+
+An inbred line has next to no heterozygous calls, which leaves φ undefined or at the mercy of a few errors. Its H is
+taken as half of what Hardy–Weinberg proportions would give. Two lines are then related at the second degree if they
+differ at under a fifth as many variants as two random ones, so a subpopulation does not pass for a family.
 """
 
 from __future__ import annotations
@@ -11,7 +15,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,14 +26,23 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.genetics.sweeps import Sweeper, largest_band
 from bigpca.passes.lanes import Blocks
+from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.layouts import Need
 from bigpca.sources.allele_counts import hard_calls
-from bigpca.sources.base import Source, Tile, spans
+from bigpca.sources.base import Source, Storage, Tile, spans
 
 _WORDS = 64  # Of each sample's planes, compared at once: a group of 16 samples then stays in the first-level cache.
 _WIDEST_BAND = 8192
 _PAIR_BYTES = 160  # For a pair that is counted in full, or kept.
+_LABEL = "finding relatives"
+_PARTS = 64  # Expected calls are summed as whole numbers of such parts, so that no layout changes the total.
+_INBRED = 0.2  # A sample with under this share of the expected heterozygosity is an inbred line...
+_STAND_IN = 0.5  # ...whose H is this share of it...
+_FEWEST_SHARED = 100  # ...in pairs that have so many calls in common. With fewer, two lines may agree by chance.
+_EXCESS = 0.0442  # The third degree. An excess of heterozygosity that adds less to a kinship is ordinary.
+_FEWEST_FALSE_RELATIVES = 3
 _FIRST, _SECOND, _HOMS, _HETS, _OPPOSITE, _HET_HOM, _HOM_HET = range(7)
 
 
@@ -38,7 +51,8 @@ class Kinship:
     """Related pairs, as indices with `first` above `second`.
 
     `called` counts the variants that both have. `hethet` and `ibs0` are the shares of those at which both are
-    heterozygous, and at which they are opposite homozygotes.
+    heterozygous, and at which they are opposite homozygotes. `excess` is the part of `kinship` that follows from the
+    first's heterozygosity being above the second's. It is negative if the second has the more.
     """
 
     first: np.ndarray
@@ -47,43 +61,74 @@ class Kinship:
     hethet: np.ndarray
     ibs0: np.ndarray
     kinship: np.ndarray
+    excess: np.ndarray
 
     @classmethod
-    def of(cls, counts: np.ndarray) -> Kinship:
+    def of(cls, counts: np.ndarray, stand_ins: np.ndarray) -> Kinship:
+        """From a row of counts for each pair. `stand_ins` is each inbred sample's H a variant, and 0 for others."""
         counts = counts[np.lexsort((counts[:, _SECOND], counts[:, _FIRST]))]
-        called = counts[:, _HOMS] + counts[:, _HETS] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
+        first, second, called = counts[:, _FIRST].copy(), counts[:, _SECOND].copy(), _called(counts)
         shares = counts[:, _HETS] / called, counts[:, _OPPOSITE] / called
-        return cls(counts[:, _FIRST].copy(), counts[:, _SECOND].copy(), called, *shares, _estimate(counts))
+        surplus, outbred = counts[:, _HET_HOM] - counts[:, _HOM_HET], stand_ins[first] + stand_ins[second] == 0
+        excess = outbred * surplus / (4 * _least_heterozygous(counts, stand_ins))
+        return cls(first, second, called, *shares, _estimate(counts, stand_ins), excess)
 
     @classmethod
     def empty(cls) -> Kinship:
-        return cls.of(np.empty((0, 7), np.int64))
+        return cls.of(np.empty((0, 7), np.int64), np.empty(0))
+
+    def take(self, index: np.ndarray) -> Kinship:
+        return Kinship(*(column[index] for column in vars(self).values()))
 
     def __len__(self) -> int:
         return len(self.first)
 
 
-def related_pairs(source: Source, cutoff: float, passes: Passes) -> Kinship:
-    """The pairs of samples whose kinship is above `cutoff`."""
-    calls, resources, (n, m) = hard_calls(source), passes.resources(source), source.shape
-    lanes = resources.threads * max(1, resources.workers)
+def plan_kinship(storage: Storage, resources: Resources) -> tuple[int, Layout, int]:
+    """For packed genotypes: the samples on a side of a square, a layout, and the most pairs that can be held."""
+    (n, m), lanes = storage.shape, resources.threads * max(1, resources.workers)
     most_pairs = max(1000, (resources.memory - resources.reserved) // (8 * _PAIR_BYTES))
 
     def need(band: int) -> Need:
         square = 4 * band**2 + _batch(band) * 2 * _PAIR_BYTES + 2 * band * 24 * _WORDS
         held = min(most_pairs, n * n // 2) * _PAIR_BYTES + 16 * m
-        return Need(FLOAT32, lane=8 * n, thread=square + 48 * n, held=held, per_row=0.8 * n)
+        return Need(FLOAT32, lane=24 * n, thread=square + 48 * n, held=held, per_row=0.8 * n)
 
     # Several squares a lane even the work out; larger ones read the genotypes fewer times.
     wanted = min(_WIDEST_BAND, max(512, int(n / math.sqrt(8 * lanes)) + 1))
-    band, layout = largest_band(calls.storage, wanted, need, resources, "the search for relatives")
-    heterozygous = passes.run(calls, layout, _heterozygous, operator.add, n, label="finding relatives")
-    limits = np.pad(np.ceil((2 - 4 * cutoff) * heterozygous).astype(np.int32), (0, 32))
+    return *largest_band(storage, wanted, need, resources, "the search for relatives"), most_pairs
+
+
+def related_pairs(source: Source, cutoff: float, passes: Passes) -> Kinship:
+    """The pairs of samples whose kinship is above `cutoff`."""
+    calls, n = hard_calls(source), source.shape[0]
+    band, layout, most_pairs = plan_kinship(calls.storage, passes.resources(source))
+    sums = passes.run(calls, layout, _heterozygosity, operator.add, n, label=_LABEL, key=("heterozygosity",))
+    heterozygous, called, expected = sums[:n], sums[n : 2 * n], sums[-2] / max(sums[-1], 1)
+    stand_ins = np.where(heterozygous < _INBRED * expected * called, _STAND_IN * expected, 0)
+    limits = np.pad(np.ceil((2 - 4 * cutoff) * np.maximum(heterozygous, stand_ins * called)).astype(np.int32), (0, 32))
     bands = spans([*range(0, n, band), n])
     squares = (Tile(rows, columns) for rows in bands for columns in bands if columns.start <= rows.start)
-    search = _Search(limits, cutoff, band, most_pairs)
-    counts = Sweeper(calls, layout).run(passes, squares, search.fold, search.merge, label="finding relatives")
-    return Kinship.of(counts)
+    search, key = _Search(limits, stand_ins, cutoff, band, most_pairs), ("related-pairs", limits, cutoff, band)
+    counts = Sweeper(calls, layout).run(passes, squares, search.fold, search.merge, label=_LABEL, key=key)
+    return Kinship.of(counts, stand_ins)
+
+
+def without_excess_heterozygosity(pairs: Kinship, samples: int, cutoff: float) -> tuple[Kinship, np.ndarray]:
+    """A mask of the samples that seem related only because they are too heterozygous, and the pairs without that bias.
+
+    A mixture of two people's DNA is heterozygous wherever they differ, and so is close to everyone. If it has E more
+    such calls than a stranger's H, their kinship is E / (4H). A sample is marked if that is over half of its kinship
+    with several others. Its pairs lose that part, and those that stay above `cutoff` are kept.
+    """
+    excess, higher = np.abs(pairs.excess), np.where(pairs.excess > 0, pairs.first, pairs.second)
+    false = excess > np.maximum(_EXCESS, pairs.kinship / 2)
+    marked = np.bincount(higher[false], minlength=samples) >= _FEWEST_FALSE_RELATIVES
+    if not marked.any():
+        return pairs, marked
+    pairs = replace(pairs, kinship=pairs.kinship - excess * marked[higher])
+    # Between two marked samples both have the excess, so nothing measures it.
+    return pairs.take((pairs.kinship > cutoff) & ~(marked[pairs.first] & marked[pairs.second])), marked
 
 
 def _batch(band: int) -> int:
@@ -91,18 +136,41 @@ def _batch(band: int) -> int:
     return band * max(16, band // 256)
 
 
-def _estimate(counts: np.ndarray) -> np.ndarray:
+def _called(counts: np.ndarray) -> np.ndarray:
+    return counts[:, _HOMS] + counts[:, _HETS] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
+
+
+def _least_heterozygous(counts: np.ndarray, stand_ins: np.ndarray) -> np.ndarray:
+    """H of each pair."""
+    called = _called(counts)
+    called[called < _FEWEST_SHARED] = 0
+    first = np.maximum(counts[:, _HETS] + counts[:, _HET_HOM], stand_ins[counts[:, _FIRST]] * called)
+    second = np.maximum(counts[:, _HETS] + counts[:, _HOM_HET], stand_ins[counts[:, _SECOND]] * called)
+    return np.minimum(first, second)
+
+
+def _estimate(counts: np.ndarray, stand_ins: np.ndarray) -> np.ndarray:
     distance = 4 * counts[:, _OPPOSITE] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
-    heterozygous = counts[:, _HETS] + np.minimum(counts[:, _HET_HOM], counts[:, _HOM_HET])
+    heterozygous = _least_heterozygous(counts, stand_ins)
     return 0.5 - np.divide(distance, 4 * heterozygous, out=np.full(len(counts), np.inf), where=heterozygous > 0)
 
 
-def _heterozygous(blocks: Blocks, samples: int) -> np.ndarray:
-    counts = np.zeros(samples, np.int64)
+def _heterozygosity(blocks: Blocks, samples: int) -> np.ndarray:
+    """End to end: each sample's heterozygous calls; its calls; the heterozygous calls expected in all; all calls."""
+    sums = np.zeros(2 * samples + 2, np.int64)
+    heterozygous, called = sums[:-2].reshape(2, samples)
     for tile, block in blocks:
-        bits = np.bitwise_count(kernels.planes_of(block)[:, :, kernels.HET])
-        counts[tile.rows] += bits.sum(axis=1, dtype=np.int64).ravel()[: tile.shape[0]]
-    return counts
+        planes = kernels.planes_of(block)
+        het, hom = (
+            np.bitwise_count(planes[:, :, plane]).sum(axis=1, dtype=np.int64).ravel()[: tile.shape[0]]
+            for plane in (kernels.HET, kernels.HOM)
+        )
+        heterozygous[tile.rows] += het
+        called[tile.rows] += het + hom
+        moments = block.moments(FLOAT32, True)
+        expected = np.rint(moments.count * moments.mean * (1 - moments.mean / 2) * _PARTS)
+        sums[-2:] += int(expected.sum()), _PARTS * int(moments.count.sum())
+    return sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +178,10 @@ class _Search:
     """Lanes return a row of counts for each related pair."""
 
     limits: np.ndarray
+    stand_ins: np.ndarray
     cutoff: float
     band: int
-    most_pairs: int = field(metadata={"digest": False})  # It follows the budget, and changes no result.
+    most_pairs: int
 
     def fold(self, squares: Blocks, sweeper: Sweeper) -> np.ndarray:
         related, waiting, count = np.empty((0, 7), np.int64), [], 0
@@ -174,4 +243,4 @@ class _Search:
         for _, block in sweeper.blocks(*sweeper.source.whole, space):
             kernels.add_pair_counts(kernels.planes_of(block.take(samples, EVERY)), first, second, counts)
         counts = np.column_stack([pairs, counts])
-        return counts[_estimate(counts) > self.cutoff]
+        return counts[_estimate(counts, self.stand_ins) > self.cutoff]

@@ -53,8 +53,8 @@ def place(source: Source, model: Model, passes: Passes) -> Placement:
     placement = Placement(np.empty((n, k)), np.empty((n, k)), np.empty(n, np.int64))
     for rows in spans([*range(0, n, band), n]):
         tiles = [Tile(rows, tile.columns) for tile in layout.tiles(source)]
-        arguments = _sums, _merge, scaling, loadings, rows
-        plain, lost = passes.run(source, layout, *arguments, label="projecting", tiles=tiles)
+        arguments, key = (_sums, _merge, scaling, loadings, rows), ("projection-sums", scaling, loadings, rows)
+        plain, lost = passes.run(source, layout, *arguments, label="projecting", tiles=tiles, key=key)
         placement.plain[rows], placement.called[rows] = plain, m - lost[:, -1]
         for part in spans([*range(0, len(plain), _SOLVED_AT_ONCE), len(plain)]):
             grams = np.empty((part.stop - part.start, k, k))

@@ -8,7 +8,7 @@ from bigpca.genetics.eigenvec import unit_scores
 from bigpca.model.model import Model
 
 LEADING = 10  # The components on which outliers are looked for.
-_SHARE = 0.25
+REVEALING_SHARE = 0.25
 _CHANCE = 1e-3
 
 
@@ -23,7 +23,7 @@ def revealing(scores: np.ndarray, model: Model) -> np.ndarray:
 
     Loadings are the samples' genotypes weighted by their scores, so those of such a component are largely one person's.
     """
-    return unit_scores(scores, model) ** 2 > _SHARE
+    return unit_scores(scores, model) ** 2 > REVEALING_SHARE
 
 
 def driving(scores: np.ndarray, model: Model) -> np.ndarray:
@@ -32,4 +32,4 @@ def driving(scores: np.ndarray, model: Model) -> np.ndarray:
     Of a random direction among n samples, one has a share above t with a probability under (1 − t)^((n − 3) / 2).
     """
     by_chance = 1 - (_CHANCE / scores.size) ** (2 / max(len(scores) - 3, 1))
-    return np.any(unit_scores(scores, model) ** 2 > max(_SHARE, by_chance), axis=1)
+    return np.any(unit_scores(scores, model) ** 2 > max(REVEALING_SHARE, by_chance), axis=1)

@@ -64,7 +64,8 @@ def prune(source: Source, window: Window, r2: float, passes: Passes) -> np.ndarr
     need = Need(FLOAT32, thread=reach * (n + kernels.SAMPLES_A_VECTOR) / 4 + 20 * m, held=64 * m)
     layout = reading_layout(calls.storage, need, passes.resources(source), f"LD windows of {reach:,} variants")
     tasks = (Tile(slice(0, n), span) for span in chromosomes)
-    parts = Sweeper(calls, layout).run(passes, tasks, _prune, operator.add, starts, reach, r2, label="pruning LD")
+    arguments, key = (_prune, operator.add, starts, reach, r2), ("ld-pruning", starts, reach, r2)
+    parts = Sweeper(calls, layout).run(passes, tasks, *arguments, label="pruning LD", key=key)
     kept = np.empty(m, bool)
     kept[genome.order] = np.concatenate([part for _, part in sorted(parts, key=operator.itemgetter(0))])
     return kept

@@ -58,6 +58,7 @@ class Sweeper:
         merge: Callable[[Any, Any], Any],
         *args: Any,
         label: str,
+        key: tuple[Any, ...],
     ) -> Any:
         """Merge `fold(tasks, self, *args)` over the lanes, where `tasks` yields (tile, block).
 
@@ -66,7 +67,8 @@ class Sweeper:
         tiles = list(tasks)
         shape = max(tile.rows.stop for tile in tiles), max(tile.columns.stop for tile in tiles)
         layout = replace(self.layout, tile=shape, step=shape[FEATURES], lanes=8)
-        result = passes.run(_Plane(shape, self.source), layout, fold, merge, self, *args, label=label, tiles=tiles)
+        plane = _Plane(shape, self.source).derived("task-plane", self.source)
+        result = passes.run(plane, layout, fold, merge, self, *args, label=label, tiles=tiles, key=key)
         passes.release()
         return result
 

@@ -18,13 +18,16 @@ def has_alleles(model: Model) -> bool:
     return model.genotypes and "ALT" in model.features.columns
 
 
+def check_exportable(model: Model) -> None:
+    if not has_alleles(model) or not model.recipe.center:
+        raise InputError("Allele weights need a centred model of genotypes with named alleles, such as a .bed file's.")
+
+
 def write_weights(folder: Path, model: Model) -> None:
     """Σ weight × (ALT count − 2 × frequency) is a sample's plain score, on the scale of pca.eigenvec.
 
     PLINK finds variants by ID, so one that has none of its own is named CHROM:POS:REF:ALT.
     """
-    if not has_alleles(model) or not model.recipe.center:
-        raise InputError("Allele weights need a centred model of genotypes with named alleles, such as a .bed file's.")
     used = np.flatnonzero(model.spread > 0)
     variants = model.features.take(used)
     names = variants["ID"].astype(TEXT)

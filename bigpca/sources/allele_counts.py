@@ -48,7 +48,7 @@ def as_genotypes(source: Source, missing_code: float | None) -> Source:
     else:
         view = _Floats(source, counter)
     view.traits = replace(source.traits, genotypes=True)
-    return view.described(source.samples, source.features)
+    return view.derived("allele-counts", source, missing_code).described(source.samples, source.features)
 
 
 def hard_calls(source: Source) -> Source:
@@ -58,7 +58,7 @@ def hard_calls(source: Source) -> Source:
     packing = PackedCounts(source, _nearest_calls).described(
         local=source.traits.local or isinstance(source, DaskSource)
     )
-    return KeptCodes(packing).described(source.samples, source.features)
+    return KeptCodes(packing).derived("hard-calls", source).described(source.samples, source.features)
 
 
 class PackedCounts(PackedSource):

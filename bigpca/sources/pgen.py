@@ -22,7 +22,7 @@ from bigpca.errors import InputError, optional
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import PackedSource, packed_storage, sibling, usable_variants
 from bigpca.sources.kept_codes import KeptCodes
-from bigpca.sources.plink_tables import read_samples, read_variants
+from bigpca.sources.plink_tables import read_autosomes, read_samples, read_variants
 
 _HEADER_BLOCK = 2**16  # Variants whose record types and lengths stand together.
 _DOSAGE_BITS = 0x60  # Of a record type.
@@ -41,7 +41,8 @@ def open_file(location: Location) -> Source:
     readers = _Readers(pgen, len(samples["IID"]), len(further), {int(v): int(further[v]) for v in further.nonzero()[0]})
     with readers.one():  # It checks the header against the two tables.
         source = _Dosages(readers) if _has_dosages(pgen) else KeptCodes(_Calls(readers))
-    return usable_variants(source.described(samples, files=(pgen, pvar, psam)), variants, further > 0)
+    source = source.described(samples, files=(pgen, pvar, psam), autosomes=read_autosomes(pvar))
+    return usable_variants(source, variants, further > 0)
 
 
 def _table(location: Location, *suffixes: str) -> Location:

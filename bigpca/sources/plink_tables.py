@@ -7,6 +7,7 @@ the memory it takes.
 from __future__ import annotations
 
 import io
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ _MOST_COLUMNS = 100_000
 _USUAL_BYTES = {"ID": 40, "FID": 40, "IID": 40, "CHROM": 8, "REF": 8, "ALT": 8}  # Longer text takes a slower route.
 _FAM = ["FID", "IID", "father", "mother", "sex", "phenotype"]
 _BIM = ["CHROM", "ID", "cM", "POS", "ALT", "REF"]
+_CHROMOSOME_SET = re.compile(r"^##chrSet=<.*?\b(?:autosomePairCt|haploidAutosomeCt)=(\d{1,4})\b", re.MULTILINE)
 
 
 def read_samples(location: Location) -> Labels:
@@ -58,6 +60,19 @@ def read_variants(location: Location) -> Labels:
     else:
         raise _wrong_width(location, first, _BIM)
     return Labels(_columns(location, pieces, names, wanted, headed, ragged=names is upper), "ID")
+
+
+def declared_autosomes(header: str) -> int | None:
+    """The count of autosomes in the ##chrSet line that PLINK 2 writes into a .pvar or VCF that is not human."""
+    return int(found[1]) if (found := _CHROMOSOME_SET.search(header)) else None
+
+
+def read_autosomes(location: Location) -> int | None:
+    """`declared_autosomes` of a .pvar, whose header may be longer than one piece."""
+    for _, piece in _pieces(location):
+        if (count := declared_autosomes(piece)) or not piece.rstrip().rpartition("\n")[2].startswith("##"):
+            return count
+    return None
 
 
 def check_unique(samples: Labels, where: object) -> None:

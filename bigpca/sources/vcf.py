@@ -11,7 +11,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt, pack_counts
 from bigpca.blocks.workspace import Workspace
@@ -20,7 +19,7 @@ from bigpca.labels import Labels, extend
 from bigpca.notes import Note
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
-from bigpca.sources.plink_tables import check_unique
+from bigpca.sources.plink_tables import check_unique, declared_autosomes
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import with_progress
 
@@ -36,10 +35,7 @@ def open_file(location: Location) -> Source:
     download = None if location.local else _download(location)
     path = (download.location if download else location).path
     _check_end(path, location)
-    with (
-        _warnings_as_asked(cyvcf2),
-        open(path, "rb", buffering=0) as file,
-    ):  # It tells how far htslib has read.
+    with _errors_only(cyvcf2), open(path, "rb", buffering=0) as file:  # It tells how far htslib has read.
         try:
             reader = cyvcf2.VCF(file.fileno())
         except Exception as error:  # cyvcf2 raises no narrower class.
@@ -52,15 +48,13 @@ def open_file(location: Location) -> Source:
 
 
 @contextmanager
-def _warnings_as_asked(cyvcf2: Any) -> Iterator[None]:
-    """htslib prints its own warnings, as of a FILTER that the header lacks. Under -q it prints only errors."""
-    if quiet := allowance().progress is False:
-        cyvcf2.cyvcf2.set_htslib_log_level(_ERRORS)
+def _errors_only(cyvcf2: Any) -> Iterator[None]:
+    """Stop htslib from printing a warning for each contig, filter and field that the header lacks. It reads them."""
+    cyvcf2.cyvcf2.set_htslib_log_level(_ERRORS)
     try:
         yield
     finally:
-        if quiet:
-            cyvcf2.cyvcf2.set_htslib_log_level(_WARNINGS)
+        cyvcf2.cyvcf2.set_htslib_log_level(_WARNINGS)
 
 
 def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
@@ -68,6 +62,7 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
     if not (n := len(samples["IID"])):
         raise InputError(f"{location} lists sites and no samples. Give a file with genotypes.")
     check_unique(samples, location)
+    autosomes = declared_autosomes(reader.raw_header)
     scratch, space, records = ScratchFile(), Workspace(), _Records(reader, location)
     columns: dict[str, np.ndarray] = {}
     biallelic, count = iter(records), min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n))
@@ -91,11 +86,13 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
     notes = left_out(records.multiallelic)
     if records.blocks:
         notes += (Note("Left out {count} of a gVCF.", "change", records.blocks, "reference block"),)
+    if records.uncovered:
+        notes += (Note("Took {count} of 0/0 with DP=0 as missing.", "change", records.uncovered, "call"),)
     if not columns:
         raise none_left(location, notes)
     source = PackedFile(scratch.location, 0, n, len(columns["ID"]))
     source.array = ScratchArray(scratch, source.array.shape, source.array.dtype)
-    return source.described(samples, Labels(columns, "ID"), files=(location,)).noted(*notes)
+    return source.described(samples, Labels(columns, "ID"), files=(location,), autosomes=autosomes).noted(*notes)
 
 
 class _Records:
@@ -103,6 +100,7 @@ class _Records:
 
     def __init__(self, reader: Any, location: Location) -> None:
         self.reader, self.location, self.multiallelic, self.blocks = reader, location, 0, 0
+        self.uncovered = 0  # The 0/0 calls without a read, which some versions of GATK write for "no data".
 
     def __iter__(self) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
         last = "its header"
@@ -111,7 +109,7 @@ class _Records:
                 if not record.CHROM:  # htslib refuses some empty lines, and makes records of others.
                     raise ValueError("empty line")
                 last, alt = f"{record.CHROM}:{record.POS}", record.ALT
-                if "GT" not in record.FORMAT:
+                if "GT" not in (fields := record.FORMAT):
                     raise InputError(
                         f"{self.location} has no genotypes (GT) at {last}. If it is not truncated and holds dosages, "
                         "convert it: plink2 --vcf FILE dosage=DS --make-pgen"
@@ -125,6 +123,8 @@ class _Records:
                 else:
                     labels = record.ID or ".", record.CHROM, record.POS, record.REF, alt[0] if alt else "."
                     calls = record.genotype.array()[:, :-1]  # The last column is the phase.
+                    if "DP" in fields:
+                        self._drop_uncovered(calls, record.format("DP"))
                     yield labels, np.where(calls == len(alt) + 1, -1, calls) if open_ended else calls
         except InputError:
             raise
@@ -133,6 +133,16 @@ class _Records:
                 f"{self.location} is damaged or truncated after {last}. Copy it again, or correct the next line: a VCF "
                 "has a call for every sample, and no empty lines or trailing spaces."
             ) from error
+
+    def _drop_uncovered(self, calls: np.ndarray, depths: np.ndarray | None) -> None:
+        """Make the 0/0 `calls` of depth 0 missing. Depths are text if the header does not declare them."""
+        if depths is None:
+            return
+        empty = depths.reshape(len(calls), -1)[:, 0] == ("0" if depths.dtype.kind == "U" else 0)
+        if empty.any():
+            empty &= count_alt(calls)[0] == 0
+            calls[empty] = -1
+            self.uncovered += int(empty.sum())
 
 
 def _check_end(path: str, location: Location) -> None:

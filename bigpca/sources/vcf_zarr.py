@@ -11,7 +11,7 @@ from bigpca.arrays.location import Location
 from bigpca.arrays.zarr import zarr_array
 from bigpca.blocks.base import Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt
+from bigpca.blocks.packing import CALLS_AT_ONCE, NO_CALL, count_alt
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
 from bigpca.labels import TEXT, Labels, as_text, extend
@@ -20,7 +20,7 @@ from bigpca.sources.allele_counts import PackedCounts
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import usable_variants
 from bigpca.sources.kept_codes import KeptCodes
-from bigpca.sources.plink_tables import check_unique
+from bigpca.sources.plink_tables import check_unique, declared_autosomes
 
 _LABELS_AT_ONCE = 50_000
 
@@ -34,10 +34,20 @@ def from_group(group: Any, location: Location | None) -> Source:
     check_unique(samples, where)
     variants, multiallelic = _variants(group, m, where)
     array = zarr_array(calls)
-    counts = _Counts(array, multiallelic, str(where))
+    depths = zarr_array(_array(group, "call_DP", (m, n), where)) if "call_DP" in group else None
+    counts = _Counts(array, depths, multiallelic, str(where))
     notes = tuple(Note(note, "change") for note in getattr(array, "notes", ()))
-    counts.traits = Traits((location,) if location else (), local=location is None, records=notes)
+    if depths is not None:
+        notes += (Note("Any call of 0/0 with DP=0 is taken as missing."),)
+    files = (location,) if location else ()
+    counts.traits = Traits(files, local=location is None, autosomes=_autosomes(group), records=notes)
     return usable_variants(KeptCodes(PackedCounts(counts, _as_read)).described(samples), variants, multiallelic)
+
+
+def _autosomes(group: Any) -> int | None:
+    """The count in the VCF's ##chrSet line. Stores keep the header as text, or as pairs of key and value."""
+    pairs = (f"##{pair[0]}={pair[-1]}" for pair in group.attrs.get("vcf_meta_information") or () if pair)
+    return declared_autosomes("\n".join([str(group.attrs.get("vcf_header", "")), *pairs]))
 
 
 def _array(group: Any, name: str, shape: tuple[int | None, ...], where: object) -> Any:
@@ -72,13 +82,19 @@ def _variants(group: Any, count: int, where: object) -> tuple[Labels, np.ndarray
 
 
 class _Counts(Source):
-    """The ALT counts of (variants, samples, ploidy) allele numbers. At `multiallelic` variants they mean nothing."""
+    """The ALT counts of (variants, samples, ploidy) allele numbers. At `multiallelic` variants they mean nothing.
 
-    def __init__(self, array: StoredArray, multiallelic: np.ndarray, where: str) -> None:
-        self.array, self.multiallelic, self.where = array, multiallelic, where
+    A call of 0/0 is missing where the (variants, samples) `depths` are 0.
+    """
+
+    def __init__(self, array: StoredArray, depths: StoredArray | None, multiallelic: np.ndarray, where: str) -> None:
+        self.array, self.depths, self.multiallelic, self.where = array, depths, multiallelic, where
         (m, n, ploidy), (width, height, _) = array.shape, array.grain
         grain, copies = (min(n, height), min(m, width)), ploidy * array.dtype.itemsize + 1
-        self.storage = Storage((n, m), np.dtype(np.uint8), grain, rate=array.rate, scratch=array.scratch, copies=copies)
+        scratch = array.scratch
+        if depths is not None:
+            scratch, copies = scratch + depths.scratch, copies + depths.dtype.itemsize + 3
+        self.storage = Storage((n, m), np.dtype(np.uint8), grain, rate=array.rate, scratch=scratch, copies=copies)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
         alleles = space.array("read", (*tile.shape[::-1], self.array.shape[2]), self.array.dtype)
@@ -94,6 +110,10 @@ class _Counts(Source):
                     f"{tile.rows.start + sample} at variant {tile.columns.start + variant} (counting from 0). "
                     "Calls must be haploid or diploid, and of the variant's own alleles."
                 )
+        if self.depths is not None:
+            depths = space.array("depths", counts.shape, self.depths.dtype)
+            self.depths.read((tile.columns, tile.rows), depths, space.child("depths"))
+            counts[(depths == 0) & (counts == 0)] = NO_CALL
         return DenseBlock(counts.T, space, owned=True)
 
 

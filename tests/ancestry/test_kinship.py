@@ -63,7 +63,7 @@ def test_more_pairs_than_the_budget_holds_are_refused(tmp_path):
 
 def graph(edges):
     first, second = np.array(edges).T
-    return Kinship(first, second, *np.zeros((4, len(edges))))
+    return Kinship(first, second, *np.zeros((5, len(edges))))
 
 
 def test_parents_are_kept_in_place_of_their_children():

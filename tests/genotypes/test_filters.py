@@ -152,7 +152,10 @@ def test_public_high_ld_regions_remove_what_plink_removes(tmp_path):
 @pytest.mark.parametrize(
     ("chromosomes", "options", "kept"),
     [
-        ("1 chrX 23 24 25 26 MT XY 0", {}, "1 25 XY 0"),
+        ("1 23 24 25 26 0", {}, "1 25 0"),
+        ("1 chrX Y MT XY 0", {}, "1 XY 0"),
+        ("1 23 24 X", {}, "1 23 24"),
+        ("1 chr23 chr24", {"autosomes": 24}, "1 chr23 chr24"),
         ("1 23 26 29 X", {}, "1 23 26 29"),
         ("1 23 26 29", {"exclude": ["v3"]}, "1 23 26"),
         ("1 23 26 27 28 30 X", {"autosomes": 26}, "1 23 26"),
