@@ -15,7 +15,9 @@ from bigpca.sizes import MB, format_size
 
 _LITTLE = 8 * MB  # So small a file, or so few labels, are left to the planner, which can name the minimum.
 _NEXT_PIECES = 24 * MB  # What a reader may take between two checks.
+_LABEL_BYTES = 72  # Those of one variant, by which the number of features is judged while labels are read.
 _BUDGET_A_LANE = 200 * MB
+_FIT, _FIT_A_FEATURE = 100 * MB, 400  # What a fit of ten components takes beyond its opened input.
 
 
 class Limits(Protocol):
@@ -57,10 +59,13 @@ class Allowance:
         """How many pieces of a table may be decoded at once."""
         return max(1, min(self.threads, self.budget // _BUDGET_A_LANE))
 
-    def check_room(self, size: int, more: int) -> None:
-        """Raise if this process has no room to read a file of `size` bytes, whose reader takes `more` than others."""
+    def check_room(self, size: int, more: int, features: int = 0) -> None:
+        """Raise if this process has no room to read a file of `size` bytes, whose reader takes `more` than others.
+
+        The budget that the error names also holds a fit of that many `features`.
+        """
         if self.whole_process and size > _LITTLE and (needed := resident_memory() + _NEXT_PIECES + more) > self.budget:
-            raise self._too_small(needed, "for the libraries and their buffers. Raise memory (--memory)")
+            raise self._too_small(needed, features, "for the libraries and their buffers")
 
     def take_labels(self, size: int) -> None:
         """Count `size` bytes more of labels, or raise if there is no room for them."""
@@ -70,15 +75,18 @@ class Allowance:
             rest = int(self.labels / self.share_read) - self.labels
             raise self._too_small(
                 needed + rest,
+                (self.labels + rest) // _LABEL_BYTES,
                 f"with the input's names and other labels, which take {'about' if rest else 'over'} "
-                f"{format_size(self.labels + rest)}. Raise memory "
-                "(--memory), or leave out a table's columns of text with drop_columns (--drop-columns)",
+                f"{format_size(self.labels + rest)}",
+                ", or leave out a table's columns of text with drop_columns (--drop-columns)",
             )
 
-    def _too_small(self, needed: int, why: str) -> TooLittleMemory:
+    def _too_small(self, needed: int, features: int, why: str, remedy: str = "") -> TooLittleMemory:
+        enough = needed + _FIT + features * _FIT_A_FEATURE
         return TooLittleMemory(
-            f"A memory budget of {format_size(self.budget)} is too small: reading alone needs at least "
-            f"{format_size(needed)}, {why}. A fit needs more, and names its minimum once the input is read."
+            f"A memory budget of {format_size(self.budget)} is too small: reading alone takes {format_size(needed)}, "
+            f"{why}. To leave room for a fit, raise memory (--memory) to at least {format_size(enough)}{remedy}.",
+            enough,
         )
 
 

@@ -51,11 +51,11 @@ def test_a_header_of_numbers_is_never_taken_for_a_sample(header, tmp_path):
     assert bigpca.open(path, header=True).shape == (3, 3)
 
 
-@pytest.mark.parametrize(("ending", "last"), [(",,", ""), ("", ",,,\nSource: a survey,,,\n"), ("", ",7,7,9\n")])
+@pytest.mark.parametrize(("ending", "last"), [(",,", ""), ("", ",,,\n"), ("", ",700,700,900\nSource: a survey,,,\n")])
 def test_what_a_spreadsheet_leaves_around_a_table_is_no_data(ending, last, tmp_path):
-    lines = ["name,a,b,c", "x,1,2,3", "y,2,1,5", "z,4,4,1"]
+    lines = ["name,a,b,c", "x,100,200,300", "y,200,100,500", "z,400,400,100"]
     (path := tmp_path / "x.csv").write_text("".join(f"{line}{ending}\n" for line in lines) + last)
-    np.testing.assert_array_equal(values(path), [[1, 2, 3], [2, 1, 5], [4, 4, 1]])
+    np.testing.assert_array_equal(values(path) / 100, [[1, 2, 3], [2, 1, 5], [4, 4, 1]])
 
 
 def test_a_detection_limit_is_an_error_and_not_a_label(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
@@ -13,6 +13,7 @@ import numpy as np
 
 from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, as_text, from_cells
+from bigpca.notes import Note
 
 Names = str | Sequence[str] | None
 
@@ -25,11 +26,16 @@ _GROUPED = re.compile(r"[-+−]?[\d.,;'’\s]+(e[-+]?\d+)?", re.I)  # noqa: RUF0
 _CODE = re.compile(r"0\d+|\d\d?\.\d\d?\.\d{4}")  # Digits with a leading zero, or a date.
 _UNNAMED = re.compile(r"|Unnamed: 0(\.\d+)?|\.\.\.1|__index_level_\d+__|__null_dask_index__")
 _ID_NAME = re.compile(
-    r".*[a-z\d]I[Dd]|(?i:(.*[\W_])?id|id[\W_].*|#?[fi]?id|#|date|index|name|row(\.?names?)?"
+    r".*[a-z\d]I[Dd]|(?i:(.*[\W_])?id|id[\W_]\D*|#?[fi]?id|#|date|index|name|row(\.?names?)?"
     r"|(entrez|gene|sample|subject|patient|user|item|cell|probe|row)[\W_]?id|entrez(gene)?|gene|sample|subject|patient)"
 )
 _TOTAL_NAME = re.compile(r"(grand |row )?totals?|sum", re.I)
-_DROP_THEM = "Leave them out with drop_columns (--drop-columns)."
+# What STAR and HTSeq call the reads that they gave to no gene. Old HTSeq writes no "__", and R puts an X before it.
+_HTSEQ_TALLIES = ("no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique")
+_TALLIES = {"N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"} | {
+    prefix + name for prefix in ("", "__", "X__") for name in _HTSEQ_TALLIES
+}
+_NAMES_AT_ONCE = 65_536
 _COUNTED = 8  # The fewest rows that show a column to be a running number.
 _SPREAD_CELLS = 2000  # From all over a column of labels, that confirm its role.
 _LONGEST_LABEL = 200  # Mean characters. Longer text is a document, and would only fill memory.
@@ -56,7 +62,7 @@ class Roles:
     features: list[int]
     labels: dict[str, int]
     wordy: set[int]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     chosen_key: bool
 
     def labelled(self, columns: Sequence[np.ndarray], where: object) -> Labels:
@@ -132,6 +138,8 @@ def assign_roles(
         features, beside = (vectors, numbers) if vectors else (numbers, [])
     if wrong := [names[i] for i in features if table[i].kind in ("nested", "other", "index")]:
         raise InputError(f"The columns {listing(wrong)} of {where} are not of a numeric type. Choose other columns.")
+    if columns is None:
+        refuse_tallies(as_text(names[i] for i in features if names[i] in _TALLIES), where, "columns")
     if not features:
         raise InputError(f"{where} has no column of numbers to analyse. Its columns are {listing(names)}.")
 
@@ -148,16 +156,32 @@ def assign_roles(
     for position in dict.fromkeys([*key, *ranked]):
         name = "id" if position in unnamed or not names[position] else names[position]
         labels[f"{name}.{position}" if name in labels else name] = position
-    notes = [f"Columns that are labels, not features: {listing(labels, most=20)}."] if labels else []
-    if guessed := [names[i] for i in ids if i not in unfit and i not in key]:
-        notes.append(f"Taken for identifiers by name: {listing(guessed)}. Use columns (--columns) to analyse one.")
+    notes = [Note("Columns that are labels, not features.", names=tuple(labels))] if labels else []
+    if guessed := [i for i in ids if i not in unfit and i not in key]:
+        text = "Columns taken for identifiers by name, which columns (--columns) can make features."
+        notes.append(Note(text, "change" if guessed[-1] else "remark", names=tuple(names[i] for i in guessed)))
     if bulky:
-        notes.append(f"Columns of long text or nested values were left out: {listing(names[i] for i in bulky)}.")
+        text = "Columns of long text or nested values were left out."
+        notes.append(Note(text, names=tuple(names[i] for i in bulky)))
     guesses = {i for i in words if kinds[i] == "text" and i not in unnamed and columns is None and not vectors}
     return Roles(features, labels, guesses, tuple(notes), bool(key))
 
 
-def doubtful_features(columns: Sequence[Column], counts: np.ndarray) -> tuple[str, ...]:
+def refuse_tallies(names: np.ndarray, where: object, axis: Literal["rows", "columns"]) -> None:
+    """Raise if any of `names` is an aligner's count of unassigned reads, which would outweigh the genes."""
+    found: set[str] = set()
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        found |= _TALLIES.intersection(names[start : start + _NAMES_AT_ONCE].tolist())
+    if found - {"ambiguous"}:
+        tallies = ",".join(sorted(found))
+        keep = "keep_summaries=True (--keep-summaries)" if axis == "rows" else "columns (--columns)"
+        raise InputError(
+            f"{where} has {axis} that are named like an aligner's tallies of reads, which are no genes. Leave them "
+            f"out with drop_{axis} (--drop-{axis} {tallies}), or keep them with {keep}."
+        )
+
+
+def doubtful_features(columns: Sequence[Column], counts: np.ndarray) -> tuple[Note, ...]:
     """Notes on features of a text table, with these `counts` of values, that the user may not have meant as such."""
     doubts = {
         "without a value": [column for column, count in zip(columns, counts, strict=True) if not count],
@@ -165,7 +189,7 @@ def doubtful_features(columns: Sequence[Column], counts: np.ndarray) -> tuple[st
         "that may be totals": [column for column in columns[1:] if _TOTAL_NAME.fullmatch(column.name)],
     }
     return tuple(
-        f"Columns {doubt}: {listing(column.name for column in found)}. {_DROP_THEM}"
+        Note(f"drop_columns (--drop-columns) can leave out columns {doubt}.", names=tuple(c.name for c in found))
         for doubt, found in doubts.items()
         if found
     )
@@ -185,15 +209,18 @@ def find(wanted: Names, names: Sequence[str], where: object) -> list[int]:
     if not places.keys() >= set(items) and places.keys() >= set(plain := from_cells(as_text(items)).tolist()):
         items = plain  # They were given as a text table spells them.
     found, absent = [], []
-    for item in (
-        part for whole in items for part in ([whole] if whole in places else map(str.strip, whole.split(",")))
-    ):
+    for item in split_names(items, places):
         matched = [item] if item in places else fnmatch.filter(places, item)
         found += [position for name in matched for position in places[name]]
         absent += [] if matched else [item]
     if absent:
         raise InputError(f"{where} has no column {listing(absent)}. Its columns are {listing(names, most=20)}.")
     return list(dict.fromkeys(found))
+
+
+def split_names(items: Sequence[str], known: Collection[str]) -> list[str]:
+    """`items` split at commas, unless the whole is a `known` name."""
+    return [part for whole in items for part in ([whole] if whole in known else map(str.strip, whole.split(",")))]
 
 
 def _refuse_numbers(cells: np.ndarray, name: str, where: object) -> None:
@@ -206,7 +233,10 @@ def _refuse_numbers(cells: np.ndarray, name: str, where: object) -> None:
 
 def stray_cell(where: object, place: str, column: str, cell: str) -> InputError:
     """The error for a `cell` that is no number, in a column of numbers."""
-    remedy = "Correct it, write NA if it is missing, or delete a row that is no sample, such as one of units."
+    remedy = (
+        "Correct it, or write NA if it is missing. If the row is part of a text table's "
+        "header, as units are, give header_rows (--header-rows 2)."
+    )
     if _GROUPED.fullmatch(cell.strip()):
         remedy = (
             "If it has a thousands separator, say which mark is the decimal one with decimal (--decimal); if it is two "

@@ -1,25 +1,27 @@
-"""The rows of a spreadsheet that are no samples: totals, other statistics and footnotes.
+"""Rows of a text table that may not be data: totals, statistics, footnotes and further header rows.
 
-A word such as Total can also name a firm, so a row's numbers have to bear its label out.
+Only arithmetic leaves a row out. A label, or numbers that merely look odd, raise an error that names the options.
 """
 
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
+from itertools import product
 
 import numpy as np
 
-from bigpca.errors import InputError, listing
+from bigpca.errors import InputError
+from bigpca.notes import Note
 from bigpca.sources.base import spans
 from bigpca.sources.columns import SAMPLE_ROWS
 
-_PLAIN_TOTALS = ("total", "totals", "grand total", "sum")
-_TOTAL = re.compile(r"\b((sub)?totals?|sums?|all|overall)\b|^$")
-_MEAN = re.compile(r"\b(average|avg|mean)\b")
-_OTHER = re.compile(r"\b(median|mode|(min|max)(imum)?|range|s\.?d|sem?|std?(dev)?|standard|var(iance)?|count|n)\b")
+_STATISTIC = re.compile(
+    r"(.*total|totals|sum|average|mean|median|(min|max)(imum)?|s\.?d|std?\.? ?(dev)?|standard \w+)( \(.*\))?[.:]?", re.I
+)
+_PROOF, _DOUBT = 1e-6, 1e-3  # Chances that a sample would match a sum or mean as closely.
 _MOST_SUMMARIES = 20
 _SUBTOTALS_TRIED = 3
 _ENTRIES_AT_ONCE = 250_000
@@ -49,130 +51,177 @@ class Totals:
 
 
 class Sheet:
-    """A parsed table: `read` gives some of its rows, `totals` are those of all, and `labels` its columns of text."""
+    """A parsed table: `read` gives some of its rows, `totals` are those of all, and `labels` its columns of text.
 
-    def __init__(self, read: Callable[[slice], np.ndarray], totals: Totals, labels: list[np.ndarray]) -> None:
-        self._read, self._totals, self._labels = read, totals, labels
-        self._step = max(1, _ENTRIES_AT_ONCE // len(totals.sums))
+    Rows are compared on at most `SAMPLE_ROWS` columns, taken at even steps.
+    """
+
+    def __init__(
+        self, read: Callable[[slice], np.ndarray], totals: Totals, labels: list[np.ndarray], where: object
+    ) -> None:
+        width = len(totals.sums)
+        self._read, self._labels, self._where = read, labels, where
+        self._columns, self._step = slice(None, None, width // SAMPLE_ROWS + 1), max(1, _ENTRIES_AT_ONCE // width)
+        self._totals = Totals(totals.rows, totals.sums[self._columns], totals.counts[self._columns])
 
     @np.errstate(all="ignore")
-    def samples(self, where: object) -> tuple[slice, tuple[str, ...]]:
-        """The rows that are samples, and notes on the others. Totals in among the samples are refused."""
-        end = self._totals.rows
-        filled = self._above_footnotes(end)
-        body = self._above_summaries(Totals(filled, self._totals.sums, self._totals.counts))
-        first = int(self._is_total(0, body - self._sum(0, 1)))
-        stop, notes = body.rows, [f"Left out the first row, {self._name(0)!r}, which is the sum of the others."] * first
-        if (inner := self._inner_total(first, body)) is not None:
-            raise InputError(
-                f"{where} has totals among its rows, as the row {self._name(inner)!r} shows. Remove them, and any "
-                "statistics below. To analyse every row, give keep_summaries=True (--keep-summaries)."
-            )
-        if stop == end - 1 and (label := self._plain_total(stop)):
-            notes.append(f"Left out the last row, which is labelled {label!r}.")
-        elif stop == end - 1:
-            reason = "is the mean" if self._is_mean(stop, body) else "has no numbers or is the sum"
-            notes.append(f"Left out the last row, {self._name(stop)!r}, which {reason} of the others.")
-        elif stop < end:
-            names = listing(map(self._name, range(stop, end)))
-            notes.append(f"Left out the last {end - stop:,} rows, which are summaries or footnotes: {names}.")
-        return slice(first, stop), tuple(notes)
+    def data_rows(self, header_known: bool) -> tuple[slice, list[Note]]:
+        """The rows without a first or last one that is the sum of the others, and a note on what is left out.
 
-    def _above_footnotes(self, end: int) -> int:
-        """Footnotes are last rows without a number, from the first whose label is not built like those above."""
-        filled = end
-        while self._labels and filled > max(2, end - SAMPLE_ROWS) and np.isnan(self._row(filled - 1)).all():
+        Rows without a number under such a total go with it. Any other row in doubt raises an `InputError`.
+        """
+        end = filled = self._totals.rows
+        while filled > max(2, end - SAMPLE_ROWS) and np.isnan(self._read(slice(filled - 1, filled))).all():
             filled -= 1
-        if filled == end or self._plain_total(filled - 1):
-            return filled
-        names = self._labels[0]
-        above = chain(names[: min(filled, SAMPLE_ROWS)], names[max(0, filled - SAMPLE_ROWS) : filled])
-        usual = set(map(_pattern, above))
-        first = next((row for row in range(filled, end) if _pattern(names[row]) not in usual), end)
-        prose = first == end - 1 or any(" " in name for name in names[first:end])  # Else they are codes of some kind.
-        return first if prose else end
+        body = Totals(filled, self._totals.sums, self._totals.counts)
+        start, stop, last = 0, end, filled - 1
+        if filled > 2 and self._sum_chance(last, without := body - self._sum(last, filled), True) < _PROOF:
+            stop, filled, body = last, last, without
+        elif filled > 2 and self._sum_chance(0, without := body - self._sum(0, 1), True) < _PROOF:
+            start, body = 1, without
+        if filled - start > 2:
+            self._check_top(start, filled, body, header_known)
+            self._check_bottom(start, filled, body)
+            self._check_subtotals(start, filled)
+        self._check_labels(start, filled, stop)
+        if not (names := tuple(map(self._name, (*range(start), *range(stop, end))))):
+            return slice(start, stop), []
+        text = "Left out {count} as the sum of the others" + (" and the notes below it." if len(names) > 1 else ".")
+        return slice(start, stop), [Note(text, "change", len(names), "row", names)]
 
-    def _above_summaries(self, totals: Totals) -> Totals:
-        """Without the longest run of last rows of which one is the sum or mean of the rest, and all are statistics."""
-        end, body = totals.rows, totals
-        for stop in range(end - 1, max(1, end - 1 - _MOST_SUMMARIES), -1):
-            totals, below = totals - self._sum(stop, stop + 1), range(stop, end)
-            if not (self._says(stop, _TOTAL, _MEAN, _OTHER) or self._is_total(stop, totals)) and stop < end - 1:
-                break
-            shown = [self._is_total(row, totals) or self._is_mean(row, totals) for row in below]
-            rest = (row for row, proof in zip(below, shown, strict=True) if not proof)
-            if any(shown) and all(self._says(row, _TOTAL, _MEAN, _OTHER) for row in rest):
-                body = totals
-        if body.rows == end > 1 and self._plain_total(end - 1):
-            return body - self._sum(end - 1, end)
-        return body
+    def _check_top(self, start: int, stop: int, body: Totals, header_known: bool) -> None:
+        if self._sum_chance(start, body - self._sum(start, start + 1)) < _DOUBT:
+            raise self._doubt(start, "may be the sum of the others")
+        if not (header_known or start) and self._looks_like_names(min(stop, SAMPLE_ROWS)):
+            remedy = "If so, give header_rows=2 (--header-rows 2)"
+            raise self._doubt(0, "may be part of the header, as wavelengths or units are", remedy)
 
-    def _inner_total(self, first: int, body: Totals) -> int | None:
-        """A subtotal, a total with other rows below it, or a last total that the rows above it hold twice."""
-        stop, halves = body.rows, Totals(body.rows, body.sums / 2, body.counts)
-        if stop < self._totals.rows and self._plain_total(stop) and stop > 3 and self._is_total(stop, halves):
-            return stop
-        above = self._sum(first, first)
-        for row in self._named_totals(first, stop)[:_SUBTOTALS_TRIED].tolist():
-            above += self._sum(first + above.rows, row)
-            if self._is_total(row, above, named=True):
-                return row
-        return None
+    def _check_bottom(self, start: int, stop: int, body: Totals) -> None:
+        """Raise for one of the last rows that is the sum or mean of the rows above it, or half their sum."""
+        first = max(start + 2, stop - _MOST_SUMMARIES)
+        above = body - self._sum(first, stop)
+        for row in range(first, stop):
+            # Each row further up is another try, so more has to agree.
+            chance = _DOUBT if row == stop - 1 else _PROOF
+            halves = Totals(above.rows, above.sums / 2, above.counts)  # Subtotals hold each row a second time.
+            if (
+                min(self._sum_chance(row, above, True), self._sum_chance(row, above), self._mean_chance(row, above))
+                < chance
+            ):
+                raise self._doubt(row, "may be the sum or mean of the rows above")
+            if self._sum_chance(row, halves) < _PROOF:
+                raise self._doubt(row, "is half the sum of the rows above, so some of those are subtotals")
+            above += self._sum(row, row + 1)
 
-    def _named_totals(self, start: int, stop: int) -> np.ndarray:
-        found = np.zeros(stop - start, bool)
-        for column in self._labels:
-            cells = column[start:stop]
-            found |= (np.strings.find(cells, "otal") >= 0) | (np.strings.find(cells, "OTAL") >= 0) | (cells == "Sum")
-        return start + np.flatnonzero(found)
+    def _check_subtotals(self, start: int, stop: int) -> None:
+        named = np.zeros(stop - start, bool)
+        for cells in (column[start:stop] for column in self._labels):
+            named |= (np.strings.find(cells, "otal") >= 0) | (np.strings.find(cells, "OTAL") >= 0) | (cells == "Sum")
+        above = self._sum(start, start)
+        for row in (start + np.flatnonzero(named)[:_SUBTOTALS_TRIED]).tolist():
+            above += self._sum(start + above.rows, row)
+            if self._sum_chance(row, above) < _DOUBT:
+                raise self._doubt(row, "may be the sum of the rows above")
 
-    def _is_total(self, row: int, of: Totals, named: bool = False) -> bool:
-        """A total may be rounded, and have other figures in some columns. Under any other label, more has to agree."""
-        values, named = self._row(row), named or self._says(row, _TOTAL)
-        telling = (values == values) & ((values != 0) | (of.sums != 0))
-        agree = np.isclose(values, of.sums, 1e-2 if named else 1e-3, 0)[telling]
-        striking = np.count_nonzero(agree & ~np.isin(values[telling], range(-9, 10)))  # Single digits agree by chance.
-        if not named:
-            return bool(of.rows >= 4 and striking >= 2 and 4 * agree.sum() >= 3 * len(agree))
-        likely = of.rows >= 2 and 2 * agree.sum() > len(agree)
-        return likely and bool(striking or self._plain_total(row) or not self._name(row))
+    def _check_labels(self, start: int, filled: int, stop: int) -> None:
+        """Raise if the first or last row with numbers is named like a statistic, or one without is named oddly."""
+        for row, column in product((start, filled - 1), self._labels):
+            # A label that recurs is a category.
+            if _STATISTIC.fullmatch(column[row][:60]) and np.count_nonzero(column == column[row]) == 1:
+                raise self._doubt(row, "is named like a summary of the others")
+        for row in range(filled, stop):
+            if self._has_odd_label(row, slice(max(0, filled - SAMPLE_ROWS), filled)):
+                remedy = f"If so, give footer_rows={stop - row} (--footer-rows {stop - row})"
+                raise self._doubt(row, "has no numbers, and may be a footnote", remedy)
 
-    def _is_mean(self, row: int, of: Totals) -> bool:
-        """A sample can lie at the centre, so this also takes the label. Columns that hardly vary tell nothing."""
-        if not self._says(row, _MEAN):
-            return False
-        near = self._read(slice(max(0, of.rows - min(SAMPLE_ROWS, max(2, self._step))), of.rows))
-        values, means, spread = self._row(row), of.sums / of.counts, np.fmax.reduce(near) - np.fmin.reduce(near)
-        error, rounded = np.abs(values - means), np.any([means.round(places) == values for places in range(7)], axis=0)
-        agree = (error <= spread / 1000) | (rounded & (error <= np.minimum(np.abs(means), spread) / 20))
-        agree = agree[(values == values) & (spread > 0)]
-        return 2 * agree.sum() > len(agree)
-
-    def _plain_total(self, row: int) -> str | None:
-        """The row's label, if that is just Total or Sum. One that recurs above it is a category."""
-        cells = (column[row] for column in self._labels if column[row].lower().rstrip(":") in _PLAIN_TOTALS)
-        return next((cell for cell in cells if not any((column[:row] == cell).any() for column in self._labels)), None)
-
-    def _says(self, row: int, *words: re.Pattern[str]) -> bool:
-        """Whether a label of the row has one of `words`, and is no category. Two rows may have no label at all."""
-        return any(
-            word.search(column[row].lower()) and np.count_nonzero(column == column[row]) <= 1 + (not column[row])
-            for column in self._labels
-            if column[row] or not any(other[row] for other in self._labels)
-            for word in words
+    def _doubt(self, row: int, reason: str, remedy: str = "") -> InputError:
+        name = self._name(row)
+        which, by_name = (f"the row {name!r}", shlex.quote(name)) if name else (f"row {row + 1:,}", "NAME")
+        remedy = remedy or (
+            f"Leave out all such rows with drop_rows (--drop-rows {by_name}), or the last N with footer_rows "
+            "(--footer-rows N)"
         )
+        return InputError(
+            f"{self._where}: {which} {reason}. {remedy}. If every row is data, give keep_summaries=True "
+            "(--keep-summaries)."
+        )
+
+    def _sum_chance(self, row: int, of: Totals, exact: bool = False) -> float:
+        """About how likely a sample is to be as near the sums `of` other rows as `row` is, or 1 if it is not near.
+
+        Near is within 0.1% and the rounding of the terms. If `exact`, it is only within the rounding of decimals.
+        """
+        values, others = self._with_neighbours(row)
+        unit = _last_place(np.vstack([values, others]))
+        rounding = unit * 2 * np.sqrt(of.counts + 1)
+        size = np.abs(of.sums)
+        tolerance = rounding * (unit < 1) + 1e-12 * size if exact else rounding / 2 + 1e-3 * size
+        return _chance(values, others, of.sums, tolerance, (unit + 2 * tolerance) / size)
+
+    def _mean_chance(self, row: int, of: Totals) -> float:
+        """The same for the means."""
+        values, others = self._with_neighbours(row)
+        tolerance = np.maximum(_last_place(values[None]), _last_place(others)) * 0.501 + 1e-12 * np.abs(values)
+        spread = np.fmax.reduce(others) - np.fmin.reduce(others)
+        return _chance(values, others, of.sums / of.counts, tolerance, 8 * tolerance / spread)
+
+    def _looks_like_names(self, stop: int) -> bool:
+        """Whether the first row has traits of a header that the rows below it, up to `stop`, lack."""
+        skip = 3 if stop > 8 else 1  # The header may go on.
+        rows = self._rows(0, stop)
+        rows = rows[:, ~np.isnan(rows[0])][[0, *range(skip, stop)]]
+        if len(rows) < 5 or not (width := rows.shape[1]):
+            return False
+        steps, low, high = np.diff(rows), np.fmin.reduce(rows[1:]), np.fmax.reduce(rows[1:])
+        ordered = ((steps > 0).all(axis=1) | (steps < 0).all(axis=1)) & (width > 3)
+        even = ordered & np.isclose(steps, steps[:, :1]).all(axis=1)
+        whole = (rows == rows.round()).all(axis=1, where=rows == rows) & steps.any(axis=1)
+        traits = [bool(trait[0] and not trait[1:].any()) for trait in (ordered, even, whole)]
+        far = (np.maximum(low - rows[0], rows[0] - high) > 10 * (high - low)) & (high > low)
+        odd_label = self._has_odd_label(0, slice(skip, stop))
+        unlabelled = odd_label and not self._name(0)
+        strong = unlabelled or 2 * far.sum() > width or (width > 6 and any(traits[:2]))
+        return bool(strong or sum(traits) + odd_label >= 2)
+
+    def _has_odd_label(self, row: int, others: slice) -> bool:
+        """Whether the row's name is built like none of the `others`: S12 is like S7, and unlike "Source: WHO"."""
+        names = [self._name(at) for at in (row, *range(others.start, others.stop))]
+        own, *usual = (re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", name)) for name in names)
+        return own not in usual
 
     def _name(self, row: int) -> str:
         return self._labels[0][row][:60] if self._labels else ""
 
-    def _row(self, row: int) -> np.ndarray:
-        return self._read(slice(row, row + 1))[0]
+    def _with_neighbours(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """A row, and a few rows above it or, for the first rows, below it."""
+        count = min(_MOST_SUMMARIES, max(4, self._step))
+        start, stop = (row - count, row) if row > 1 else (row + 1, row + 1 + count)
+        return self._rows(row, row + 1)[0], self._rows(max(0, start), min(stop, self._totals.rows))
+
+    def _rows(self, start: int, stop: int) -> np.ndarray:
+        parts = spans([*range(start, stop, self._step), stop]) or [slice(0, 0)]
+        return np.concatenate([self._read(rows)[:, self._columns].copy() for rows in parts])
 
     def _sum(self, start: int, stop: int) -> Totals:
-        parts = (Totals.of(self._read(rows)) for rows in spans([*range(start, stop, self._step), stop]))
-        return sum(parts, Totals.of(self._read(slice(0, 0))))
+        parts = spans([*range(start, stop, self._step), stop])
+        return sum((Totals.of(self._rows(rows.start, rows.stop)) for rows in parts), Totals.of(self._rows(0, 0)))
 
 
-def _pattern(name: str) -> str:
-    """With its words and numbers masked, so that S12 is like S7, and unlike "Source: WHO"."""
-    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", name))
+def _last_place(rows: np.ndarray) -> np.ndarray:
+    """For each column, the value of the last decimal place that any of `rows` uses, such as 0.01."""
+    places = np.arange(13)[:, None, None]
+    scaled = rows * 10.0**places
+    finer = (np.abs(scaled - scaled.round()) > 1e-14 * np.abs(scaled)).any(axis=1)
+    return 10.0 ** -finer.sum(axis=0)
+
+
+def _chance(
+    values: np.ndarray, others: np.ndarray, target: np.ndarray, tolerance: np.ndarray, odds: np.ndarray
+) -> float:
+    """The product of the `odds` of the columns in which `values` match `target`, if most do, and otherwise 1.
+
+    A value that one of the `others` has too, such as zero, says nothing.
+    """
+    telling = (values == values) & (others != values).all(axis=0)
+    match = telling & (np.abs(values - target) <= tolerance)
+    return float(np.prod(np.fmin(odds[match], 1))) if 2 * match.sum() > telling.sum() else 1.0

@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import fnmatch
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from bigpca.allowance import allowance
 from bigpca.arrays.location import Location, read_into
 from bigpca.blocks.base import FLOAT64
-from bigpca.errors import InputError
+from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, as_text, extend, from_cells, has_formulas
-from bigpca.sizes import MB
 from bigpca.sources import arrow
 from bigpca.sources.array import ArraySource
-from bigpca.sources.base import Source
-from bigpca.sources.columns import Names, assign_roles, doubtful_features, feature_names, find
+from bigpca.sources.base import Source, spans
+from bigpca.sources.columns import (
+    Names,
+    Roles,
+    assign_roles,
+    doubtful_features,
+    feature_names,
+    find,
+    refuse_tallies,
+    split_names,
+)
 from bigpca.sources.rounding import check_rounding
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import in_order
 from bigpca.sources.summary_rows import Sheet, Totals
-from bigpca.sources.text_layout import decimal_mark, find_layout
+from bigpca.sources.text_layout import Layout, decimal_mark, find_layout
 from bigpca.sources.text_lines import first_lines, line_blocks
 from bigpca.sources.text_parser import Parser
-
-_SNIFFER = 70 * MB  # What loading and running it takes.
 
 
 def open_file(
@@ -43,50 +48,119 @@ def open_file(
     header: bool | None = None,
     encoding: str = "utf-8",
     keep_summaries: bool = False,
+    header_rows: int | None = None,
+    footer_rows: int = 0,
+    drop_rows: Names = None,
 ) -> Source:
+    for name, count, least in (
+        ("header_rows", 1 if header_rows is None else header_rows, 1),
+        ("footer_rows", footer_rows, 0),
+    ):
+        if not isinstance(count, int | np.integer) or count < least:
+            raise InputError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+    lines = first_lines(location, encoding, header_rows or 1)
+    layout = find_layout(lines, location, delimiter, header, header_rows)
+    del lines
+    roles = assign_roles(layout.columns, location, id_column, columns, drop_columns)
+    table = read_table(location, encoding, layout, roles, decimal, drop_rows)
+    table.drop_last(footer_rows)
+    if keep_summaries:
+        return table.source(slice(0, table.totals.rows))
+    labels = list(table.labels.values())
+    for cells in labels[:2]:
+        refuse_tallies(cells, location, "rows")
+    sheet = Sheet(table.read, table.totals, labels, location)
+    rows, notes = sheet.data_rows(header_known=header_rows is not None or not layout.has_header)
+    return table.source(rows).noted(*notes)
+
+
+def read_table(
+    location: Location, encoding: str, layout: Layout, roles: Roles, decimal: str | None, drop_rows: Names
+) -> ParsedTable:
+    """Parse the rows below the header, apart from those with a label that `drop_rows` names."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
-    allowance().check_room(location.size(), 0 if "duckdb" in sys.modules else _SNIFFER)
-    layout = find_layout(first_lines(location, encoding), location, delimiter, header)
-    roles = assign_roles(layout.columns, location, id_column, columns, drop_columns)
-    numeric = [layout.columns[position] for position in roles.features]
-    mark = decimal or decimal_mark(numeric, layout.dialect.delimiter, location)
+    table = ParsedTable(location, layout, roles, drop_rows)
+    mark = decimal or decimal_mark(table.columns, layout.dialect.delimiter, location)
     parser = Parser(location, layout, roles.features, list(roles.labels.values()), mark, grouped=decimal is not None)
-    table = _Table(len(numeric), list(roles.labels))
+    lanes = 1 if parser.by_rows else allowance().lanes  # Python's own reader gains nothing from threads.
     with contextlib.closing(line_blocks(location, encoding, layout)) as blocks:
-        in_order(blocks, lambda lines, _: parser.parse(lines), table.append, allowance().lanes)
+        in_order(blocks, lambda lines, _: parser.parse(lines), table.append, lanes)
     pa.default_memory_pool().release_unused()
-    samples = roles.labelled(list(map(from_cells, table.labels.values())), location)
-    sheet = Sheet(table.read, table.totals, list(samples.columns.values()))
-    rows, left_out = (slice(0, table.totals.rows), ()) if keep_summaries else sheet.samples(location)
-    notes = layout.notes + roles.notes + left_out + doubtful_features(numeric, table.totals.counts)
-    source = ArraySource(table.array(rows), location)
-    notes += check_rounding(source, numeric, location)
-    features = feature_names(numeric) if layout.has_header else None
-    return source.described(samples.take(rows), features, files=(location, table.scratch.location)).noted(*notes)
+    if absent := table.absent_names():
+        raise InputError(
+            f"{location} has no row {listing(absent)}. Check drop_rows (--drop-rows). "
+            "If only some inputs have that row, end its name with *."
+        )
+    return table
 
 
-class _Table:
-    """The rows that have been parsed so far."""
+class ParsedTable:
+    """The numbers of a text table in a scratch file, and its columns of labels in memory."""
 
-    def __init__(self, width: int, labels: list[str]) -> None:
-        self.scratch, self.labels = ScratchFile(), {name: as_text([]) for name in labels}
-        self.width, self.totals = width, Totals.of(np.empty((0, width)))
+    def __init__(self, location: Location, layout: Layout, roles: Roles, drop_rows: Names) -> None:
+        self.location, self.layout, self.roles = location, layout, roles
+        self.columns = [layout.columns[position] for position in roles.features]
+        self.scratch, self.labels = ScratchFile(), {name: as_text([]) for name in roles.labels}
+        self.width, self.rows_read = len(self.columns), 0
+        self.totals = Totals.of(np.empty((0, self.width)))
+        self._unwanted = (
+            [] if drop_rows is None else [drop_rows] if isinstance(drop_rows, str) else list(map(str, drop_rows))
+        )
+        self._dropped: set[str] = set()
 
     def append(self, parsed: tuple[np.ndarray, list[Any]]) -> None:
-        values, texts = parsed
+        values, labels = parsed[0], list(map(arrow.to_labels, parsed[1]))
+        self.rows_read += len(values)
+        if self._unwanted:
+            kept = ~self._is_unwanted(labels, len(values))
+            values, labels = values[kept], [cells[kept] for cells in labels]
         self.scratch.write_at(self.totals.rows * self.width * FLOAT64.itemsize, values)
-        extend(self.labels, dict(zip(self.labels, map(arrow.to_labels, texts), strict=True)))
+        extend(self.labels, dict(zip(self.labels, labels, strict=True)))
         self.totals += Totals.of(values)
 
-    def array(self, rows: slice) -> ScratchArray:
-        shape = rows.stop - rows.start, self.width
-        return ScratchArray(self.scratch, shape, FLOAT64, rows.start * self.width * FLOAT64.itemsize)
+    def _is_unwanted(self, labels: list[np.ndarray], count: int) -> np.ndarray:
+        names = {*self._unwanted, *split_names(self._unwanted, ())}
+        patterns = [name for name in names if _is_pattern(name)]
+        unwanted = np.zeros(count, bool)
+        for cells in (column.tolist() for column in labels):
+            found = names.intersection(cells).union(*(fnmatch.filter(cells, pattern) for pattern in patterns))
+            unwanted |= np.fromiter(map(found.__contains__, cells), bool, count)
+            self._dropped |= found & names
+        return unwanted
+
+    def absent_names(self) -> list[str]:
+        """The names in `drop_rows` that no row had. A pattern need not match."""
+        names = split_names(self._unwanted, self._dropped)
+        return [name for name in names if name not in self._dropped and not _is_pattern(name)]
+
+    def drop_last(self, count: int) -> None:
+        if (stop := self.totals.rows - count) <= 0:
+            raise InputError(f"No row of {self.location} is left. Check footer_rows and drop_rows.")
+        for rows in spans(list(range(stop, self.totals.rows + 1))):
+            self.totals -= Totals.of(self.read(rows))
+        self.labels = {name: cells[:stop] for name, cells in self.labels.items()}
+
+    def source(self, rows: slice) -> Source:
+        shape, offset = (rows.stop - rows.start, self.width), rows.start * self.width * FLOAT64.itemsize
+        source = ArraySource(ScratchArray(self.scratch, shape, FLOAT64, offset), self.location)
+        samples = self.roles.labelled(list(map(from_cells, self.labels.values())), self.location).take(rows)
+        features = feature_names(self.columns) if self.layout.has_header else None
+        return source.described(samples, features, files=(self.location, self.scratch.location)).noted(
+            *self.layout.notes,
+            *self.roles.notes,
+            *doubtful_features(self.columns, self.totals.counts),
+            *check_rounding(source, self.columns, self.location),
+        )
 
     def read(self, rows: slice) -> np.ndarray:
         out = np.empty((rows.stop - rows.start, self.width))
         read_into(self.scratch.file, rows.start * self.width * out.itemsize, out)
         return out
+
+
+def _is_pattern(name: str) -> bool:
+    return "*" in name or "?" in name
 
 
 def label_batches(location: Location, columns: Sequence[str] | None = None) -> Iterator[Labels]:

@@ -5,20 +5,18 @@ from __future__ import annotations
 import contextlib
 import csv
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any
 
 from bigpca.errors import InputError
 from bigpca.labels import as_text, from_cells
+from bigpca.notes import Note
 from bigpca.sources.columns import SAMPLE_ROWS, Column, content, is_missing, is_number_like, is_word
 from bigpca.words import counted
 
-_SNIFFED_CELLS = 200  # Of each line. The sniffer takes 20 kB of memory a column.
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -48,70 +46,69 @@ class Layout:
     skip: int
     has_header: bool
     columns: list[Column]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
 
-def sniff(lines: list[str], delimiter: str | None, tabs: bool) -> Dialect:
-    """DuckDB's opinion of `lines`. If it sees one column, it is asked to overlook ragged rows, and then for spaces.
-
-    With `tabs`, it is first asked whether those fit.
-    """
-    import duckdb
-
+def sniff(lines: list[str], delimiter: str | None, is_csv: bool) -> Dialect:
+    """The quoting of `lines` and, unless it is given, the delimiter that splits the longest run of them evenly."""
     delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
     if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise InputError(f"The delimiter must be one character, 'tab' or 'space', not {delimiter!r}.")
-    attempts = [(False, delimiter), (True, delimiter), (True, delimiter or " ")]
-    if tabs and not delimiter:  # Cells such as k__Bacteria;p__Firmicutes would otherwise outvote them.
-        attempts.insert(0, (False, "\t"))
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as sample, duckdb.connect(config=_OFFLINE) as database:  # type: ignore[arg-type]
-        sample.writelines(
-            _narrowed(line.rstrip("\r\n")) + "\n" for line in islice(filter(str.strip, lines), SAMPLE_ROWS)
-        )
-        sample.flush()
-        for lenient, given in attempts:
-            query = (
-                f"SELECT Delimiter, Quote, Escape, len(Columns) FROM sniff_csv({_literal(sample.name)}, comment='', "
-                f"all_varchar=true, ignore_errors={lenient}{f', delim={_literal(given)}' if given else ''})"
+    text = "".join(islice(filter(str.strip, lines), SAMPLE_ROWS))
+    edges = rf"\t,;|\r\n{re.escape(delimiter or '')}"  # What stands beside a cell.
+    single = '"' not in text and "'" in text and re.search(rf"(?<![^{edges}])'[^'\r\n]*'(?![^{edges}])", text)
+    quote = "'" if single else '"'
+    escape = "\\" if re.search(rf"\\{quote}[^{edges} ]", text) else None
+    if delimiter is None:
+        if quote in text:
+            text = re.sub(
+                rf"(?<![^{edges} ])(?:{quote}[^{quote}]*{quote})+",
+                "x",
+                text.replace(f"\\{quote}", "") if escape else text,
             )
-            try:
-                ((found, quote, escape, width),) = database.execute(query).fetchall()
-            except duckdb.Error:
-                continue
-            if width > 1 or delimiter:
-                # Quotes may first appear after the sample.
-                return Dialect(found, quote if len(quote) == 1 else '"', escape if escape == "\\" else None)
-    return Dialect(delimiter or ",", '"', None)
+        delimiter = _likeliest_delimiter([line for line in re.split(r"[\r\n]+", text) if line.strip()], is_csv)
+    return Dialect(delimiter, quote, escape)
 
 
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+def _likeliest_delimiter(lines: list[str], is_csv: bool) -> str:
+    runs: dict[str, int] = {}
+    for mark in ";|,\t":  # The first wins a tie, since commas may be decimal ones.
+        counts = [line.count(mark) for line in lines]
+        usual = Counter(reversed(counts)).most_common(1)[0][0] if counts else 0
+        if usual and mark == "\t" and not is_csv:  # Whatever the cells hold, such as k__Bacteria;p__Firmicutes.
+            return mark
+        if usual:  # A header may be one cell short or long.
+            alike = (count > 0 and abs(count - usual) <= 1 for count in counts)
+            runs[mark] = max(len(list(run)) for fits, run in groupby(alike) if fits)
+    spaced = 2 * sum(" " in line.strip() for line in lines) > len(lines)
+    return max(runs, key=runs.__getitem__, default=" " if spaced else ",")
 
 
-def _narrowed(line: str) -> str:
-    mark = next((mark for mark in "\t;|, " if line.count(mark) > _SNIFFED_CELLS), None)
-    return line if mark is None else mark.join(line.split(mark, _SNIFFED_CELLS)[:-1])
+def find_layout(
+    lines: list[str], where: object, delimiter: str | None, header: bool | None, header_rows: int | None = None
+) -> Layout:
+    """The table in `lines`, below any title. `header` says whether it has a row of names, if that is known.
 
-
-def find_layout(lines: list[str], where: object, delimiter: str | None, header: bool | None) -> Layout:
-    """The table in `lines`, below any title. `header` says whether it has a row of names, if that is known."""
+    `header_rows` is the number of rows in the header, if that is known.
+    """
+    if header_rows and header is False:
+        raise InputError("header_rows (--header-rows) is for a table with a header. Leave it out, or header=False.")
+    header = True if header_rows else header
     comments = next((number for number, line in enumerate(lines) if not line.startswith(("# ", "##"))), 0)
     lines = ["\n" if number < comments - 1 else line for number, line in enumerate(lines)]  # The last may be names.
-    dialect = sniff(lines, delimiter, tabs=not str(where).lower().endswith((".csv", ".csv.gz")))
+    dialect = sniff(lines, delimiter, is_csv=str(where).lower().endswith((".csv", ".csv.gz")))
     try:
-        starts, rows = zip(*islice(dialect.rows(lines), SAMPLE_ROWS), strict=True)
+        numbered = list(islice(dialect.rows(lines), SAMPLE_ROWS + (header_rows or 0)))
     except csv.Error as error:
         raise InputError(f"{where} cannot be read as a table ({error}). Is a quote left open?") from error
-    except ValueError:
-        raise InputError(f"{where} is empty.") from None
+    if not numbered:
+        raise InputError(f"{where} is empty.")
+    starts, rows = zip(*numbered, strict=True)
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     full = [number for number, row in enumerate(rows) if len(row) == width]
-    while width > 1 and len(full) > 2 and _is_padded_title(rows[full[0]], rows[full[1]], header is not False):
-        del full[0]
+    del full[: _padded_titles([rows[number] for number in full], header is not False)]
     first, body = full[0], [rows[number] for number in full[1:]]
-    numeric = [
-        content(Column("", "text", cells)) in ("real", "integer") for cells in islice(zip(*body, strict=True), 999)
-    ]
+    numeric = _numeric_columns(body)
     above = _header_above(rows[first - 1], rows[first], body) if first and header is not False else None
     if above is not None and not _has_words(rows[first], numeric):
         names, top, data = above, first - 1, first
@@ -123,17 +120,25 @@ def find_layout(lines: list[str], where: object, delimiter: str | None, header: 
         mostly_numbers = 2 * sum(map(is_number_like, row)) > max(len(row), width // 2)
         if not row[0].startswith("#") and (mostly_numbers or (not names and len(row) > min(width - 2, width // 2))):
             raise ragged(where, start + 1, len(row), width)
-    if data == len(rows):
+    if header_rows:
+        data = top + header_rows
+        if len(set(names)) < len(names):  # The names of groups stand over those of their columns.
+            levels = (row for row in rows[top + 1 : data] if len(row) == width)
+            names = [" ".join(filter(None, map(str.strip, cells))) for cells in zip(names, *levels, strict=True)]
+    if data >= len(rows):
         raise InputError(f"{where} has a header and no rows.")
-    notes = [f"The table begins on line {starts[top] + 1}: what is above it was skipped."] if top else []
-    notes += [] if names else ["The table has no header: its first row is data."]
+    notes = [Note(f"The table begins on line {starts[top] + 1}: what is above it was skipped.")] if top else []
+    notes += [] if names else [Note("The table has no header: its first row is data.")]
     titles = from_cells(as_text(name.strip().removeprefix("# ") for name in names)).tolist()
-    titles = titles or [f"column{i + 1}" for i in range(width)]
-    cells = zip(*(row for row in rows[data:] if len(row) == width), strict=True)
-    columns = [Column(name, "text", sample) for name, sample in zip(titles, cells, strict=False)]
-    if not columns:
+    if not (columns := sample_columns(titles or [f"column{i + 1}" for i in range(width)], rows[data:])):
         raise ragged(where, starts[data] + 1, len(rows[data]), width)
     return Layout(dialect, starts[data], bool(names), columns, tuple(notes))
+
+
+def sample_columns(names: list[str], rows: Sequence[list[str]]) -> list[Column]:
+    """A column for each name, with its cells in those of `rows` that have the full width."""
+    cells = zip(*(row for row in rows if len(row) == len(names)), strict=True)
+    return [Column(name, "text", sample) for name, sample in zip(names, cells, strict=False)]
 
 
 def ragged(where: object, line: int, found: int, width: int) -> InputError:
@@ -147,15 +152,28 @@ def _has_words(row: list[str], numeric: list[bool]) -> bool:
     return any(is_word(cell) for cell, number in zip(row, numeric, strict=False) if number)
 
 
-def _is_padded_title(row: list[str], below: list[str], headed: bool) -> bool:
-    """A spreadsheet saves a title with as many delimiters as any row."""
-    half, filled = max(1, len(row) // 2), [cell for cell in row if cell.strip()]
-    if "".join(row[half:]).strip():
-        return False
-    if not "".join(below[half:]).strip():
-        return is_word(row[0]) and is_word(below[0])
-    brief = len(filled) <= 1 + (len(row) > 4) and all(map(is_word, filled))  # Too little to be the header itself.
-    return (headed and brief) or (is_word(row[0]) and any(map(is_word, below[half:])))
+def _numeric_columns(rows: list[list[str]]) -> list[bool]:
+    """Which of the first columns hold numbers."""
+    columns = islice(zip(*rows, strict=True), 999)
+    return [content(Column("", "text", cells)) in ("real", "integer") for cells in columns]
+
+
+def _padded_titles(rows: list[list[str]], headed: bool) -> int:
+    """How many of the first `rows` are titles, which a spreadsheet saves with as many delimiters as any row."""
+    ends = [next((i + 1 for i in reversed(range(len(row))) if row[i].strip()), 0) for row in rows]
+    width = max(ends)
+    if not (short := ends.index(width)):
+        return 0
+    numeric = _numeric_columns(rows[short + 1 :])
+    over = [cell for cell, number in zip(rows[short], numeric, strict=False) if number and cell.strip()]
+    if 2 * sum(map(is_word, over)) > len(over):  # The first full row is a header.
+        return short
+    for number, row in enumerate(rows[:short]):
+        filled = [cell for cell in row if cell.strip()]
+        brief = ends[number] <= max(1, width // 2) and len(filled) <= 1 + (width > 4)  # Too little to be the header.
+        if not (headed and brief and all(map(is_word, filled)) and number < len(rows) - 2):
+            return number
+    return short
 
 
 def _header_above(row: list[str], below: list[str], body: list[list[str]]) -> list[str] | None:

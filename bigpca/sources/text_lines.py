@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import re
 from collections.abc import Generator, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError
 from bigpca.sources.columns import SAMPLE_ROWS
@@ -20,6 +21,8 @@ from bigpca.sources.text_layout import Layout
 _BLOCK_BYTES = 2_000_000
 _LONGEST_LINE = 64_000_000
 _SAMPLE_BYTES, _FEWEST_LINES = 500_000, 8
+# Measured bytes of Python objects for a cell of the first lines, and for a column's name, role and parsing.
+_CELL_BYTES, _COLUMN_BYTES = 75, 500
 
 
 class Lines(NamedTuple):
@@ -69,14 +72,33 @@ def _whole_lines(stream: Any, size: int, where: object, quote: bytes | None = No
         yield rest
 
 
-def first_lines(location: Location, encoding: str) -> list[str]:
+def _widest_line(location: Location, encoding: str) -> tuple[int, int]:
+    """The most cells and the most bytes in any of the first few long lines, which are never held whole."""
+    most, current, ended = np.zeros(6, int), np.zeros(6, int), 0
+    with _stream(location, encoding) as (stream, _):
+        while ended < 4 and most[0] <= _LONGEST_LINE and (text := stream.read(_SAMPLE_BYTES // 10)):
+            first, *others = re.split(rb"[\r\n]", text)
+            for number, part in enumerate([first, *others[-1:]]):
+                current = current * (number == 0) + [len(part), *map(part.count, b"\t,;| ")]
+                most = np.maximum(most, current)
+            ended += bool(others)
+    return int(max(most[1:5].max(), most[5] // 2)) + 1, int(most[0])
+
+
+def first_lines(location: Location, encoding: str, header_rows: int = 1) -> list[str]:
+    """Enough lines to judge the table by, with a few under its `header_rows`. Raises if they would pass the budget."""
+    fewest = header_rows - 1 + _FEWEST_LINES
+    width, length = _widest_line(location, encoding)
+    if length <= _LONGEST_LINE:
+        needed = width * (_COLUMN_BYTES + fewest * _CELL_BYTES) + 4 * fewest * length
+        allowance().check_room(max(location.size(), needed), needed, width)
     lines: list[str] = []
     with _stream(location, encoding) as (stream, _):
         for text in _whole_lines(stream, _SAMPLE_BYTES, location):
             lines += [line.decode() for line in text.splitlines(keepends=True)[: 20 * SAMPLE_ROWS]]
             if b"\0" in text:
                 raise UnicodeError
-            if sum(1 for line in lines if not line.startswith("#")) >= _FEWEST_LINES:
+            if sum(1 for line in lines if not line.startswith("#")) >= fewest:
                 break
     return lines
 

@@ -38,6 +38,9 @@ class Parser:
     grouped: bool = False
 
     def __post_init__(self) -> None:
+        self.by_rows = len(self.layout.columns) > _WIDEST
+        if self.by_rows:
+            return
         dialect, names = self.layout.dialect, list(map(str, range(len(self.layout.columns))))
         wanted = [names[position] for position in (*self.features, *self.labels)]
         self.reading = pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 27)
@@ -60,7 +63,7 @@ class Parser:
 
     def parse(self, lines: Lines) -> tuple[np.ndarray, list[Any]]:
         """Clean lines take one call to Arrow. Others are tidied, read as text, and either converted or refused."""
-        if len(self.layout.columns) > _WIDEST:
+        if self.by_rows:
             return self._parse_rows(lines)
         text, count = lines.text, len(self.features)
         if self.layout.dialect.delimiter == " " and any(run in text for run in (b"  ", b"\n ", b" \n", b" \r")):
