@@ -84,8 +84,8 @@ class Allowance:
     def _too_small(self, needed: int, features: int, why: str, remedy: str = "") -> TooLittleMemory:
         enough = needed + _FIT + features * _FIT_A_FEATURE
         return TooLittleMemory(
-            f"A memory budget of {format_size(self.budget)} is too small: reading alone takes {format_size(needed)}, "
-            f"{why}. To leave room for a fit, raise memory (--memory) to at least {format_size(enough)}{remedy}.",
+            f"A memory budget of {format_size(self.budget)} is too small: a fit needs at least {format_size(enough)}. "
+            f"Reading alone takes {format_size(needed)}, {why}. Raise memory (--memory){remedy}.",
             enough,
         )
 
