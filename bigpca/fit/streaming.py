@@ -51,7 +51,16 @@ class Stream:
         layout = streaming_layout(source.storage, passes.resources(source))
         try:
             with folds.qr_threads():
-                scatter = passes.run(source, layout, folds.scatter, ScatterRoot.merge, ScatterRoot, FLOAT64, label="QR")
+                scatter = passes.run(
+                    source,
+                    layout,
+                    folds.scatter,
+                    ScatterRoot.merge,
+                    ScatterRoot,
+                    FLOAT64,
+                    label="QR",
+                    key=("qr-factor", FLOAT64),
+                )
         except BadValue as error:
             cause = str(error).partition(". ")[0]
             raise InputError(f"{cause}. partial_fit needs finite values; fit can impute missing ones.") from None

@@ -1,15 +1,15 @@
-"""A folder of saved work. Each file is named by a digest of all that it depends on, so no other run finds it."""
+"""A folder of saved work. Each file is named by a digest of its key: input, selection, pass and settings."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import re
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +18,28 @@ import numpy as np
 from bigpca.archive import NewerFormat, read_archive, write_archive
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, brief
-from bigpca.passes import format_1
+from bigpca.npy_format import UNREADABLE, member_header, read_member
 from bigpca.passes.digests import digest
+from bigpca.passes.fingerprints import Fingerprints
 from bigpca.passes.inputs import Inputs
 from bigpca.passes.trees import flatten, rebuild
 from bigpca.sources.base import Source
-from bigpca.sources.scratch import PREFIX as SCRATCH_PREFIX
 
-FORMAT = 2  # Raise it when a saved field or the result of a fold changes its meaning, and convert in `load`.
+FORMAT = 3  # Raise it when a saved value changes its meaning, and convert in `read`.
 PATIENCE = 40  # Seconds of work for each second of saving.
 _PREFIX = "bigpca-checkpoint-"
-_FORMAT_1_NAME = re.compile(f"{_PREFIX}[0-9a-f]{{32}}")
 
 
 class Checkpoints:
     """`found` are the files that were there at the start. Passes within an iteration carry its name as `scope`."""
 
-    def __init__(self, folder: Path, inputs: Inputs, say: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, inputs: Inputs, threads: int, say: Callable[[str], None]) -> None:
         self.folder, self.scope, self._inputs, self._say = folder, "", inputs, say
-        self.checksums: dict[Source, str] = {}  # They stand for sources that have no `identity`.
-        self._identities: weakref.WeakKeyDictionary[Source, dict[Any, str | None]] = weakref.WeakKeyDictionary()
-        self._scratch: dict[str, str] = {}
+        self.checksums: dict[Source, str] = {}  # Of the values of sources that are not `known_by_files`.
+        self._by_files: weakref.WeakKeyDictionary[Source, bool] = weakref.WeakKeyDictionary()
+        self._identities: weakref.WeakKeyDictionary[Source, str] = weakref.WeakKeyDictionary()
+        self._fingerprints = Fingerprints(inputs, threads)
         self._names: set[str] = set()
-        self._former: dict[str, str] = {}  # What format 1 had for each name, if the folder holds files of it.
         self._said: set[str] = set()
         self._slowness = 1.0  # Of this disk, against `_cost`.
         try:
@@ -49,34 +48,51 @@ class Checkpoints:
         except OSError as error:
             raise InputError(f"Cannot keep checkpoints in {folder}: {error.strerror}. Choose a folder.") from error
         self.found = {path.name for path in folder.glob(f"{_PREFIX}*")}
-        self._migrating = any(map(_FORMAT_1_NAME.match, self.found))
+        for path in folder.glob(f"{_PREFIX}v3-*.npz"):
+            with suppress(*UNREADABLE, OSError), zipfile.ZipFile(path) as archive:
+                self._fingerprints.earlier |= _header(archive, path)["files"]
 
-    def identity(self, source: Source, digest: Callable[..., str | None] = digest) -> str | None:
-        """A digest of the files and of every view of them, or None if only the values could tell."""
-        if digest not in (known := self._identities.setdefault(source, {})):
-            vouched = source.traits.files and all(file.vouches() for file in source.traits.files)
-            known[digest] = digest(source, self._fingerprint) if vouched else None
-        return known[digest] or self.checksums.get(source)
+    def known_by_files(self, source: Source) -> bool:
+        """Whether its files and its derivation from them identify the values of `source`. No data is read."""
+        if source not in self._by_files:
+            files: list[Location] = []
+            try:
+                digest(source.derivation, lambda file: str(files.append(file)))
+            except TypeError:  # An option has a value that cannot be a part of a key.
+                files.clear()
+            self._by_files[source] = bool(files) and all(file.vouches() for file in files)
+        return self._by_files[source]
 
-    def name(self, source: Source, *settings: Any) -> str | None:
-        """What work on `source` with these settings is saved under, if they can be told from all others."""
-        if (text := self._digest(digest, source, settings)) is None:
-            return None
-        self._names.add(name := f"{self.scope}-{text}" if self.scope else f"{_PREFIX}v2-{text}")
-        if self._migrating and (text := self._digest(format_1.digest, source, settings)):
-            self._former[name] = f"{self._former.get(self.scope)}-{text}" if self.scope else f"{_PREFIX}{text}"
+    def identifies(self, source: Source) -> bool:
+        """Whether work on `source` can be given a name."""
+        return source in self.checksums or self.known_by_files(source)
+
+    def name(self, source: Source, *key: Any) -> str:
+        """The file name, without its ending, of the work `key` on `source`. The first call hashes the input files."""
+        if source not in self.checksums and source not in self._identities:
+            try:
+                self._identities[source] = digest(
+                    (source.derivation, source.shape, source.dtype), self._fingerprints.of
+                )
+            except OSError as error:
+                raise InputError(f"Cannot read {error.filename or 'the input'}: {error.strerror}.") from error
+        text = digest((self.checksums.get(source) or self._identities[source], key))
+        self._names.add(name := f"{self.scope}-{text}" if self.scope else f"{_PREFIX}v3-{text}")
         return name
 
     def holds(self, name: str) -> bool:
-        return any((self.folder / f"{stem}.npz").is_file() for stem in (name, self._former.get(name, name)))
+        return (self.folder / f"{name}.npz").is_file()
 
     def load(self, name: str) -> Any:
-        """None if there is nothing of use. Only a newer format is an error."""
-        if not (path := self.folder / f"{name}.npz").is_file():
-            return self.load(self._former[name]) if name in self._former else None
+        """What was saved under `name`, or None."""
+        return self.read(self.folder / f"{name}.npz") if self.holds(name) else None
+
+    def read(self, path: Path) -> Any:
+        """The contents of a checkpoint file, or None if it is damaged. Only a newer format is an error."""
         try:
             with read_archive(path, "checkpoint", FORMAT) as (header, arrays):
-                if header["seal"] != _seal(name, header["tree"], arrays):
+                # The seal of format 2 cannot be recomputed. The zip file's own checksums cover its contents.
+                if not _is_format_2(path) and header["seal"] != digest((path.stem, header["tree"], arrays)):
                     raise ValueError("its contents are not those that were saved under its name")
                 return rebuild(header["tree"], arrays)
         except NewerFormat:
@@ -84,6 +100,18 @@ class Checkpoints:
         except InputError as error:
             self.tell(f"cannot use the damaged checkpoint {path} ({brief(error.__cause__)}); doing its work again")
             return None
+
+    def format_2_outlines(self) -> Iterator[tuple[Path, Any]]:
+        """Each file of format 2, and its contents with only the shapes of its arrays: their entries are zeros."""
+        for path in filter(_is_format_2, (self.folder / name for name in sorted(self.found))):
+            try:
+                with zipfile.ZipFile(path) as archive:
+                    header = _header(archive, path)
+                    shapes = {name: member_header(archive, name).shape for name in header["arrays"]}
+                outline = rebuild(header["tree"], {name: np.broadcast_to(0, shape) for name, shape in shapes.items()})
+            except (*UNREADABLE, OSError):
+                continue
+            yield path, outline
 
     def worth_saving(self, item: Any, seconds: float) -> bool:
         """Whether `seconds` of work are many times what it would take to save `item`."""
@@ -95,7 +123,7 @@ class Checkpoints:
         start, arrays = time.monotonic(), dict[str, np.ndarray]()
         self._inputs.check(source)
         tree, temporary = flatten(item, arrays), None
-        header = {"tree": tree, "seal": _seal(name, tree, arrays)}
+        header = {"tree": tree, "seal": digest((name, tree, arrays)), "files": self._fingerprints.hashes}
         try:
             self.discard(name, ".*.partial")  # What a run left that was killed while saving.
             descriptor, temporary = tempfile.mkstemp(".partial", f"{name}.", self.folder)  # Private to this user.
@@ -113,18 +141,19 @@ class Checkpoints:
 
     def discard(self, name: str, ending: str) -> None:
         """Delete the files that have `name` and then the pattern `ending`."""
-        for start in {name, self._former.get(name, name)}:
-            for path in self.folder.glob(start + ending):
-                path.unlink(missing_ok=True)
+        for path in self.folder.glob(name + ending):
+            path.unlink(missing_ok=True)
 
     def finish(self) -> None:
         """Delete what belongs to this work. Another job may be using the same folder."""
-        names = (*self._names, *self._former.values())
+        names = tuple(self._names)
         for path in self.folder.glob(f"{_PREFIX}*"):
             if path.name.startswith(names):
                 path.unlink(missing_ok=True)
         if others := [name for name in self.found if (self.folder / name).exists()]:
-            self.tell(f"left {len(others)} checkpoint files of other data or settings in {self.folder}, unused")
+            self.tell(
+                f"left {len(others)} checkpoint files of other data, settings or releases in {self.folder}, unused"
+            )
 
     def resuming(self) -> None:
         self.tell(f"resuming from the checkpoint in {self.folder}")
@@ -133,20 +162,6 @@ class Checkpoints:
         if message not in self._said:
             self._said.add(message)
             self._say(message)
-
-    def _digest(self, digest: Callable[..., str | None], source: Source, settings: Any) -> str | None:
-        identity = self.identity(source, digest)
-        return identity and digest((identity, settings), self._fingerprint)
-
-    def _fingerprint(self, file: Location) -> str:
-        """A scratch file has another name in each run, and stands for choices made in decoding it."""
-        if not file.name.startswith(SCRATCH_PREFIX):
-            return f"{file} {self._inputs.fingerprint(file)}"
-        state = file.path + file.fingerprint()
-        if state not in self._scratch:
-            with open(file.path, "rb") as data:
-                self._scratch[state] = hashlib.file_digest(data, "sha256").hexdigest()
-        return self._scratch[state]
 
 
 def weight(item: Any) -> int | None:
@@ -159,8 +174,12 @@ def weight(item: Any) -> int | None:
     return sum(array.nbytes for array in arrays.values())
 
 
-def _seal(name: str, tree: Any, arrays: dict[str, np.ndarray]) -> str | None:
-    return digest((name, json.dumps(tree), [np.atleast_1d(arrays[key]) for key in sorted(arrays)]))
+def _header(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
+    return json.loads(read_member(archive, "header", path.stat().st_size).tobytes())
+
+
+def _is_format_2(path: Path) -> bool:
+    return path.match(f"{_PREFIX}v2-*.npz")
 
 
 def _cost(size: int) -> float:

@@ -65,7 +65,10 @@ class Matrix:
         if self.known_survey is None:
             recipe = self._recipe
             arguments = folds.moments, folds.merge_moments, self.dtype, recipe.missing_ok
-            present = _joined(self.passes.run(self.source, self.layout, *arguments, label="measuring features"))
+            key = "moments", self.dtype, recipe.missing_ok
+            present = _joined(
+                self.passes.run(self.source, self.layout, *arguments, label="measuring features", key=key)
+            )
             middle = medians(self.source, present, self.passes, self.layout) if recipe.missing == "median" else None
             self.known_survey = Survey(recipe, present, recipe.fill(present, middle))
         return self.known_survey
@@ -78,7 +81,7 @@ class Matrix:
         """The operator written out."""
         if self._merges_moments:
             return _finite(self._scatter(Scatter).gram(self.survey.scaling))
-        gram = self._run(folds.gram, operator.add, self.side, self.size, label="covariance")
+        gram = self._run("gram", folds.gram, operator.add, self.side, self.size, label="covariance")
         self.passes.release()
         return _finite(gram)
 
@@ -86,7 +89,7 @@ class Matrix:
         """About the part of the operator that `tiles` make, or None if that would take a survey first."""
         if not self._scales_in_block(self._recipe, rough=True):
             return None
-        return _finite(self._run(folds.gram, operator.add, self.side, self.size, label="sampling", tiles=tiles))
+        return _finite(self._run("gram", folds.gram, operator.add, self.side, self.size, label="sampling", tiles=tiles))
 
     @folds.qr_threads()
     def root(self, basis: np.ndarray | None = None) -> np.ndarray:
@@ -95,7 +98,7 @@ class Matrix:
             return _finite(self._scatter(ScatterRoot).root(self.survey.scaling))
         if basis is not None and not self.one_read:
             return _finite(triangle(self.onto(1 - self.side, basis)))
-        root = self._run(folds.root, triangle, self.side, basis, label="QR")
+        root = self._run("qr", folds.root, triangle, self.side, basis, label="QR")
         self.passes.release()
         return _finite(root)
 
@@ -103,7 +106,9 @@ class Matrix:
         """The operator times `thin`. Where that takes `one_read`, `tiles` gives roughly their part of it."""
         if self.one_read:
             thin = thin.astype(self.dtype) if self.workers else thin  # Half as much is sent, each way.
-            image = self._run(folds.gram_times, operator.add, self.side, thin, label="iterating", tiles=tiles)
+            image = self._run(
+                "gram-product", folds.gram_times, operator.add, self.side, thin, label="iterating", tiles=tiles
+            )
             return _finite(image.astype(FLOAT64, copy=False))
         return _finite(self.onto(self.side, self.onto(1 - self.side, thin, label="iterating"), label="iterating"))
 
@@ -111,7 +116,9 @@ class Matrix:
         self, side: int, thin: np.ndarray, dtype: np.dtype = FLOAT64, squares: bool = False, label: str = "projecting"
     ) -> np.ndarray:
         """Z·thin, a row a sample, or Zᵀ·thin, a row a feature. `squares` adds each sample's squared length."""
-        pieces = self._run(folds.onto, folds.merge_rows, *self._onto_arguments(side, thin, dtype, squares), label=label)
+        pieces = self._run(
+            "product", folds.onto, folds.merge_rows, *self._onto_arguments(side, thin, dtype, squares), label=label
+        )
         return folds.assemble(pieces, dtype)
 
     def onto_later(self, side: int, thin: np.ndarray, dtype: np.dtype, squares: bool) -> Source:
@@ -149,9 +156,9 @@ class Matrix:
         return recipe.missing != "median" and (whole_features or (rough and recipe.scale is None))
 
     def _scatter(self, form: Any) -> Any:
-        label = "covariance" if form is Scatter else "QR"
+        name, label = ("scatter-matrix", "covariance") if form is Scatter else ("qr-factor", "QR")
         self.scatter = scatter = self.passes.run(
-            self.source, self.layout, folds.scatter, form.merge, form, self.dtype, label=label
+            self.source, self.layout, folds.scatter, form.merge, form, self.dtype, label=label, key=(name, self.dtype)
         )
         self.passes.release()
         self.known_survey = Survey(self._recipe, scatter.moments, self._recipe.fill(scatter.moments))
@@ -159,18 +166,21 @@ class Matrix:
 
     def _run(
         self,
+        name: str,
         fold: Callable[..., Any],
         merge: Callable[[Any, Any], Any],
         *args: Any,
         label: str,
         tiles: list[Tile] | None = None,
     ) -> Any:
+        """A pass of `fold` over the standardised blocks. `name` stands for the fold in checkpoints."""
         rule = self.rule
         if isinstance(rule, Recipe) and not self._scales_in_block(rule, tiles is not None):
             rule = self.survey.scaling
         survey = isinstance(rule, Recipe) and self.known_survey is None and tiles is None
         arguments = folds.standardising, partial(folds.merge_standardising, merge), rule, self.dtype, survey, fold
-        result, seen = self.passes.run(self.source, self.layout, *arguments, *args, label=label, tiles=tiles)
+        key = name, rule, self.dtype, survey, *args
+        result, seen = self.passes.run(self.source, self.layout, *arguments, *args, label=label, tiles=tiles, key=key)
         if survey:
             present = _joined(seen)
             self.known_survey = Survey(self._recipe, present, self._recipe.fill(present))

@@ -22,7 +22,9 @@ def medians(source: Source, present: Moments, passes: Passes, layout: Layout) ->
     if not len(wanted):
         return result
     if layout.axis == FEATURES and layout.in_panels(source.shape):
-        result[wanted] = passes.run(source, layout, _whole_medians, operator.add, wanted, label=_LABEL)
+        result[wanted] = passes.run(
+            source, layout, _whole_medians, operator.add, wanted, label=_LABEL, key=("medians", wanted)
+        )
         return result
     # Radix selection of the two middle values: each pass counts the next few bits after those already known.
     kind = np.dtype(np.float32 if np.can_cast(source.dtype, np.float32) else np.float64)
@@ -32,7 +34,8 @@ def medians(source: Source, present: Moments, passes: Passes, layout: Layout) ->
     unknown = 8 * kind.itemsize
     while unknown:
         bits = min(most, unknown)
-        counts = passes.run(source, layout, _count_digits, operator.add, wanted, known, unknown, bits, label=_LABEL)
+        args = wanted, known, unknown, bits
+        counts = passes.run(source, layout, _count_digits, operator.add, *args, label=_LABEL, key=("digits", *args))
         digit = (counts.cumsum(axis=2) <= ranks[..., None]).sum(axis=2)
         ranks -= np.sum(counts, axis=2, where=np.arange(2**bits) < digit[..., None])
         unknown -= bits

@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any
 
 from bigpca.errors import InputError
-from bigpca.passes import format_1
 from bigpca.passes.checkpoints import Checkpoints, weight
 from bigpca.passes.digests import digest
 from bigpca.passes.lanes import Job, entries
@@ -34,16 +33,16 @@ class Rounds:
     width: int
     room: int
 
-    def reduce(self, source: Source, job: Job, merge: Callable[[Any, Any], Any], tiles: list[Tile]) -> Any:
+    def reduce(
+        self, source: Source, job: Job, merge: Callable[[Any, Any], Any], tiles: list[Tile], key: tuple[Any, ...]
+    ) -> Any:
+        """The result of the pass, continued from what is saved under `key` if that was cut into the same blocks."""
         store = self.checkpoints
-        if store.identity(source) is None:
-            return self.run(tiles)
         part = None if entries(tiles) == entries([source.whole]) else tiles
-        name = cache(lambda: store.name(source, job.fold, merge, job.args, part))  # A large argument is slow to name.
-        blocks = tiles, job.layout.axis, job.layout.step
-        cut = cache(lambda: digest(blocks))
+        name = cache(lambda: store.name(source, *key, part))  # Naming hashes the input, and large arguments.
+        cut = cache(lambda: digest((tiles, job.layout.axis, job.layout.step)))
         done, total = 0, None
-        if store.found and (saved := self._load(name())) and saved[0] in (cut(), format_1.digest(blocks)):
+        if store.found and (saved := store.load(name())) and saved[0] == cut():
             _, done, total = saved
             store.resuming()
             self.skip(tiles[:done])
@@ -51,7 +50,7 @@ class Rounds:
         size = self._size(source, tiles)
         while done < len(tiles):
             large = done and (weight(total) or 0) > self.room
-            if large and (known := name()) and (on_disk or store.save(known, (cut(), done, total), source)):
+            if large and (on_disk or store.save(name(), (cut(), done, total), source)):
                 total, since = None, time.monotonic()
             result = self.run(tiles[done : done + size])
             if done and large and total is None:
@@ -62,16 +61,13 @@ class Rounds:
             if total is None or weight(total) is None:  # There is nothing to save: the rest can go in one round.
                 size, on_disk = len(tiles), False
                 continue
-            due = store.worth_saving(total, time.monotonic() - since) and name()
-            if on_disk := bool(due and store.save(due, (cut(), done, total), source)):
+            due = store.worth_saving(total, time.monotonic() - since)
+            if on_disk := due and store.save(name(), (cut(), done, total), source):
                 since = time.monotonic()
         return total
 
-    def _load(self, name: str | None) -> Any:
-        return self.checkpoints.load(name) if name else None
-
-    def _fetch(self, name: str | None, cut: str | None, done: int) -> Any:
-        saved = self._load(name)
+    def _fetch(self, name: str, cut: str, done: int) -> Any:
+        saved = self.checkpoints.load(name)
         if saved is None or saved[:2] != (cut, done):
             raise InputError(f"Another run changed the checkpoint in {self.checkpoints.folder}. Give each its own.")
         return saved[2]

@@ -78,7 +78,8 @@ class Passes:
             raise InputError("Checkpoints go to a file system, not to a URL. Choose a folder.")
         if inside := [f for f in source.traits.files if f.local and folder.is_relative_to(Path(f.path).resolve())]:
             raise InputError(f"The checkpoint folder {folder} lies within the input {inside[0]}. Choose another.")
-        self._checkpoints = self._checkpoints or Checkpoints(folder, self._inputs, self.runtime.say)
+        if self._checkpoints is None:
+            self._checkpoints = Checkpoints(folder, self._inputs, self.runtime.threads, self.runtime.say)
         return self._checkpoints
 
     @property
@@ -170,12 +171,13 @@ class Passes:
             self.progress.advance(entries(some) / size)
 
         try:
-            if checkpoints := self.checkpoints(source):
+            checkpoints = self.checkpoints(source)
+            if checkpoints and key and checkpoints.identifies(source):
                 from bigpca.passes.rounds import Rounds
 
                 room = self.runtime.budget // 32  # Plans leave an eighth of the budget over.
                 rounds = Rounds(checkpoints, run, skip, executor.free_buffers, executor.width(job), room)
-                result = rounds.reduce(source, job, merge, tiles)
+                result = rounds.reduce(source, job, merge, tiles, key)
             else:
                 result = run(tiles)
         except Exception as error:

@@ -72,6 +72,13 @@ class Lanczos:
     def held(self) -> int:
         return self.projection.shape[0]
 
+    def restore_basis(self, slabs: list[np.ndarray], capacity: int) -> None:
+        """Make the basis, with room for `capacity` rows, from `slabs`. The list is emptied as they are copied."""
+        self.basis, stop = np.empty((capacity, slabs[0].shape[1])), self.held
+        while slabs:
+            stop -= len(slab := slabs.pop())
+            self.basis[stop : stop + len(slab)] = slab
+
     def add(self, rows: np.ndarray, random: np.random.Generator) -> None:
         """Widen the next block by what `rows` adds to the basis."""
         new = extend(self.basis[: self.held], rows, random)

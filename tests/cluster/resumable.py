@@ -1,4 +1,4 @@
-"""One small input of each kind, for the checkpoints in tests/fixtures. Their values must never change."""
+"""One small input of each kind, and a way to stop a fit once it has saved a checkpoint."""
 
 import gzip
 from functools import partial
@@ -12,7 +12,6 @@ import scipy.sparse
 import zarr
 
 import bigpca
-from bigpca.arrays.location import Location
 from bigpca.passes import checkpoints
 from bigpca.sources import parquet
 from tests.genotypes.making import write_vcf, write_vcz
@@ -76,30 +75,6 @@ def write_inputs(folder, n=36, d=24):
     (folder / "p.pvar").write_text("#CHROM\tPOS\tID\tREF\tALT\n" + variants)
 
 
-def write_wide_inputs(folder):
-    """Rows of about 24 kB and of 40 kB, whose grains and buffers depend on how plain reads are tuned."""
-    import xarray
-
-    random = np.random.RandomState(0)
-    for name, d in (("wide", 3000), ("wider", 5000)):
-        np.save(folder / f"{name}.npy", x := random.randint(0, 3, (20, d)).astype(float))
-        grid = xarray.DataArray(x.reshape(20, 100, -1), dims=("time", "lat", "lon"), name="t")
-        grid.to_netcdf(folder / f"{name}.nc", engine="netcdf4" if name == "wide" else "scipy")
-    np.savetxt(folder / "wide.csv", x[:, :2100], "%d", ",")
-    zarr.create_array(folder / "wide.zarr", data=x, chunks=(10, 5000), compressors=None)
-    with h5py.File(folder / "wide.h5", "w") as file:
-        file["x"], layout = x, h5py.VirtualLayout(x.shape, x.dtype)
-        layout[:] = h5py.VirtualSource(".", "x", x.shape)
-        file.create_virtual_dataset("virtual", layout)
-    write_bed(folder / "tall.bed", random.randint(0, 3, (70_000, 20)).astype("f4"))
-
-
-def forget_places(monkeypatch):
-    """Make a file known by its name alone, since a test's folder, times and inodes are new in each run."""
-    monkeypatch.setattr(Location, "__str__", lambda file: file.path.rpartition("/")[2])
-    monkeypatch.setattr(Location, "fingerprint", lambda file: "")
-
-
 def stop_early(monkeypatch, source, solver, folder):
     """Fit until a step of the Krylov solver, or the covariance solver's pass, is saved. Returns its name."""
     save, names = checkpoints.Checkpoints.save, []
@@ -140,14 +115,4 @@ INPUTS = {name: partial(bigpca.open, name) for name in _FILES.split()} | {
     "transposed": partial(bigpca.open, "x.mtx", transpose=True),
     "some-genotypes": partial(bigpca.open, "g.vcf", samples=slice(5, None), features=slice(1, None)),
     "log-counts": lambda: bigpca.single_cell.prepare("csr.npz", normalize_total=1e4, log1p=True),
-}
-_WIDE_FILES = "wide.npy wider.npy wide.nc wider.nc wide.csv wide.zarr tall.bed"
-WIDE_INPUTS = {name: partial(bigpca.open, name) for name in _WIDE_FILES.split()} | {
-    "virtual": partial(bigpca.open, "wide.h5", key="virtual"),
-    "transposed": partial(bigpca.open, "wider.npy", transpose=True),
-    "subset": partial(bigpca.open, "wide.npy", samples=slice(2, None), features=slice(1, None)),
-    "joined": partial(bigpca.open, ["wide.npy", "wider.npy"], join="columns"),
-    "allele-counts": partial(bigpca.open, "wide.npy", genotypes=True, features=slice(1, None)),
-    "some-genotypes": partial(bigpca.open, "tall.bed", samples=slice(2, None), features=slice(1, None)),
-    "log-counts": lambda: bigpca.single_cell.prepare("wide.npy", normalize_total=1e4, log1p=True),
 }

@@ -2,13 +2,11 @@
 
 import json
 import os
-import shutil
 import signal
 import stat
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import dask.array as da
 import h5py
@@ -176,9 +174,9 @@ def test_several_fits_in_one_call_all_resume(interrupter, path, tmp_path):
 def test_a_damaged_checkpoint_is_passed_over_and_a_newer_one_refused(interrupter, path, tmp_path, monkeypatch, capsys):
     pca = bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved")
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT", 3)
+        patch.setattr(checkpoints, "FORMAT", 4)
         interrupter.stop(pca, path, after=4)
-    with pytest.raises(bigpca.InputError, match=r"checkpoint format 3, .* Upgrade bigpca"):
+    with pytest.raises(bigpca.InputError, match=r"checkpoint format 4, .* Upgrade bigpca"):
         pca.fit(path)
     (file,) = (tmp_path / "saved").iterdir()
     file.write_bytes(file.read_bytes()[:5000])
@@ -186,16 +184,7 @@ def test_a_damaged_checkpoint_is_passed_over_and_a_newer_one_refused(interrupter
     assert "damaged" in capsys.readouterr().err
 
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-1"
 SMALL = np.random.RandomState(0).randint(0, 100, (300, 120)).astype(float)  # This generator's stream never changes.
-SMALL_FIT = {"n_components": 3, "svd_solver": "randomized", "tol": 1e-9, "n_jobs": 1}
-
-
-def test_a_checkpoint_in_the_first_format_resumes(tmp_path, capsys):
-    shutil.copytree(FIXTURE, tmp_path / "saved")
-    pca = bigpca.PCA(**SMALL_FIT, checkpoint=tmp_path / "saved").fit(SMALL)
-    assert_matches_svd(pca, SMALL)
-    assert "resuming" in capsys.readouterr().err and pca.n_passes_ < bigpca.PCA(**SMALL_FIT).fit(SMALL).n_passes_
 
 
 def test_a_store_on_a_web_server_resumes_only_while_its_values_are_the_same(interrupter, tmp_path):
@@ -229,8 +218,8 @@ def test_a_checksum_ignores_the_blocks_and_sees_signs_and_order():
 
 
 def test_a_checkpoint_builds_only_bigpcas_own_records():
-    with pytest.raises(ValueError, match="not a record"):
-        rebuild(["record", ["subprocess", "Popen", ["dict", [["tuple", ["args", "true"]]]]]], {})
+    with pytest.raises(KeyError):
+        rebuild(["Popen", ["true"]], {})
 
 
 @pytest.mark.parametrize("checkpoint", [None, "saved"])
