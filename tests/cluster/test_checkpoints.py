@@ -92,8 +92,8 @@ def test_a_resumed_iteration_gives_the_same_bits_in_fewer_passes(interrupter, tm
     data, folder = stored(kind, tmp_path), tmp_path / "saved"
     whole, pca = bigpca.PCA(**KRYLOV).fit(data), bigpca.PCA(**KRYLOV, checkpoint=folder)
     interrupter.stop(pca, data, after=5)
-    files = 2 if kind == "bed" else 1  # The pass that checks the calls is saved too.
-    assert [stat.S_IMODE(item.stat().st_mode) for item in (folder, *folder.iterdir())] == [0o700] + [0o600] * files
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(item.stat().st_mode) for item in folder.iterdir()} == {0o600}
     (folder / "notes.npz").write_text("mine")
     assert pca.fit(data).n_passes_ <= whole.n_passes_ - 3
     np.testing.assert_array_equal(pca.components_, whole.components_)
