@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigpca.allowance import allowance
-from bigpca.arrays.location import Location, read_into
+from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
 from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, as_text, extend, from_cells, has_formulas
@@ -155,7 +155,7 @@ class ParsedTable:
 
     def read(self, rows: slice) -> np.ndarray:
         out = np.empty((rows.stop - rows.start, self.width))
-        read_into(self.scratch.file, rows.start * self.width * out.itemsize, out)
+        self.scratch.read_at(rows.start * self.width * out.itemsize, out)
         return out
 
 

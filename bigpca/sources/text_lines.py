@@ -19,6 +19,7 @@ from bigpca.sources.streams import with_progress
 from bigpca.sources.text_layout import Layout
 
 _BLOCK_BYTES = 2_000_000
+_PARSING_BYTES = 50_000_000  # For one block of short cells, beyond what every reader takes.
 _LONGEST_LINE = 64_000_000
 _SAMPLE_BYTES, _FEWEST_LINES = 500_000, 8
 # Measured bytes of Python objects for a cell of the first lines, and for a column's name, role and parsing.
@@ -82,7 +83,8 @@ def _widest_line(location: Location, encoding: str) -> tuple[int, int]:
                 current = current * (number == 0) + [len(part), *map(part.count, b"\t,;| ")]
                 most = np.maximum(most, current)
             ended += bool(others)
-    return int(max(most[1:5].max(), most[5] // 2)) + 1, int(most[0])
+    length, *marks, spaces = most.tolist()
+    return 1 + (max(marks) if max(marks) > spaces // 20 else spaces), length  # Names may have a few spaces each.
 
 
 def first_lines(location: Location, encoding: str, header_rows: int = 1) -> list[str]:
@@ -91,7 +93,7 @@ def first_lines(location: Location, encoding: str, header_rows: int = 1) -> list
     width, length = _widest_line(location, encoding)
     if length <= _LONGEST_LINE:
         needed = width * (_COLUMN_BYTES + fewest * _CELL_BYTES) + 4 * fewest * length
-        allowance().check_room(max(location.size(), needed), needed, width)
+        allowance().check_room(max(location.size(), needed), needed + _PARSING_BYTES, width)
     lines: list[str] = []
     with _stream(location, encoding) as (stream, _):
         for text in _whole_lines(stream, _SAMPLE_BYTES, location):

@@ -23,6 +23,7 @@ from bigpca.sources.columns import is_missing, stray_cell
 from bigpca.sources.text_layout import Layout, ragged
 from bigpca.sources.text_lines import Lines
 
+_CELLS_AT_ONCE = 20_000
 _WIDEST = 3000  # Columns that Arrow parses. Each costs it 6 kB and 5 µs a block, so wider tables go row by row.
 
 
@@ -101,10 +102,14 @@ class Parser:
         if self.decimal == "." and "_" not in "".join(cells):  # Python would read 1_2 as 12.
             with contextlib.suppress(ValueError):
                 return np.fromiter(map(float, cells), FLOAT64, len(cells))
-        try:
-            return arrow.parse_numbers(arrow.from_numpy(as_text(cells)), self.decimal, self.grouped)
-        except arrow.NotANumber as error:
-            raise self._stray(line, error.position, error.cell) from None
+        values = np.empty(len(cells))
+        for start in range(0, len(cells), _CELLS_AT_ONCE):
+            texts = arrow.from_numpy(as_text(cells[start : start + _CELLS_AT_ONCE]))
+            try:
+                values[start : start + len(texts)] = arrow.parse_numbers(texts, self.decimal, self.grouped)
+            except arrow.NotANumber as error:
+                raise self._stray(line, start + error.position, error.cell) from None
+        return values
 
     def _stray(self, line: int, feature: int, cell: str) -> InputError:
         return stray_cell(self.where, f"line {line:,}", self.layout.columns[self.features[feature]].name, cell)

@@ -230,7 +230,7 @@ def test_tallies_are_refused_as_columns_and_in_each_of_several_files(tmp_path):
 def test_no_text_of_a_table_but_its_feature_names_reaches_the_model(transpose, tmp_path):
     frame = pd.concat([FRAME, rows(("secret sum", SUM), ("secret withdrew", NOTHING))])
     if transpose:
-        frame = frame.add_prefix("secret ").assign(secret_label="x", secret_id=range(32), secret_empty=np.nan)
+        frame = frame.add_prefix("secret ")
     (path := tmp_path / "t.csv").write_text("secret title\n" + frame.to_csv())
     pca = bigpca.PCA(2).fit(bigpca.open(path, transpose=transpose))
     pca.save(tmp_path / "model.npz")

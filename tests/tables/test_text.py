@@ -1,6 +1,9 @@
 import gc
 import gzip
 import os
+import re
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -174,7 +177,7 @@ def test_a_file_is_parsed_once_and_its_scratch_file_goes_with_it(read, tmp_path,
     path = source.traits.files[-1].path
     del source
     gc.collect()
-    assert path not in map(str, tmp_path.iterdir())
+    assert not os.path.exists(path)
 
 
 def test_parsing_holds_a_few_blocks_whatever_the_size(tmp_path, monkeypatch):
@@ -261,3 +264,21 @@ def test_messages_name_the_remedy_that_fits(tmp_path):
         bigpca.open(path)
     with pytest.raises(bigpca.InputError, match="as CSV"):
         bigpca.open(path.rename(tmp_path / "t.xlsx"))
+
+
+def test_a_wide_table_is_refused_before_it_fills_the_budget_and_fits_in_the_one_named(tmp_path):
+    rows = np.random.default_rng(0).integers(10, 99, (9, 100_000)).tolist()
+    lines = [",".join(f"g{j}" for j in range(100_000)), *(",".join(map(str, row)) for row in rows)]
+    (path := tmp_path / "t.csv").write_text("\n".join(lines))
+    code = (
+        "import atexit, bigpca.cli, bigpca.machine as m, runpy; atexit.register(lambda: print(m.peak_memory()));"
+        "runpy.run_module('bigpca', run_name='__main__')"
+    )
+
+    def fit(megabytes):
+        words = ["fit", path, "-k", "2", "-o", tmp_path / "out", "--memory", f"{megabytes}MB"]
+        done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+        assert int(done.stdout.split()[-1]) <= megabytes * 1e6
+        return done
+
+    assert fit(int(re.search(r"at least (\d+) MB", fit(150).stderr)[1])).returncode == 0
