@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from bigpca.allowance import allowance
 
 TEXT = np.dtypes.StringDType()
 _SAMPLED = 1000
+_DATE_LENGTH = len("2000-01-01")
 _FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![\d.]*$))")
 
 
@@ -52,10 +55,14 @@ class Labels:
 
     Genotype samples have FID (where the file has it) and IID. Variants have ID, CHROM, POS, REF and ALT, and the
     matrix counts ALT.
+
+    A table's labels are matched and shown as text. Where the table stored another type, such as integers, dates or
+    categories, `typed` also holds the column as an Arrow chunked array, for outputs that have types.
     """
 
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     key: str | None = None
+    typed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def named(cls, names: Iterable[object], key: str = "name") -> Labels:
@@ -67,20 +74,89 @@ class Labels:
         shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
         allowance().take_labels(sum(_size(part[name]) for part in parts for name in shared))
         columns = {name: np.concatenate([part[name] for part in parts]) for name in shared}
-        return cls(columns, parts[0].key if parts[0].key in columns else None)
+        typed = {name: [part.typed.get(name) for part in parts] for name in shared}
+        return cls._from_pieces(columns, parts[0].key if parts[0].key in columns else None, typed)
+
+    @classmethod
+    def collect(cls, batches: Iterable[Labels]) -> Labels:
+        """Batches of the same text columns end to end, without a key. Only one batch is held at a time."""
+        columns: dict[str, np.ndarray] = {}
+        typed: dict[str, list[Any]] = {}
+        for batch in batches:
+            for name, text in batch.columns.items():
+                columns.setdefault(name, text[:0].copy())
+                pieces = typed.setdefault(name, [])
+                pieces.append(_share_dictionary(batch.typed.get(name), pieces[-1] if pieces else None))
+            extend(columns, batch.columns)
+        return cls._from_pieces(columns, None, typed)
+
+    @classmethod
+    def _from_pieces(cls, columns: dict[str, np.ndarray], key: str | None, pieces: dict[str, list[Any]]) -> Labels:
+        """Labels in which a column is typed if all its `pieces` are, and have a type in common."""
+        typed = {}
+        for name, arrays in pieces.items():
+            if any(array is None for array in arrays):
+                continue
+            import pyarrow as pa
+
+            with suppress(pa.ArrowException):
+                tables = [pa.Table.from_arrays([array], [name]) for array in arrays]
+                typed[name] = pa.concat_tables(tables, promote_options="permissive").column(0)
+            if name in typed and pa.types.is_timestamp(typed[name].type):
+                lengths = np.strings.str_len(columns[name])
+                if lengths.max(initial=0) > _DATE_LENGTH:  # Programs that parse a column expect one format.
+                    columns[name][lengths == _DATE_LENGTH] += " 00:00:00"
+        return cls(columns, key, typed)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the text takes."""
+        return sum(map(_size, self.columns.values()))
 
     @property
     def names(self) -> np.ndarray | None:
         return None if self.key is None else self.columns[self.key]
 
     def take(self, index: np.ndarray | slice) -> Labels:
-        return Labels({name: column[index] for name, column in self.columns.items()}, self.key)
+        typed = {name: _take(array, index) for name, array in self.typed.items()}
+        return Labels({name: column[index] for name, column in self.columns.items()}, self.key, typed)
+
+    def __or__(self, other: Labels) -> Labels:
+        """The columns of both, with the key of `other`, whose columns replace those of the same name."""
+        typed = {name: array for name, array in self.typed.items() if name not in other.columns}
+        return Labels(self.columns | other.columns, other.key, typed | other.typed)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name]
 
     def __bool__(self) -> bool:
         return bool(self.columns)
+
+
+def _take(array: Any, index: np.ndarray | slice) -> Any:
+    """The entries `index` of an Arrow array. Passing Arrow a NumPy index would import pandas."""
+    import pyarrow as pa
+
+    if isinstance(index, slice) and index.step is None:
+        return array[index]
+    rows = np.arange(len(array), dtype=np.int64)[index].copy()
+    return array.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
+
+
+def _share_dictionary(array: Any, previous: Any) -> Any:
+    """`array`, counted against the budget. Categories equal to those of the `previous` batch are held only once."""
+    if array is None:
+        return None
+    import pyarrow as pa
+
+    size = array.nbytes
+    if previous is not None and pa.types.is_dictionary(array.type) and array.type == previous.type:
+        known, new = previous.chunk(0).dictionary, array.chunk(0)
+        if array.num_chunks == 1 and new.dictionary.equals(known):
+            array = pa.chunked_array([pa.DictionaryArray.from_arrays(new.indices, known, ordered=new.type.ordered)])
+            size = new.indices.nbytes
+    allowance().take_labels(size)
+    return array
 
 
 def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:

@@ -7,11 +7,12 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array, estimator_html_repr
@@ -34,6 +35,7 @@ from bigpca.sources.base import Source
 from bigpca.sources.opening import is_whole_input, open_source
 
 T = TypeVar("T")
+_Maker = Callable[[Source, Passes, bool], Source]
 
 _LAZY_CHUNK = 32_000_000  # Bytes, at most. Each of Dask's threads holds a few, and what they are made from.
 
@@ -110,15 +112,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """The scores of `X`: a NumPy array for data in memory, and otherwise a lazy Dask array.
 
         With `out`, a path or an open Zarr array, they are streamed there instead and nothing is returned.
+        After `set_output(transform="pandas")`, a Dask frame gives a lazy Dask frame with its index and divisions.
         """
-        return self._deliver(X, self._scores, out)
+        return self._transform(X, out)
 
     def fit_transform(self, X: Any, y: Any = None, out: Any = None) -> Any:
         """`fit(X).transform(X, out)`, with `X` opened once."""
         source = self._open(X)
         if out is not None:
             check_output(out, source)
-        return self.fit(source)._deliver(X, self._scores, out, source)
+        return self.fit(source)._transform(X, out, source)
 
     def choose_k(self, fraction: float = 0.95) -> dict[str, int | None]:
         """How many components to keep, by three rules. "variance" is None if all together explain under `fraction`."""
@@ -170,8 +173,29 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _inputs(self) -> tuple[int, Labels]:
         return self.model_.n_features, self.model_.features
 
-    def _scores(self, source: Source, passes: Passes, lazy: bool) -> Source:
-        return scores(source, self.model_, passes, lazy)
+    def _linear_map(self) -> Model:
+        """The model as it is now, without the features × features state that only `partial_fit` needs."""
+        model = self.model_
+        return model if model.scatter is None else replace(model, scatter=None)
+
+    def _transform(self, data: Any, out: Any, source: Source | None = None) -> Any:
+        self._check(self._state())
+        model = self._linear_map()
+        result = self._deliver(
+            data, lambda source, passes, lazy: scores(source, model, passes, lazy), out, source, self._container()
+        )
+        if out is None and self._container() == "pandas" and _is_dask_frame(data):
+            result.columns = self.get_feature_names_out()
+        return result
+
+    def _container(self) -> str:
+        """What `set_output` or scikit-learn's configuration asks of `transform`: "default", "pandas" or "polars"."""
+        return getattr(self, "_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
+
+    def _on_client(self) -> AbstractContextManager[Any]:
+        """A context in which Dask frames are computed by the estimator's client, if it was given one."""
+        client = self._collect(Runtime).client
+        return nullcontext() if client is None else client.as_current()
 
     def _collect(self, kind: type[T]) -> T:
         return collect(kind, vars(self))
@@ -187,24 +211,36 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 data = check_array(data, ensure_all_finite=False, allow_nd=True, input_name="X")
             except ValueError as error:
                 raise InputError(str(error)) from None
-        with allowed(self._collect(Runtime)):
+        with allowed(self._collect(Runtime)), self._on_client():
             return open_source(data)
 
     def _deliver(
-        self, data: Any, make: Callable[[Source, Passes, bool], Source], out: Any = None, source: Source | None = None
+        self, data: Any, make: _Maker, out: Any = None, source: Source | None = None, container: str = "default"
     ) -> Any:
-        """`make(source, passes, lazy)` written to `out`, or as NumPy for data in memory, or else as a Dask array."""
+        """`make(source, passes, lazy)` written to `out`, or as NumPy for data in memory, or else as a Dask array.
+
+        For the `container` "pandas", the result carries the index of a Dask frame, or the names of a file's samples.
+        """
         self._check(self._state())
+        if out is None and container != "polars" and _is_dask_frame(data):
+            with self._on_client():
+                return _by_partition(data, make, self._collect(Runtime), framed=container == "pandas")
         source = source or self._open(data)
         if out is not None:
             check_output(out, source)
-        lazy = out is None and not (isinstance(data, np.ndarray) or _in_memory(data, source))
+        lazy = out is None and container == "default" and not (isinstance(data, np.ndarray) or _in_memory(data, source))
         with self._passes() as passes:
             result = make(source, passes, lazy)
             if out is not None:
                 return write(result, out, passes)
-            chunk = min(_LAZY_CHUNK, passes.runtime.budget // (8 * passes.runtime.threads))
-            return result.to_dask(chunk) if lazy else to_numpy(result, passes)
+            if lazy:
+                return result.to_dask(min(_LAZY_CHUNK, passes.runtime.budget // (8 * passes.runtime.threads)))
+            values = to_numpy(result, passes)
+        if container == "pandas" and (source.traits.files or isinstance(data, Source)):
+            from bigpca.sources.frames import to_pandas
+
+            return to_pandas(values, result.samples)
+        return values
 
     def _html_repr(self) -> str:
         if not self.__sklearn_is_fitted__():
@@ -224,7 +260,23 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"client": None}
+        """A pickle holds what a model file would: no client, no cached arrays, and no covariance left by `fit`."""
+        state = super().__getstate__() | {"client": None}
+        if (fitted := state.get("_fitted")) is not None:
+            spare = isinstance(fitted, Model) and fitted.solver != "streaming"
+            state["_fitted"] = replace(fitted, scatter=None) if spare else replace(fitted)
+        return state
+
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy keeps all that `partial_fit` needs to go on."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = copy.copy(self)
+        vars(twin).update(copy.deepcopy({name: value for name, value in vars(self).items() if name != "client"}, memo))
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -234,20 +286,42 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return tags
 
 
-def _unwrapped_for_out(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`set_output` would make a data frame of the None that a call with `out` returns."""
+def _unwrapped_when_streamed(method: Callable[..., Any]) -> Callable[..., Any]:
+    """`set_output` would make a data frame of the None that a call with `out` returns, and compute a lazy frame."""
     plain, signature = inspect.unwrap(method), inspect.signature(method)
 
     @functools.wraps(method)
     def call(*args: Any, **options: Any) -> Any:
-        written = signature.bind(*args, **options).arguments.get("out") is not None
-        return (plain if written else method)(*args, **options)
+        given = signature.bind(*args, **options).arguments
+        lazy = _is_dask_frame(given["X"]) and given["self"]._container() == "pandas"
+        return (plain if lazy or given.get("out") is not None else method)(*args, **options)
 
     return call
 
 
 for _name in ("transform", "fit_transform"):
-    setattr(Estimator, _name, _unwrapped_for_out(getattr(Estimator, _name)))
+    setattr(Estimator, _name, _unwrapped_when_streamed(getattr(Estimator, _name)))
+
+
+def _is_dask_frame(data: Any) -> bool:
+    return type(data).__module__.startswith("dask.dataframe.")
+
+
+def _by_partition(frame: Any, make: _Maker, runtime: Runtime, framed: bool) -> Any:
+    """`make` applied lazily to each partition of a Dask frame, in the task that holds the partition."""
+    from bigpca.sources.frames import map_dask
+
+    runtime = replace(runtime, client=None, n_jobs=1, checkpoint=None, progress=False)
+
+    def view(source: Source) -> Source:
+        with Passes(runtime) as passes:
+            return make(source, passes, False)
+
+    def read(source: Source) -> np.ndarray:
+        with Passes(runtime) as passes:
+            return to_numpy(source, passes)
+
+    return map_dask(frame, view, read, framed)
 
 
 def _in_memory(data: Any, source: Source) -> bool:

@@ -60,11 +60,13 @@ class LinearEstimator(Estimator):
 
     def inverse_transform(self, X: Any, out: Any = None) -> Any:
         """The data that the scores `X` stand for, delivered as `transform` delivers scores."""
-        return self._deliver(X, lambda source, passes, lazy: reconstruction(source, self.model_), out)
+        model = self._linear_map()
+        return self._deliver(X, lambda source, passes, lazy: reconstruction(source, model), out)
 
     def score_samples(self, X: Any) -> Any:
         """Each sample's log-likelihood under probabilistic PCA."""
-        return self._deliver(X, lambda s, passes, lazy: likelihood.log_likelihoods(s, self.model_, passes, lazy))[:, 0]
+        model = self._linear_map()
+        return self._deliver(X, lambda s, passes, lazy: likelihood.log_likelihoods(s, model, passes, lazy))[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the samples."""
@@ -87,7 +89,7 @@ class LinearEstimator(Estimator):
 
     def monitor(self, confidence: float = 0.99, reference: Any = None) -> Monitor:
         """Control limits for new samples: those of Gaussian data, or of the normal samples in `reference`."""
-        return Monitor(self, confidence, reference)
+        return Monitor(self._holding(self._linear_map()), confidence, reference)
 
 
 def _total(first: int, values: np.ndarray) -> np.float64:

@@ -62,8 +62,6 @@ class PCA(LinearEstimator):
         batches, and `tol` the work.
     """
 
-    batch_size: int | None = None  # Pickles from version 0.1 lack it.
-
     def __init__(
         self,
         n_components: int | float | None = None,

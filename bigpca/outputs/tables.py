@@ -64,16 +64,18 @@ def write_labels(labels: Labels, path: Path, passes: Passes) -> None:
 
 
 def write_parquet(source: Source, path: Path, passes: Passes) -> None:
-    """Only the labels are compressed: scores hardly shrink, and never repeat."""
+    """Labels keep their types. Only they are compressed: scores hardly shrink, and never repeat."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     from bigpca.sources.arrow import from_numpy, from_rows
 
     names, labels = _column_names(source), source.samples.columns
+    typed = source.samples.typed
 
     def table(rows: slice, numbers: np.ndarray) -> Any:
-        return pa.Table.from_arrays([*(from_numpy(c[rows]) for c in labels.values()), *from_rows(numbers)], names)
+        columns = (typed[name][rows] if name in typed else from_numpy(text[rows]) for name, text in labels.items())
+        return pa.Table.from_arrays([*columns, *from_rows(numbers)], names)
 
     schema = table(slice(0), np.empty((source.shape[1], 0), source.dtype)).schema
     options = {"use_dictionary": list(labels), "write_statistics": list(labels)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigpca.blocks.base import FLOAT32, FLOAT64
-from bigpca.labels import TEXT, as_text
+from bigpca.labels import TEXT, Labels, as_text
 from bigpca.sources.columns import MISSING, NUMBER
 
 _MISSING = "|".join(map(re.escape, MISSING))
@@ -78,11 +78,50 @@ def to_matrix(columns: Sequence[Any], dtype: np.dtype) -> np.ndarray:
 
 
 def to_labels(array: Any) -> np.ndarray:
-    """An array as text, with "" for null."""
+    """An array as text, with "" for null. Midnight without a time zone is written as its date."""
+    if pa.types.is_integer(array.type) and isinstance(array, pa.Array) and not array.null_count:
+        sign = "i" if pa.types.is_signed_integer(array.type) else "u"
+        return as_text(to_numbers(array, np.dtype(f"{sign}{array.type.byte_width}")))
     labels = np.empty(len(array), TEXT)
     for start in range(0, len(array), _BATCH):
-        labels[start : start + _BATCH] = np.strings.strip(np.array(as_strings(array.slice(start, _BATCH)), TEXT))
+        batch = array.slice(start, _BATCH)
+        if pa.types.is_timestamp(array.type) and not array.type.tz:
+            import pyarrow.compute as pc
+
+            batch = pc.replace_substring_regex(batch.cast(pa.string()), r" 00:00:00(\.0+)?$|\.0+$", "")
+        labels[start : start + _BATCH] = np.strings.strip(np.array(as_strings(batch), TEXT))
     return labels
+
+
+def typed_labels(arrays: Mapping[str, Any]) -> Labels:
+    """Arrays as labels without a key. Those that are not text keep their types."""
+    arrays = {name: without_views(array) for name, array in arrays.items()}
+    typed = {name: pa.chunked_array([array]) for name, array in arrays.items() if not is_text(array.type)}
+    return Labels({name: to_labels(array) for name, array in arrays.items()}, None, typed)
+
+
+def is_text(kind: Any) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
+def without_views(array: Any) -> Any:
+    """`array` with plain strings for string views, which Polars exports and many of Arrow's functions lack."""
+    if pa.types.is_dictionary(array.type):  # Indices of one width let the categories of several batches be merged.
+        indices = array.indices if array.type.index_type == pa.int32() else array.indices.cast(pa.int32())
+        return pa.DictionaryArray.from_arrays(indices, without_views(array.dictionary), ordered=array.type.ordered)
+    return array.cast(pa.large_string()) if pa.types.is_string_view(array.type) else array
+
+
+def find_times(text: np.ndarray, times: Any) -> np.ndarray:
+    """The position in the dates or timestamps `times` of each ISO 8601 time in `text`, or −1."""
+    import pyarrow.compute as pc
+
+    try:
+        wanted = from_numpy(text).cast(pa.timestamp("ns", getattr(times.type, "tz", None)))
+        found = to_numbers(pc.index_in(wanted, times.cast(wanted.type)), FLOAT64)
+    except pa.ArrowException:
+        return np.full(len(text), -1)
+    return np.nan_to_num(found, nan=-1).astype(np.int64)
 
 
 def as_strings(array: Any) -> list[str]:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,7 @@ import pandas as pd
 from bigpca.blocks.base import EVERY, FLOAT32, FLOAT64
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
-from bigpca.errors import InputError
+from bigpca.errors import BadValue, InputError, listing
 from bigpca.labels import Labels, as_text
 from bigpca.sources.array import matrix_shape
 from bigpca.sources.base import Source, Storage, Tile, Traits
@@ -34,34 +37,83 @@ def from_pandas(frame: Any, id_column: str | None = None, columns: Names = None,
         raise InputError(f"PCA needs samples × features, not a {type(frame).__name__}. Reshape your data to 2-D.")
     matrix_shape(frame.shape, FLOAT64, _WHERE)
     reader = _Reader(frame.head(SAMPLE_ROWS), id_column, columns, drop_columns)
-    return reader.described(_Frame(frame, reader), frame.iloc[:, list(reader.roles.labels.values())])
+    return reader.described(_Frame(frame, reader), Labels.collect([reader.labels(frame)]), frame.index)
 
 
 def from_dask(frame: Any, id_column: str | None = None, columns: Names = None, drop_columns: Names = None) -> Source:
-    """The labels and the partitions' lengths are computed now; the numbers by each pass."""
-    import dask
+    """The frame is computed once, now: its rows need not come in the same order a second time."""
+    from bigpca.sources import partitions
 
-    from bigpca.sources.dask_array import DaskSource
+    reader = _Reader(_dask_head(frame), id_column, columns, drop_columns)
+    source, labels, indexes = partitions.store(frame, reader.split, reader.width, reader.dtype)
+    index = indexes[0].append(indexes[1:]) if not _restart(indexes) else pd.RangeIndex(source.shape[0])
+    if _is_row_numbers(index) and not index.is_unique:
+        index = pd.RangeIndex(len(index))
+    return reader.described(source, labels, index)
+
+
+def map_dask(frame: Any, view: Callable[[Source], Source], read: Callable[[Source], np.ndarray], framed: bool) -> Any:
+    """`read(view(partition))` for each partition of a Dask frame, lazily.
+
+    The result is a Dask array or, if `framed`, a Dask frame with the same index and divisions.
+    """
+    from bigpca.sources import partitions
+
+    reader = _Reader(_dask_head(frame), None, None, None)
+    example = view(_Frame(frame._meta_nonempty, reader))  # Columns that are absent are reported now.
+    empty = np.empty((0, example.shape[1]), example.dtype)
+
+    def values(partition: Any) -> np.ndarray:
+        try:
+            return read(view(_Frame(reader.in_order(partition), reader))) if len(partition) else empty
+        except BadValue as error:
+            where = f" of a partition, at index {partition.index[error.row]}{error.where or ''}"
+            raise BadValue(error.row, error.column, error.value, where) from None
+
+    return (partitions.map_to_frame if framed else partitions.map_to_array)(frame, values, empty)
+
+
+def to_pandas(values: np.ndarray, samples: Labels) -> Any:
+    """`values` as a data frame, indexed by the samples' names, in their own type, if they have any."""
+    if samples.key is None:
+        return pd.DataFrame(values, copy=False)
+    typed = samples.typed.get(samples.key)
+    names = samples[samples.key].astype(object) if typed is None else typed.to_pandas(integer_object_nulls=True)
+    return pd.DataFrame(values, pd.Index(names, name=samples.key), copy=False)
+
+
+def _dask_head(frame: Any) -> Any:
+    """The first rows of a Dask frame, or none if its types alone give each column's role."""
+    from bigpca.sources import partitions
 
     matrix_shape((1, *frame._meta.shape[1:]), FLOAT64, _WHERE)
-    typed = all(dtype.kind in "biuf" and not _is_wide_integer(dtype) for dtype in frame.dtypes)
-    head = frame._meta
-    for partition in () if typed else frame.partitions:
-        if len(head := partition.map_partitions(_head, meta=frame._meta).compute()):
-            break
-    reader = _Reader(head, id_column, columns, drop_columns)
-    labelling = frame[[frame.columns[position] for position in reader.roles.labels.values()]]
-    pieces = dask.compute(*labelling.to_delayed())
-    chunks = tuple(map(len, pieces)), (reader.width,)
-    values = frame.map_partitions(reader.values, meta=np.empty((0, reader.width), reader.dtype))
-    array = dask.array.Array(values.dask, values.name, chunks, meta=values._meta)
-    # Unless they are known to be one sequence, each partition's row numbers start again.
-    index = not all(piece.index.names == [None] and piece.index.dtype.kind in "iu" for piece in pieces)
-    return reader.described(DaskSource(array), pd.concat(pieces, ignore_index=not index))
+    typed = all(dtype.kind in "biufmM" and not _is_wide_integer(dtype) for dtype in frame.dtypes)
+    return frame._meta if typed else partitions.head(frame, SAMPLE_ROWS)
 
 
-def _head(frame: Any) -> Any:
-    return frame.head(SAMPLE_ROWS)
+def _is_row_numbers(index: Any) -> bool:
+    return index.names == [None] and index.dtype.kind in "iu"
+
+
+def _restart(indexes: list[Any]) -> bool:
+    """Whether each partition only counts its own rows."""
+    return all(_is_row_numbers(index) and index.equals(pd.RangeIndex(len(index))) for index in indexes)
+
+
+def _labels(columns: dict[str, Any]) -> Labels:
+    """Series or indexes as labels without a key. Those that are not text keep their types, if Arrow has them."""
+    text, typed = {}, {}
+    for name, values in columns.items():
+        if pd.api.types.infer_dtype(values) != "string":
+            import pyarrow as pa
+
+            from bigpca.sources import arrow
+
+            with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+                array = pa.array(values.array, from_pandas=True)
+                typed[name] = pa.chunked_array(map(arrow.without_views, getattr(array, "chunks", [array])))
+        text[name] = arrow.to_labels(typed[name]) if values.dtype.kind == "M" and name in typed else _cells(values)
+    return Labels(text, None, typed)
 
 
 def _cells(values: Any) -> np.ndarray:
@@ -104,7 +156,9 @@ class _Reader:
         table = [_describe(head, i, str(name), dtypes[i]) for i, name in enumerate(head.columns)]
         self.roles = assign_roles(table, _WHERE, id_column, columns, drop_columns, guess_ids=False)
         self.columns = [table[position] for position in self.roles.features]
-        self.named = all(isinstance(head.columns[position], str) for position in self.roles.features)
+        self.header = head.columns
+        named = all(isinstance(head.columns[position], str) for position in self.roles.features)
+        self.features = feature_names(self.columns) if named else Labels()
         self.plain = all(column.kind in ("real", "integer") for column in self.columns)
         self.width = sum(column.width for column in self.columns)
         kept = [dtypes[position] for position in self.roles.features]
@@ -127,18 +181,32 @@ class _Reader:
         except (TypeError, ValueError):  # pandas' own NA.
             return frame.astype(self.dtype).to_numpy()
 
-    def described(self, source: Source, labelling: Any) -> Source:
-        """`source` with the columns of `labelling` as labels, and its index unless that only counts the rows."""
-        notes = self.roles.notes + check_rounding(source, self.columns, _WHERE)
-        texts = [_cells(labelling.iloc[:, i]) for i in range(labelling.shape[1])]
-        samples, index = self.roles.labelled(texts, _WHERE), labelling.index
+    def labels(self, frame: Any) -> Labels:
+        return _labels({name: frame.iloc[:, position] for name, position in self.roles.labels.items()})
+
+    def in_order(self, partition: Any) -> Any:
+        """A partition of a Dask frame with its columns in the order of the first, which Dask does not ensure."""
+        if partition.columns.equals(self.header):
+            return partition
+        if absent := [name for name in self.header if name not in partition.columns]:
+            raise InputError(f"A partition of the data frame lacks the columns {listing(absent)}. Give all the same.")
+        return partition[self.header]
+
+    def split(self, partition: Any) -> tuple[np.ndarray, Labels, Any]:
+        """The features, the labels and the index of a partition of a Dask frame."""
+        partition = self.in_order(partition)
+        return self.values(partition), self.labels(partition), partition.index
+
+    def described(self, source: Source, labels: Labels, index: Any) -> Source:
+        """`source` with its features' names, its `labels`, and its `index` unless that only counts the rows."""
+        notes = *self.roles.notes, *check_rounding(source, self.columns, _WHERE)
+        samples = replace(self.roles.labelled(list(labels.columns.values()), _WHERE), typed=labels.typed)
         if index.names != [None] or not index.equals(pd.RangeIndex(len(index))):
             names = [f"id{level or ''}" if name is None else str(name) for level, name in enumerate(index.names)]
-            levels = {name: _cells(index.get_level_values(level)) for level, name in enumerate(names)}
-            counts = index.names == [None] and index.dtype.kind in "iu"
-            key = samples.key if samples and (self.roles.chosen_key or counts) else names[0]
-            samples = Labels(levels | samples.columns, key)
-        return source.described(samples, feature_names(self.columns) if self.named else None).noted(*notes)
+            levels = _labels({name: index.get_level_values(level) for level, name in enumerate(names)})
+            key = samples.key if samples and (self.roles.chosen_key or _is_row_numbers(index)) else names[0]
+            samples = Labels.collect([levels]) | replace(samples, key=key)
+        return source.described(samples, self.features).noted(*notes)
 
     def _parsed(self, series: Any, column: Column, top: int | None) -> np.ndarray:
         def place(row: int) -> str:
@@ -165,7 +233,7 @@ class _Frame(Source):
     """A tile is converted when it is read, so the frame is never copied whole."""
 
     def __init__(self, frame: Any, reader: _Reader) -> None:
-        self.frame, self.reader, self.traits = frame, reader, Traits(local=True)
+        self.frame, self.reader, self.features, self.traits = frame, reader, reader.features, Traits(local=True)
         shape = len(frame), reader.width
         self.storage = Storage(shape, reader.dtype, (min(shape[0], 64), shape[1] if not reader.plain else 1), copies=2)
 

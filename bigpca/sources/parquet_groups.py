@@ -14,18 +14,14 @@ import pyarrow.parquet as pq
 from bigpca.allowance import allowance
 from bigpca.arrays.base import SLOW_RATE
 from bigpca.arrays.location import Location
-from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.blocks.base import SAMPLES
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError
-from bigpca.sources import arrow
 from bigpca.sources.array import ArraySource
+from bigpca.sources.arrow_columns import column_values
 from bigpca.sources.base import Source, Storage, Tile, spans
-from bigpca.sources.columns import (
-    Column,
-    stray_cell,
-    uneven_vector,
-)
+from bigpca.sources.columns import Column
 from bigpca.sources.joined import touched
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import in_order
@@ -115,29 +111,7 @@ class RowGroups(Source):
         for batch in file.iter_batches(max(1, _BATCH_ENTRIES // width), [group], names, use_threads=False):
             if top + len(batch) > rows.start:
                 for number, name in zip(numbers, names, strict=True):
-                    yield top, self.lefts[number], self._values(batch.column(name), self.columns[number], top)
+                    values = column_values(batch.column(name), self.columns[number], self.dtype, self.location, top)
+                    yield top, self.lefts[number], values
             if (top := top + len(batch)) >= rows.stop:
                 return
-
-    def _values(self, array: Any, column: Column, top: int) -> np.ndarray:
-        if column.kind == "text":
-            try:
-                return arrow.parse_numbers(array)[:, None]
-            except arrow.NotANumber as error:
-                raise stray_cell(self.location, f"row {top + error.position + 1:,}", column.name, error.cell) from None
-        if column.kind != "vector":
-            return arrow.to_numbers(array, self.dtype)[:, None]
-        import pyarrow.compute as pc
-
-        lengths = arrow.to_numbers(pc.list_value_length(array), FLOAT64)
-        present = ~np.isnan(lengths)
-        if (uneven := present & (lengths != column.width)).any():
-            raise uneven_vector(
-                self.location, f"row {top + uneven.argmax() + 1:,}", column, int(lengths[uneven.argmax()])
-            )
-        values = arrow.to_numbers(array.flatten(), self.dtype).reshape(-1, column.width)
-        if present.all():
-            return values
-        filled = np.full((len(array), column.width), np.nan, self.dtype)
-        filled[present] = values
-        return filled

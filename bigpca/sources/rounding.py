@@ -10,6 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from bigpca.errors import InputError
+from bigpca.notes import Note
 from bigpca.sources.base import Source
 from bigpca.sources.columns import Column
 
@@ -17,7 +18,7 @@ _LARGE = re.compile(r" *[-+]?\d{16,20} *")
 _NEGLIGIBLE, _TOLERABLE = 1e-6, 1e-4  # Shares of a column's range.
 
 
-def check_rounding(source: Source, columns: Sequence[Column], where: object) -> tuple[str, ...]:
+def check_rounding(source: Source, columns: Sequence[Column], where: object) -> tuple[Note, ...]:
     """Notes on the features `columns` that rounding touches, or an error if it would blur one.
 
     Only one whose `cells` suggest that is read.
@@ -38,5 +39,6 @@ def check_rounding(source: Source, columns: Sequence[Column], where: object) -> 
                 "column in id_column or drop_columns (--id-column, --drop-columns)."
             )
         if share > _NEGLIGIBLE:
-            notes.append(f"The column {column.name!r} is rounded to multiples of {gap:,.0f}, {share:.0e} of its range.")
+            text = f"A column is rounded to multiples of {gap:,.0f}, {share:.0e} of its range."
+            notes.append(Note(text, "change", names=(column.name,)))  # Transposed, it would be a sample's name.
     return tuple(notes)

@@ -23,7 +23,8 @@ def as_index(wanted: Any, length: int, labels: Labels, noun: str) -> np.ndarray:
     """Positions from names, indices, a mask or a slice."""
     wanted = sorted(wanted) if isinstance(wanted, set | frozenset) else wanted
     if hasattr(wanted, "iloc") and wanted.dtype.kind == "b" and not np.array_equal(wanted.index, np.arange(length)):
-        own, names = as_text(wanted.index), labels.names  # A pandas mask is aligned by its index.
+        # A pandas mask is aligned by its index.
+        own, names = _respell_times(as_text(wanted.index), labels), labels.names
         if names is None and np.array_equal(np.sort(wanted.index), np.arange(length)):
             wanted = wanted.sort_index()
         elif names is not None and not np.array_equal(own, names):
@@ -31,7 +32,7 @@ def as_index(wanted: Any, length: int, labels: Labels, noun: str) -> np.ndarray:
     given = np.arange(length)[wanted] if isinstance(wanted, slice) else np.atleast_1d(np.asarray(wanted))
     if given.dtype.kind == "O":  # As pandas hands over nullable masks and mixed indexes.
         given = np.array(given.tolist()) if given.size and not isinstance(given.flat[0], str) else given
-    if given.ndim != 1 or (given.size and given.dtype.kind not in "biuUSTO"):
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "biuUSTOM"):
         raise TypeError(f"Choose {noun}s by a list of names or indices, a boolean mask or a slice.")
     if given.dtype.kind == "b":
         if len(given) != length:
@@ -55,6 +56,7 @@ def positions(names: np.ndarray, labels: Labels, noun: str) -> np.ndarray:
     found: dict[str, int] = {}
     for position, name in enumerate(labels.names.tolist()):
         found[name] = -1 if name in found else position
+    names = _respell_times(names, labels)
     if absent := [name for name in names.tolist() if name not in found]:
         names = from_cells(names)  # They may be given as a text table spells them.
         if not found.keys() >= set(names.tolist()):
@@ -66,6 +68,17 @@ def positions(names: np.ndarray, labels: Labels, noun: str) -> np.ndarray:
         twice = dict.fromkeys(names[index < 0].tolist())
         raise InputError(f"More than one {noun} of the input is named {listing(twice)}. Make the names unique.")
     return index
+
+
+def _respell_times(names: np.ndarray, labels: Labels) -> np.ndarray:
+    """If `labels` are named by dates or timestamps, `names` with each such time spelled as it is there."""
+    times = labels.typed.get(labels.key or "")
+    if labels.names is None or times is None or not str(times.type).startswith(("date", "timestamp")):
+        return names
+    from bigpca.sources.arrow import find_times
+
+    found = find_times(names, times)
+    return np.where(found >= 0, labels.names[found], names)
 
 
 class Subset(Source):

@@ -143,8 +143,3 @@ def test_asking_for_an_attribute_never_raises():
     assert hasattr(pca, "components_") and "over tol" in pca.notes_[-1]
     with pytest.raises(bigpca.ConvergenceError, match="over tol"):
         pca.transform(x)
-
-
-def test_an_estimator_pickled_without_a_batch_size_has_its_parameters():
-    del (pca := bigpca.PCA(2)).batch_size
-    assert pca.get_params()["batch_size"] is None

@@ -1,0 +1,31 @@
+"""A pickled estimator holds what its model file holds, and behaves like the loaded one."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import bigpca
+from tests.oracle import assert_matches_svd
+from tests.samples import matrix
+
+X = matrix(400, 120)
+
+
+@pytest.mark.parametrize("method", ["covariance", "tsqr", "randomized", "partial_fit"])
+def test_a_pickle_is_no_larger_than_the_model_file(method, tmp_path):
+    pca = bigpca.PCA(3).partial_fit(X) if method == "partial_fit" else bigpca.PCA(3, svd_solver=method).fit(X)
+    scores = pca.transform(X)
+    pca.save(tmp_path / "model.npz")
+    assert len(pickled := pickle.dumps(pca)) <= (tmp_path / "model.npz").stat().st_size
+    assert len(pickle.dumps(pca.monitor())) < X.shape[1] ** 2 * 8 / 3
+    np.testing.assert_array_equal(pickle.loads(pickled).transform(X), scores)
+
+
+def test_a_copy_takes_more_rows_after_fit_and_a_pickle_does_not():
+    pca = bigpca.PCA(3, svd_solver="tsqr").fit(X[:300])
+    with pytest.raises(bigpca.InputError, match="Rows cannot be added"):
+        pickle.loads(pickle.dumps(pca)).partial_fit(X[300:])
+    for twin in (copy.copy(pca), copy.deepcopy(pca), pca):
+        assert_matches_svd(twin.partial_fit(X[300:]), X)
