@@ -7,8 +7,9 @@ a selection of columns differently from the whole. So labels and values are take
 from __future__ import annotations
 
 import threading
+import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,8 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
 
 from bigpca.allowance import allowance
 from bigpca.blocks.base import SAMPLES
@@ -39,12 +42,12 @@ _CHANGED = (
 
 def head(frame: Any, count: int) -> Any:
     """The first `count` rows of `frame`, from as few partitions as have them."""
-    heads, found, start = frame.map_partitions(_first, count, meta=frame._meta), [], 0
-    with _shuffling():
-        while start < frame.npartitions and sum(map(len, found)) < count:
-            stop = 8 * start + 1
-            found += filter(len, dask.compute(*heads.partitions[start:stop].to_delayed()))
-            start = stop
+    partitions, start = _delayed(frame), 0
+    found: list[Any] = []
+    while start < len(partitions) and sum(map(len, found)) < count:
+        stop = 8 * start + 1
+        found += filter(len, dask.compute(*(dask.delayed(_first)(part, count) for part in partitions[start:stop])))
+        start = stop
     return pd.concat(found).head(count) if found else frame._meta
 
 
@@ -53,17 +56,16 @@ def store(frame: Any, split: Split, width: int, dtype: np.dtype) -> tuple[Source
 
     With a client the values stay on the workers, which need no shared folder. Otherwise they go to a scratch file.
     """
-    with _shuffling():
-        partitions = frame.to_delayed()
-    client = _client()
-    parts = _on_workers(partitions, split, width, dtype, client) if client else _in_scratch(partitions, split, width)
+    partitions, client = _delayed(frame), _client()
+    parts = _on_workers(partitions, split, client) if client else _in_scratch(partitions, split, width)
     if not parts:
         raise InputError("The data frame has no rows.")
     values, indexes = [part[0] for part in parts], [part[2] for part in parts]
     parts.reverse()
     labels = Labels.collect(parts.pop()[1] for _ in values)
     if client:
-        return DaskSource(client.persist(da.concatenate(values))), labels, indexes
+        array = _stacked(values, list(map(len, indexes)), np.empty((0, width), dtype))
+        return DaskSource(client.persist(array)), labels, indexes
     return Joined(values, SAMPLES), labels, indexes
 
 
@@ -75,12 +77,18 @@ def map_to_frame(frame: Any, function: Callable[[Any], np.ndarray], empty: np.nd
 
 def map_to_array(frame: Any, function: Callable[[Any], np.ndarray], empty: np.ndarray) -> Any:
     """A lazy array with the chunk `function(partition)` for each partition. Their lengths are computed now."""
-    with _shuffling():
-        partitions, shared = frame.to_delayed(), _one_task(function)
+    partitions, shared = _delayed(frame), _one_task(function)
     lengths = dask.compute(*map(dask.delayed(len), partitions))
-    chunks = (dask.delayed(_of_length)(part, shared, n) for part, n in zip(partitions, lengths, strict=True))
-    shapes = ((length, empty.shape[1]) for length in lengths)
-    return da.concatenate([da.from_delayed(*pair, meta=empty) for pair in zip(chunks, shapes, strict=True)])
+    chunks = [dask.delayed(_of_length)(part, shared, n) for part, n in zip(partitions, lengths, strict=True)]
+    return _stacked(chunks, lengths, empty)
+
+
+def _stacked(chunks: list[Any], lengths: Sequence[int], empty: np.ndarray) -> Any:
+    """A Dask array of these delayed chunks of rows. Dask's own `concatenate` would leave out the empty ones."""
+    name = f"partitions-{uuid.uuid4().hex}"
+    tasks = {(name, number, 0): Alias((name, number, 0), chunk.key) for number, chunk in enumerate(chunks)}
+    graph = HighLevelGraph.from_collections(name, tasks, chunks)
+    return da.Array(graph, name, (tuple(lengths), empty.shape[1:]), meta=empty)
 
 
 def _client() -> Any:
@@ -89,10 +97,11 @@ def _client() -> Any:
     return client if hasattr(client, "scheduler_info") else None
 
 
-def _shuffling() -> Any:
-    """A context for planning a frame. Without a default client Dask shuffles through a folder that workers lack."""
-    method = dask.config.get("dataframe.shuffle.method", None)
-    return dask.config.set({"dataframe.shuffle.method": "p2p"} if _client() and not method else {})
+def _delayed(frame: Any) -> list[Any]:
+    """The partitions, delayed. Unless the client is the default one, Dask would shuffle through a local folder."""
+    unset = _client() and not dask.config.get("dataframe.shuffle.method", None)
+    with dask.config.set({"dataframe.shuffle.method": "p2p"} if unset else {}):
+        return frame.to_delayed()
 
 
 def _in_scratch(partitions: list[Any], split: Split, width: int) -> list[_Stored]:
@@ -116,17 +125,16 @@ def _in_scratch(partitions: list[Any], split: Split, width: int) -> list[_Stored
     return [part for parts in dask.compute(*tasks, scheduler="threads", num_workers=budget.lanes) for part in parts]
 
 
-def _on_workers(partitions: list[Any], split: Split, width: int, dtype: np.dtype, client: Any) -> list[_Stored]:
+def _on_workers(partitions: list[Any], split: Split, client: Any) -> list[_Stored]:
     """If a worker is lost its partitions are computed again, so each is checked against the first result."""
     shared = _one_task(split)
     pieces = client.persist([dask.delayed(_split)(partition, shared) for partition in partitions])
     summaries = client.compute([dask.delayed(_summary)(piece) for piece in pieces], sync=True)
-    parts = []
-    for piece, (checksum, labels, index) in zip(pieces, summaries, strict=True):
-        if len(index):
-            values = da.from_delayed(dask.delayed(_unchanged)(piece, checksum), (len(index), width), dtype)
-            parts.append((values, labels, index))
-    return parts
+    return [
+        (dask.delayed(_unchanged)(piece, checksum), labels, index)
+        for piece, (checksum, labels, index) in zip(pieces, summaries, strict=True)
+        if len(index)
+    ]
 
 
 def _one_task(function: Callable[..., Any]) -> Any:

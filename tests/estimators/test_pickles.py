@@ -18,7 +18,8 @@ def test_a_pickle_is_no_larger_than_the_model_file(method, tmp_path):
     pca = bigpca.PCA(3).partial_fit(X) if method == "partial_fit" else bigpca.PCA(3, svd_solver=method).fit(X)
     scores = pca.transform(X)
     pca.save(tmp_path / "model.npz")
-    assert len(pickled := pickle.dumps(pca)) <= (tmp_path / "model.npz").stat().st_size
+    pickled = pickle.dumps(pca)
+    assert len(pickled) <= (tmp_path / "model.npz").stat().st_size
     assert len(pickle.dumps(pca.monitor())) < X.shape[1] ** 2 * 8 / 3
     np.testing.assert_array_equal(pickle.loads(pickled).transform(X), scores)
 

@@ -2,6 +2,7 @@
 
 import dask
 import dask.dataframe as dd
+import distributed
 import duckdb
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ import polars
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bigpca
+from tests.conftest import EXAMPLES
 from tests.oracle import assert_matches_svd
 from tests.samples import matrix
 from tests.tables.reading import values
@@ -30,7 +32,7 @@ def scrambled(frame):
 STEPS = {
     "merge": lambda f: f[["a", "b", "user"]].merge(f[["user", "c", "d", "e"]], on="user"),
     "filter": lambda f: f[f.a > np.median(X[:, 0])],
-    "empty partitions": lambda f: f[f.user.isin([f"u{i}" for i in range(41, 53)])],
+    "empty partitions": lambda f: f.map_partitions(lambda part: part[part.user.str.match("u[45].")], meta=f),
     "groupby": lambda f: f.groupby("user").mean(split_out=3).reset_index(),
     "columns": lambda f: f[list(f.columns)[::-1]],
     "set_index": lambda f: f.set_index("user").reset_index(),
@@ -44,6 +46,7 @@ def assert_scores_are_beside_their_users(pca, scores):
     np.testing.assert_allclose(scores, (x - pca.mean_) @ pca.components_.T, atol=1e-9)
 
 
+@settings(max_examples=15 * EXAMPLES)
 @given(st.lists(st.sampled_from(list(STEPS)), max_size=2), st.integers(1, 4))
 def test_a_dask_frame_has_the_rows_that_dask_computes(steps, count):
     frame = dd.from_pandas(FRAME, npartitions=count)
@@ -72,12 +75,15 @@ def test_rows_in_a_new_order_each_time_keep_their_labels(solver, cluster, reques
 def test_a_lost_partition_that_comes_back_in_another_order_is_refused(client):
     with client.as_current():
         source = bigpca.open(scrambled(dd.from_pandas(FRAME, npartitions=2)))
-    for worker, keys in client.has_what().items():
-        client.run_on_scheduler(
-            lambda dask_scheduler, worker=worker, keys=keys: [
-                dask_scheduler.release_worker_data(key, worker, stimulus_id="lost") for key in keys
-            ]
-        )
+        distributed.wait(source.to_dask())
+
+    def lose(dask_scheduler):
+        for worker in dask_scheduler.workers.values():
+            for key in [task.key for task in worker.has_what if task.who_wants]:
+                dask_scheduler.worker_send(worker.address, {"op": "free-keys", "keys": [key], "stimulus_id": "lost"})
+                dask_scheduler.release_worker_data(key, worker.address, stimulus_id="lost")
+
+    client.run_on_scheduler(lose)
     with pytest.raises(bigpca.InputError, match="computed again"):
         bigpca.PCA(2, client=client).fit(source)
 
@@ -126,6 +132,7 @@ TYPES = [pa.float64(), pa.float32(), pa.int64(), pa.uint8(), pa.bool_(), pa.stri
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
+@settings(max_examples=10 * EXAMPLES)
 @given(data=st.data())
 def test_a_frame_of_any_library_has_the_values_that_arrow_gives(library, data):
     rows, random = data.draw(st.integers(1, 30)), np.random.default_rng(data.draw(st.integers(0, 99)))
