@@ -17,7 +17,6 @@ _LITTLE = 8 * MB  # So small a file, or so few labels, are left to the planner, 
 _NEXT_PIECES = 24 * MB  # What a reader may take between two checks.
 _LABEL_BYTES = 72  # Those of one variant, by which the number of features is judged while labels are read.
 _BUDGET_A_LANE = 200 * MB
-_FIT, _FIT_A_FEATURE = 100 * MB, 400  # What a fit of ten components takes beyond its opened input.
 
 
 class Limits(Protocol):
@@ -53,6 +52,8 @@ class Allowance:
     whole_process: bool = False
     labels: int = field(default=0, init=False)  # Their bytes so far.
     share_read: float = field(default=1, init=False)  # Of the file at hand, where its reader can tell.
+    # What ten components take beyond the opened input: a fixed part, and bytes a feature. A reader may raise them.
+    later: tuple[int, int] = field(default=(100 * MB, 400), init=False)
 
     @property
     def lanes(self) -> int:
@@ -82,7 +83,7 @@ class Allowance:
             )
 
     def _too_small(self, needed: int, features: int, why: str, remedy: str = "") -> TooLittleMemory:
-        enough = needed + _FIT + features * _FIT_A_FEATURE
+        enough = needed + self.later[0] + features * self.later[1]
         return TooLittleMemory(
             f"A memory budget of {format_size(self.budget)} is too small: a fit needs at least {format_size(enough)}. "
             f"Reading alone takes {format_size(needed)}, {why}. Raise memory (--memory){remedy}.",

@@ -108,7 +108,8 @@ def find_layout(
     full = [number for number, row in enumerate(rows) if len(row) == width]
     del full[: _padded_titles([rows[number] for number in full], header is not False)]
     first, body = full[0], [rows[number] for number in full[1:]]
-    numeric = _numeric_columns(body)
+    leading = islice(zip(*body, strict=True), 999)
+    numeric = [content(Column("", "text", cells)) in ("real", "integer") for cells in leading]
     above = _header_above(rows[first - 1], rows[first], body) if first and header is not False else None
     if above is not None and not _has_words(rows[first], numeric):
         names, top, data = above, first - 1, first
@@ -152,21 +153,15 @@ def _has_words(row: list[str], numeric: list[bool]) -> bool:
     return any(is_word(cell) for cell, number in zip(row, numeric, strict=False) if number)
 
 
-def _numeric_columns(rows: list[list[str]]) -> list[bool]:
-    """Which of the first columns hold numbers."""
-    columns = islice(zip(*rows, strict=True), 999)
-    return [content(Column("", "text", cells)) in ("real", "integer") for cells in columns]
-
-
 def _padded_titles(rows: list[list[str]], headed: bool) -> int:
     """How many of the first `rows` are titles, which a spreadsheet saves with as many delimiters as any row."""
     ends = [next((i + 1 for i in reversed(range(len(row))) if row[i].strip()), 0) for row in rows]
     width = max(ends)
     if not (short := ends.index(width)):
         return 0
-    numeric = _numeric_columns(rows[short + 1 :])
-    over = [cell for cell, number in zip(rows[short], numeric, strict=False) if number and cell.strip()]
-    if 2 * sum(map(is_word, over)) > len(over):  # The first full row is a header.
+    columns = islice(zip(*rows[short:], strict=True), 999)
+    over = [name for name, *cells in columns if 2 * sum(map(is_number_like, cells)) > len(cells)]
+    if any(map(is_word, over)) and not any(map(is_number_like, over)):  # The first full row is a header.
         return short
     for number, row in enumerate(rows[:short]):
         filled = [cell for cell in row if cell.strip()]
