@@ -30,8 +30,13 @@ reading = group(
     click.option("--key", metavar="NAME", help="The matrix to use in a file that holds several."),
     click.option("--transpose", is_flag=True, help="Stored rows are features, and columns are samples."),
     click.option(
-        "--join", type=choice("rows", "columns"), help="What each of several inputs adds.  [default: what fits]"
+        "--sample-dims",
+        multiple=True,
+        metavar="A,B",
+        callback=lambda _, __, given: tuple(name.strip() for names in given for name in names.split(",")) or None,
+        help="The dimensions of a grid that its samples run along.  [default: time]",
     ),
+    click.option("--join", type=choice("rows", "columns"), help="What each of several inputs adds, if in doubt."),
     click.option("--id-column", metavar="NAME", help="The column of a table that names its rows."),
     _names("--columns", "The columns of a table to use; * is a wildcard.  [default: all that hold numbers]"),
     _names("--drop-columns", "Columns of a table to leave out."),

@@ -64,6 +64,7 @@ def _check_step(step: dict[str, Any]) -> None:
     """One of an unknown kind is refused when it would be applied."""
     kinds = _STEP_FIELDS.get(step["step"], {})
     _require(type(step["step"]) is str and all(type(step[name]) is kind for name, kind in kinds.items()), "steps")
+    _require(type(genes := step.get("genes", [])) is list and all(type(name) is str for name in genes), "steps")
     _require(0 < step.get("total", 1) < math.inf, "steps")
     _require(all(type(at) is int and 0 <= at < step["of"] for at in step.get("index", ())), "steps")
 

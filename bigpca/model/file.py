@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import zipfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from bigpca.archive import read_archive, write_archive
 from bigpca.atomic import staged
@@ -18,8 +21,10 @@ from bigpca.labels import Labels
 from bigpca.model.checks import MOMENTS, check
 from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
 from bigpca.npy_format import UNREADABLE
+from bigpca.sources.coordinates import INDEX, UNNAMED
 
 VERSION = 1
+_DIMENSIONS_IN_0_2 = re.compile(r", and its features along (.+)\.$")
 _SCALARS = {
     "total_variance": float,
     "n_samples": int,
@@ -84,4 +89,19 @@ def load_model(path: str | os.PathLike[str]) -> Model:
             **fields,
         )
         check(model)
+        return _with_dimensions(model)
+
+
+def _with_dimensions(model: Model) -> Model:
+    """`model` with a label for each dimension of its grid. Release 0.2.0 named those without coordinates in a note."""
+    found = next(filter(None, map(_DIMENSIONS_IN_0_2.search, model.notes)), None)
+    names, shape = found[1].split(" × ") if found else [], model.feature_shape
+    if not shape or len(names) != len(shape):
         return model
+    columns = {}
+    for name, index in zip(names, np.indices(shape, sparse=True), strict=True):
+        if name in model.features.columns:
+            columns[name.rpartition("/")[2]] = model.features[name]
+        elif not UNNAMED.fullmatch(name):
+            columns[name.rpartition("/")[2] + INDEX] = np.broadcast_to(index, shape).flatten()
+    return replace(model, features=Labels(columns))

@@ -11,8 +11,8 @@ from bigpca.model.steps import Steps, repeat_steps
 from bigpca.model.variants import match_variants
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
+from bigpca.sources.coordinates import OtherGrid, grid_order
 from bigpca.sources.genes import holds_cells
-from bigpca.sources.lining_up import disagreement
 
 KIND = "kind_of_values"  # The extra that says what the fitted cells held.
 
@@ -27,13 +27,21 @@ def match(model: Model, source: Source, passes: Passes | None = None) -> tuple[M
     if "landmarks" in model.extras:
         from bigpca.model.nystrom import Nystrom
 
-        kernel, source = Nystrom.of(model), repeat_steps(source, model.steps, passes)
+        kernel = Nystrom.of(model)
+        source = repeat_steps(source, model.steps, passes, kernel.features)
         return model, kernel.view(match_features(source, kernel.features, kernel.landmarks.shape[1], model.estimator))
     if model.genotypes and "ALT" in model.features.columns and "ALT" in source.features.columns:
         return match_variants(model, source)
-    return model, match_features(
-        repeat_steps(source, model.steps, passes), model.features, model.n_features, model.estimator
-    )
+    source = repeat_steps(source, model.steps, passes, model.features)
+    source = match_features(source, model.features, model.n_features, model.estimator)
+    shapes = [tuple(n for n in shape or () if n > 1) for shape in (model.feature_shape, source.traits.feature_shape)]
+    named = bool(model.features) or source.traits.variable is not None
+    if named and min(map(len, shapes)) > 1 and shapes[0] != shapes[1]:
+        raise InputError(
+            f"The model's samples have the shape {shapes[0]}, and the input's {shapes[1]}. Give data on the same grid, "
+            "with its dimensions in the same order."
+        )
+    return model, source
 
 
 def renormalises(steps: Steps) -> bool:
@@ -57,8 +65,16 @@ def match_features(source: Source, features: Labels, count: int, estimator: str)
             f"X has {source.shape[1]} features, but {estimator} is expecting {count} features as input. "
             f"Give the features that it was fitted on, in the same order.{turned}"
         )
-    if features.key is None and (fault := disagreement(features, source.features, features.columns)):
-        raise InputError(f"The input's coordinates are not the model's: feature {fault}. Give data on the same grid.")
+    grid = source.traits.variable is not None
+    exchanged = grid and given is None and names is not None and source.samples.key == features.key
+    if features and source.features and (exchanged or (features.key is None and (grid or given is None))):
+        try:
+            return source.select(features=grid_order(features, source.features))
+        except OtherGrid as error:
+            raise InputError(
+                f"The input's coordinates are not the model's: {error}. Give data on the same grid, with the same "
+                "names for its dimensions, and the same sample_dims (--sample-dims)."
+            ) from None
     return source
 
 

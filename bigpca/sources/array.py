@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, listing
 from bigpca.notes import Note
 from bigpca.sources.base import Source, Storage, Tile, Traits
+
+SampleDims = str | Sequence[str | int] | None  # The names or positions of the dimensions that samples run along.
+STORED_ROWS = (0,)  # The first dimension, whatever its name.
 
 
 def matrix_shape(shape: tuple[int, ...], dtype: np.dtype, what: object) -> tuple[int, int]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,9 @@ from bigpca.arrays.location import Location
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError
 from bigpca.labels import Labels, as_text, extend
-from bigpca.sources.array import ArraySource
+from bigpca.sources.array import STORED_ROWS, ArraySource, SampleDims
 from bigpca.sources.base import Source
-from bigpca.sources.cf import Packing, unpacked
 
-_CF = "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "valid_range", "valid_min", "valid_max"
 _SPARSE_AXES = {"csr": SAMPLES, "csr_matrix": SAMPLES, "csc": FEATURES, "csc_matrix": FEATURES}
 
 
@@ -70,21 +66,15 @@ def compressed_matrix(group: Any, shape: tuple[int, ...], axis: int, location: L
 def matrix(node: Any, location: Location | None) -> Source:
     """A dense array, or a sparse matrix in AnnData's encoding."""
     if (axis := sparse_axis(node)) is None:
-        return _dense(node, location)
+        return ArraySource(stored(node, location), location)
     return compressed_matrix(node, matrix_shape_of(node), axis, location)
 
 
-def _dense(node: Any, location: Location | None) -> Source:
-    """With the fill values and packing that xarray and others record by the CF conventions decoded."""
-    array, attributes = stored(node, location), {name: node.attrs[name] for name in _CF if name in node.attrs}
-    if "_ARRAY_DIMENSIONS" in node.attrs and getattr(node, "fill_value", None) is not None:
-        attributes.setdefault("_FillValue", node.fill_value)  # As xarray writes Zarr 2.
-    if not attributes.keys() & _CF[:5] or array.dtype.kind not in "iuf":
-        return ArraySource(array, location)
-    if isinstance(fill := attributes.get("_FillValue"), str):  # As it writes a float in Zarr 3.
-        with contextlib.suppress(ValueError):
-            attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")
-    return unpacked(array, Packing.of(attributes, array.dtype, raw=True), location)
+def by_rows(source: Source, sample_dims: SampleDims) -> Source:
+    """`source`, whose format says what its samples are. Naming a dimension for them is refused."""
+    if sample_dims not in (None, STORED_ROWS):
+        raise InputError("The option sample_dims applies only to dense arrays and grids. Leave it out.")
+    return source
 
 
 def text_column(array: Any) -> np.ndarray:

@@ -18,6 +18,7 @@ from bigpca.errors import InputError
 from bigpca.labels import Labels, as_text
 from bigpca.notes import Note, merge_notes
 from bigpca.sources.base import Source, Storage, Tile, densely
+from bigpca.sources.coordinates import side_by_side
 from bigpca.sources.genes import holds_cells
 from bigpca.sources.lining_up import fitting_axis, lined_up, part_names, refuse_shared_variants
 
@@ -34,12 +35,17 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
         ):
             if getattr(source.traits, trait) != getattr(sources[0].traits, trait):
                 raise InputError(f"Cannot join {names[0]} and {name}: {what}. Give inputs of one kind.")
-    axis = fitting_axis(sources) if axis is None else axis
-    parts = lined_up(sources, names, axis)
+    hint = " To join them the other way, give --join (join= in bigpca.open)." if axis is None else ""
+    axis = fitting_axis(sources, names) if axis is None else axis
+    parts = lined_up(sources, names, axis, hint)
     if axis != SAMPLES and parts[0].traits.genotypes:
         refuse_shared_variants(parts, names)
     first, traits = parts[0], [part.traits for part in parts]
-    ends = Labels.concatenate([part.labels(axis) for part in parts])
+    variables = [trait.variable for trait in traits if trait.variable is not None]
+    if axis != SAMPLES and len(variables) == len(parts) and len(set(variables)) > 1:
+        ends = side_by_side([part.features for part in parts], [part.shape[axis] for part in parts], variables)
+    else:
+        ends = Labels.concatenate([part.labels(axis) for part in parts])
     if axis == SAMPLES and all(map(holds_cells, parts)):
         ends = _told_apart(ends, parts)
     shared = next((part.labels(1 - axis) for part in parts if part.labels(1 - axis)), Labels())
@@ -53,6 +59,7 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
         behind=tuple(path for trait in traits for path in trait.behind),
         local=any(trait.local for trait in traits),
         autosomes=next((trait.autosomes for trait in traits if trait.autosomes), None),
+        variable=" and ".join(sorted(set(variables))) if len(variables) == len(parts) else None,
         masked=any(trait.masked for trait in traits),
         feature_shape=first.traits.feature_shape if axis == SAMPLES else None,
         records=(note, *merge_notes([trait.records for trait in traits], names)),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError, listing
 from bigpca.labels import Labels
 from bigpca.sources.base import Source
+from bigpca.sources.coordinates import INDEX, OtherGrid, difference, grid_order
 from bigpca.sources.subset import positions
 
 
@@ -21,59 +24,142 @@ def part_names(sources: Sequence[Source]) -> list[str]:
     return ["/".join(path.split("/")[-depth:]) or f"input {i}" for i, path in enumerate(paths, 1)]
 
 
-def fitting_axis(sources: Sequence[Source]) -> int:
-    """Variants for genotypes and samples for all else, unless only the other axis can be meant."""
-    first, others = sources[0], sources[1:]
+def fitting_axis(sources: Sequence[Source], names: Sequence[str]) -> int:
+    """The axis along which `sources` add up: variants for genotypes and samples for all else, unless their labels or
+    shapes prove the other. Where both are plausible, the user has to say."""
+    first = sources[0]
     usual = FEATURES if first.traits.genotypes else SAMPLES
-    if any(source.shape[usual] != first.shape[usual] for source in others):
+    other = 1 - usual
+    grids = all(source.traits.variable is not None for source in sources)
+    variables = dict.fromkeys(source.traits.variable for source in sources if source.traits.variable)
+    # Whether they have the same entries along each axis, or None if labels do not say.
+    same = [_all_alike(sources, axis) for axis in (usual, other)]
+    widths = sorted(source.shape[other] for source in sources)
+    if grids and len(variables) > 1:
+        if same[0]:
+            return other
+        doubt = f"they hold the variables {listing(variables)}, which are not labelled with the same samples"
+    elif any(source.shape[usual] != first.shape[usual] for source in sources) or same[0] is False:
         return usual
-    if first.traits.genotypes and not all(_equal(first.features, source.features) for source in others):
+    elif same[0] and _disjoint(sources, other):
+        return other
+    elif same[0] and grids:
+        doubt = "they have the same samples, and could be further variables or further runs"
+    elif same[0] and widths[0] == widths[-1] and _could_be_samples(sources):
+        doubt = "they have the same row names, as files of one sample each do"
+    elif same[1] or (same[1] is None and widths[0] == widths[-1]) or (grids and not _disjoint(sources, other)):
         return usual
-    if all(source.labels(1 - usual).names is not None for source in sources):
-        distinct = [set(np.strings.lower(source.labels(1 - usual).names).tolist()) for source in sources]  # type: ignore[arg-type]
-        return 1 - usual if len(set().union(*distinct)) == sum(map(len, distinct)) else usual
-    # One odd file among several that agree is a mistake, not a request for the other axis.
-    widths = [source.shape[1 - usual] for source in sources]
-    odd_one = len(set(widths)) == 2 and len(widths) > 2 and len(set(widths[:-1])) > 1
-    return usual if len(set(widths)) == 1 or odd_one or first.traits.feature_shape else 1 - usual
+    elif same[1] is False and not _disjoint(sources, other):
+        return usual  # Lining them up says which names each lacks.
+    elif same[0] or all(wide - narrow > max(1, wide / 10) for narrow, wide in pairwise(widths)):
+        return usual if first.traits.feature_shape else other
+    else:
+        sizes = listing(dict.fromkeys(source.shape[other] for source in sources))
+        cause = f"their widths ({sizes}) are not all equal" if widths[0] < widths[-1] else "their column names differ"
+        doubt = f"{cause}, and no row names show that they describe the same things"
+    raise InputError(
+        f"Cannot tell how to join {listing(names, most=3)}: {doubt}. Give --join columns (join='columns' in "
+        "bigpca.open) to put them side by side, or --join rows to put them end to end, which needs the same columns."
+    )
 
 
-def lined_up(sources: Sequence[Source], names: Sequence[str], axis: int) -> list[Source]:
-    """`sources`, to be joined along `axis`, with the other axis of each in the order of the first that has labels."""
+def _all_alike(sources: Sequence[Source], axis: int) -> bool | None:
+    """Whether `sources` have the same entries along `axis`, in any order, or None if their labels do not say."""
+    first, *others = (source.labels(axis) for source in sources)
+    if sources[0].traits.genotypes and axis == FEATURES and first and all(others):
+        return all(_equal(first, labels) for labels in others)
+    if first.names is not None and all(labels.names is not None for labels in others):
+        return all(_same_names(first.names, labels.names) for labels in others)
+    if not all(map(_has_coordinates, (first, *others))):
+        return None
+    try:
+        for source in sources[1:]:
+            if source.shape[axis] != sources[0].shape[axis]:
+                return False
+            grid_order(first, source.labels(axis))
+    except OtherGrid:
+        return False
+    return True
+
+
+def _same_names(one: np.ndarray, other: Any) -> bool:
+    if len(one) != len(other) or one[0] not in other:
+        return False
+    return np.array_equal(one, other) or np.array_equal(np.sort(one), np.sort(other))
+
+
+def _has_coordinates(labels: Labels) -> bool:
+    return labels.key is None and not all(name.endswith(INDEX) for name in labels.columns)
+
+
+def _disjoint(sources: Sequence[Source], axis: int) -> bool:
+    """Whether labels show that no two of `sources` share an entry along `axis`. Letter case does not count."""
+    parts = [source.labels(axis) for source in sources]
+    if all(part.names is not None for part in parts):
+        return _distinct([np.strings.lower(part[part.key]) for part in parts if part.key])
+    if any(source.traits.variable is None for source in sources):
+        return False
+    shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
+    return any(_distinct([part[name] for part in parts]) for name in shared if not name.endswith(INDEX))
+
+
+def _distinct(columns: Sequence[np.ndarray]) -> bool:
+    """Whether no value is in more than one of `columns`."""
+    values = np.concatenate([np.unique(column) for column in columns])
+    return len(np.unique(values)) == len(values)
+
+
+def _could_be_samples(sources: Sequence[Source]) -> bool:
+    """Whether tables with the same row names have no header that says otherwise, or only one column."""
+    first = sources[0]
+    if first.traits.genotypes or first.samples.names is None or np.strings.isdecimal(first.samples.names).all():
+        return False
+    return first.shape[FEATURES] == 1 or first.features.names is None
+
+
+def lined_up(sources: Sequence[Source], names: Sequence[str], axis: int, hint: str = "") -> list[Source]:
+    """`sources`, to be joined along `axis`, with the other axis of each in the order of the first that has labels.
+
+    `hint` ends the message of a mismatch.
+    """
     shared = 1 - axis
     model = next((number for number, source in enumerate(sources) if source.labels(shared)), 0)
-    return [
-        _like(sources[model], source, shared, names[model], name) for source, name in zip(sources, names, strict=True)
-    ]
+    pairs = zip(sources, names, strict=True)
+    return [_like(sources[model], source, shared, (names[model], name), hint) for source, name in pairs]
 
 
-def _like(model: Source, source: Source, axis: int, model_name: str, name: str) -> Source:
+def _like(model: Source, source: Source, axis: int, called: tuple[str, str], hint: str) -> Source:
     noun = "sample" if axis == SAMPLES else "variant" if model.traits.genotypes else "feature"
-    wanted, given = model.labels(axis), source.labels(axis)
-    refusal, remedy = f"Cannot join {model_name} and {name}", f"Give inputs with the same {noun}s."
+    wanted, given, index = model.labels(axis), source.labels(axis), None
+    keys, variables = {wanted.key, given.key}, (model.traits.variable, source.traits.variable)
+    refusal, remedy = f"Cannot join {called[0]} and {called[1]}", f"Give inputs with the same {noun}s.{hint}"
     if wanted.names is not None and given.names is not None and not np.array_equal(wanted.names, given.names):
         known, found = set(wanted.names.tolist()), set(given.names.tolist())
-        lacks = ((name, wanted.names, found), (model_name, given.names, known))
+        lacks = ((called[1], wanted.names, found), (called[0], given.names, known))
         absent = [(who, [item for item in items.tolist() if item not in has]) for who, items, has in lacks]
         if faults := [f"{who} lacks the {noun}s {listing(items)}" for who, items in absent if items]:
             raise InputError(f"{refusal}: {', and '.join(faults)}. {remedy}")
         if len(known) < len(wanted.names) or len(found) < len(given.names):
             raise InputError(f"{refusal}: their {noun}s are in different orders, and some names stand twice. {remedy}")
         index = positions(wanted.names, given, noun)
-        source = source.select(index) if axis == SAMPLES else source.select(features=index)
-    if source.shape[axis] != model.shape[axis]:
+    elif source.shape[axis] != model.shape[axis]:
         raise InputError(f"{refusal}: they have {model.shape[axis]:,} and {source.shape[axis]:,} {noun}s. {remedy}")
+    elif wanted and given and None in keys and (keys == {None} or None not in variables):
+        try:
+            index = grid_order(wanted, given)
+        except OtherGrid as error:
+            raise InputError(f"{refusal}: the coordinates of their {noun}s differ: {error}. {remedy}") from None
+    if index is not None:
+        source = source.select(index) if axis == SAMPLES else source.select(features=index)
     grids = model.traits.feature_shape, source.traits.feature_shape
     if axis == FEATURES and None not in grids and grids[0] != grids[1]:
         raise InputError(f"{refusal}: their samples have the shapes {grids[0]} and {grids[1]}. {remedy}")
-    # Without names, coordinates say what an entry is. With them, alleles still have to agree.
-    identifying: Iterable[str] = (
-        wanted.columns if wanted.key is None else ("REF", "ALT") if model.traits.genotypes else ()
-    )
+    identifying = ["REF", "ALT"] if model.traits.genotypes else []  # Alleles have to agree as well as names.
     if "FID" in wanted.columns and wanted.names is not None and len(set(wanted.names.tolist())) < len(wanted.names):
-        identifying = ("FID",)  # Families number their members alike.
-    if fault := disagreement(wanted, source.labels(axis), identifying):
-        raise InputError(f"{refusal}: {noun} {fault}. {remedy}")
+        identifying = ["FID"]  # Families number their members alike.
+    for name in (name for name in identifying if name in wanted.columns and name in given.columns):
+        if fault := difference(name, wanted[name], source.labels(axis)[name]):
+            raise InputError(f"{refusal}: {noun} {fault}. {remedy}")
     return source
 
 
@@ -94,18 +180,6 @@ def refuse_shared_variants(sources: Sequence[Source], names: Sequence[str]) -> N
                 f"Cannot join {names[first]} and {names[owners[at]]}: both hold the variant {variant[2]} at "
                 f"{variant[0]}:{variant[1]}, which would count twice. Give inputs that do not overlap."
             )
-
-
-def disagreement(one: Labels, other: Labels, columns: Iterable[str]) -> str | None:
-    """The first entry, in words, at which labels of one length differ in any of `columns` that both have."""
-    for name in (name for name in columns if name in one.columns and name in other.columns):
-        ours, theirs = one[name], other[name]
-        real = ours.dtype.kind == theirs.dtype.kind == "f"
-        same = np.isclose(ours, theirs, rtol=1e-6, equal_nan=True) if real else ours == theirs
-        if not same.all():
-            at = int(same.argmin())
-            return f"{at:,} has {name} {ours[at]} and {theirs[at]}"
-    return None
 
 
 def _equal(one: Labels, other: Labels) -> bool:

@@ -15,6 +15,7 @@ from bigpca.allowance import allowance, allowed, thread_count
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, listing
 from bigpca.notes import warn_of_changes
+from bigpca.sources.array import STORED_ROWS
 from bigpca.sources.base import CHECKS, Source
 from bigpca.sources.memory import MemorySource
 from bigpca.sources.paths import expand
@@ -39,7 +40,8 @@ _BY_ENDING = {
     "pgen": (".pgen", ".pvar", ".psam", ".pvar.zst"),
     "vcf": (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf"),
 }
-_BY_SIGNATURE = {b"\x93NUMPY": "npy", b"\x89HDF": "hdf5", b"PAR1": "parquet", b"CDF": "netcdf"}
+_HDF5, _NETCDF_3 = b"\x89HDF\r\n\x1a\n", (b"CDF\x01", b"CDF\x02", b"CDF\x05")
+_BY_SIGNATURE = {b"\x93NUMPY": "npy", b"PAR1": "parquet"}
 _BY_CONTENTS = {"zarr": ("zarr.json", ".zarray", ".zgroup"), "matrix_market": ("matrix.mtx", "matrix.mtx.gz")}
 # The module and function that take an object whose class, or a base of it, has a name that starts like this.
 _BY_CLASS = {
@@ -52,7 +54,7 @@ _BY_CLASS = {
     "anndata._core.anndata.": ("anndata", "from_object"),
     "pandas.": ("frames", "from_pandas"),
     "dask.dataframe.": ("frames", "from_dask"),
-    "xarray.": ("netcdf", "from_xarray"),
+    "xarray.": ("xarray", "from_object"),
 }
 # Any other data frame, such as an Arrow table or dataset or a Polars frame, has one of these methods.
 _FRAME_METHODS = ("__arrow_c_stream__", "scanner", "to_reader", "collect_batches", "__dataframe__")
@@ -62,6 +64,7 @@ def open_source(
     data: Any,
     *,
     transpose: bool = False,
+    sample_dims: str | Sequence[str] | None = None,
     samples: Any = None,
     features: Any = None,
     join: str | None = None,
@@ -81,10 +84,13 @@ def open_source(
         pattern is joined in natural order, and a list of paths or sources in the order given.
     transpose
         Take the stored rows as features and the columns as samples.
+    sample_dims
+        The dimension of a grid that the samples run along, or several. By default, its time axis.
     samples, features
         The ones to keep, as names, indices, a boolean mask or a slice.
     join
-        "rows" or "columns": what several inputs each add, before any transposing. By default, whichever fits.
+        "rows" or "columns": what several inputs each add, before any transposing. By default, what their
+        names or shapes prove.
     storage_options
         Passed to fsspec for a URL.
     key
@@ -104,6 +110,7 @@ def open_source(
     skipped = frozenset([skip_checks] if isinstance(skip_checks, str) else skip_checks)
     if unknown := skipped.difference(CHECKS):
         raise InputError(f"There is no check {listing(unknown)} to skip. The checks are {listing(CHECKS)}.")
+    options["sample_dims"] = STORED_ROWS if transpose and sample_dims is None else sample_dims
     options = {name: value for name, value in options.items() if value is not None}
     with allowed(replace(allowance(), threads=allowance().threads if n_jobs is None else thread_count(n_jobs))):
         parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
@@ -162,14 +169,24 @@ def _format_of(location: Location) -> str:
         if Location(f"{location.path}.bed", location.options).exists():
             raise InputError(f"{location} does not exist. For PLINK genotypes, give the .bed file: {location}.bed")
         raise InputError(f"{location} does not exist. Check the path.")
-    for module, endings in _BY_ENDING.items():
-        if location.name.lower().endswith(endings):
-            return module
+    named = next((module for module, endings in _BY_ENDING.items() if location.name.lower().endswith(endings)), None)
+    # An ending is trusted where a look would cost a request, or would take bytes from a pipe.
+    if named and (named == "netcdf" or not (location.local and os.path.isfile(location.path))):
+        return named
     if location.is_folder():
         found = (module for module, names in _BY_CONTENTS.items() if any((location / n).exists() for n in names))
         return next(found, "parquet")
     with location.open() as file:
         start = file.read(8)
+    if start.startswith(_NETCDF_3):
+        return "netcdf"
+    if start == _HDF5 and named not in ("anndata", "loom"):
+        return "hdf5"
+    if named:
+        return named
+    # MATLAB's files are HDF5 too, but with each matrix transposed.
+    if not start.startswith(b"MATLAB") and _has_user_block(location):
+        return "hdf5"
     for signature, module in _BY_SIGNATURE.items():
         if start.startswith(signature):
             return module
@@ -179,6 +196,11 @@ def _format_of(location: Location) -> str:
     raise InputError(f"{location} is not in a format that bigpca reads. Save it as one of: {known}.")
 
 
+def _has_user_block(location: Location) -> bool:
+    """Whether HDF5 starts at byte 512, 1024, 2048 or the like."""
+    return any(location.read(2**power, 8) == _HDF5 for power in range(9, (location.size() - 8).bit_length()))
+
+
 def _from_object(data: Any, options: dict[str, Any]) -> Source:
     for kind in type(data).__mro__:
         for prefix, (module, function) in _BY_CLASS.items():
@@ -186,8 +208,8 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
                 return _call(module, function, data, options)
     if _is_frame(data):
         return _call("arrow_frames", "from_object", data, options)
-    if options:
-        raise InputError(f"The option {min(options)} does not apply to a {type(data).__name__}.")
+    if others := _asked(options):
+        raise InputError(f"The option {min(others)} does not apply to a {type(data).__name__}.")
     if isinstance(data, Source):
         return data
     if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
@@ -199,8 +221,13 @@ def _call(module: str, function: str, data: Any, options: dict[str, Any]) -> Sou
     """Run an opener. An option that it does not take is refused rather than ignored."""
     opener = getattr(importlib.import_module(f"bigpca.sources.{module}"), function)
     known = list(inspect.signature(opener).parameters)[1:]
-    if others := options.keys() - known:
+    if others := _asked(options).difference(known):
         what = data if isinstance(data, Location) else f"a {type(data).__name__}"
         remedy = f"Its own options are {', '.join(known)}" if known else "Leave it out"
         raise InputError(f"The option {min(others)} does not apply to {what}. {remedy}.")
-    return opener(data, **options)
+    return opener(data, **{name: value for name, value in options.items() if name in known})
+
+
+def _asked(options: dict[str, Any]) -> set[str]:
+    """The options that the user gave. `transpose` implies the stored rows, which every format has."""
+    return {name for name, value in options.items() if value is not STORED_ROWS}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import bigpca
 from tests.damage.harm import with_header
@@ -60,3 +61,12 @@ def test_models_of_format_1_open_whole(name, tmp_path):
     else:
         assert (pca.whiten, pca.scale, pca.n_samples_) == (True, "std", 25)
         assert_matches_svd(pca.partial_fit(x[25:]), x, scale="std")
+
+
+def test_a_released_model_of_a_grid_knows_its_dimensions():
+    pca = bigpca.load(Path(__file__).parents[1] / "fixtures/model-1-grid.npz")
+    x = np.random.default_rng(0).normal(size=(12, 3, 3, 3))
+    data = xr.DataArray(x, {"lat": [0.0, 10, 20]}, ("time", "lat", "a", "b"))
+    expected = (x.reshape(12, -1) - pca.mean_) @ pca.components_.T
+    for given in (x, data, data[:, ::-1], data.transpose("lat", "b", "a", "time")):
+        np.testing.assert_allclose(pca.transform(given), expected, atol=1e-12)

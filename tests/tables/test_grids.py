@@ -64,7 +64,9 @@ def test_files_of_one_time_each_join_unless_their_grids_differ(tmp_path):
     assert source.traits.feature_shape == (5, 6) and source.traits.masked
     np.testing.assert_array_equal(values(source), FIELD[:3].reshape(3, 30))
     GRID[3:4, ::-1].to_netcdf(tmp_path / "day3.nc")
-    with pytest.raises(bigpca.InputError, match=r"feature 0 has lat -20\.0 and 20\.0"):
+    np.testing.assert_array_equal(values(bigpca.open(tmp_path / "day*.nc")), FIELD[:4].reshape(4, 30))
+    GRID[3:4].assign_coords(lat=GRID.lat + 1).to_netcdf(tmp_path / "day3.nc")
+    with pytest.raises(bigpca.InputError, match=r"place 0 has lat -20\.0 and -19\.0"):
         bigpca.open(tmp_path / "day*.nc")
 
 

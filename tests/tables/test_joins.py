@@ -1,5 +1,8 @@
+import itertools
+
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
@@ -9,6 +12,7 @@ from bigpca.blocks.workspace import Workspace
 from bigpca.labels import Labels
 from bigpca.sources import subset
 from bigpca.sources.base import spans
+from tests.conftest import EXAMPLES
 from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
@@ -154,3 +158,44 @@ def test_mismatches_are_named(tmp_path):
     ]:
         with pytest.raises(bigpca.InputError, match=cause):
             bigpca.open(data)
+
+
+@pytest.mark.parametrize("seed", range(4 * EXAMPLES))
+def test_tables_join_as_pandas_does_or_are_refused(seed):
+    random = np.random.default_rng(seed)
+    for axis, with_ids, fault in itertools.product((0, 1), (True, False), (None, "renamed", "short")):
+        whole = pd.DataFrame(random.normal(size=(24, 18))).add_prefix("c")
+        whole = whole.set_axis([f"s{i}" for i in range(24)]) if with_ids else whole
+        pieces = np.split(np.arange(whole.shape[axis]), random.choice([2, 3]))
+        parts = [whole.take(piece, axis) for piece in pieces]
+        if axis == 0 or with_ids:
+            parts[1] = parts[1].sample(frac=1, axis=1 - axis, random_state=seed)
+        if not with_ids:
+            parts = [part.reset_index(drop=True) for part in parts]
+        odd = random.integers(len(parts))
+        if fault == "short":
+            parts[odd] = parts[odd].drop(parts[odd].axes[1 - axis][-1], axis=1 - axis)
+        elif fault:
+            parts[odd] = parts[odd].rename(lambda name: f"new {name}", axis=1 - axis)
+        if fault or (axis == 1 and not with_ids):
+            with pytest.raises(bigpca.InputError, match="--join"):
+                bigpca.open(parts)
+        if not fault:
+            source = bigpca.open(parts, join=None if axis == 0 or with_ids else "columns")
+            np.testing.assert_array_equal(values(source), pd.concat(parts, axis=axis))
+
+
+@pytest.mark.parametrize("widths", [(50, 50, 49), (49, 50, 50), (50, 51), (50, 47), (3, 4), (20, 20, 5)])
+def test_shards_of_like_widths_are_not_put_side_by_side_unasked(widths):
+    parts = [named(np.ones((7, width))) for width in widths]
+    with pytest.raises(bigpca.InputError, match="join='columns'"):
+        bigpca.open(parts)
+    assert bigpca.open(parts, join="columns").shape == (7, sum(widths))
+
+
+def test_files_of_one_sample_each_are_not_stacked_unasked():
+    parts = [named(COUNTS[:3, [j]], "abc", ["count"]) for j in range(2)]
+    with pytest.raises(bigpca.InputError, match=r"same row names.*--join columns"):
+        bigpca.open(parts)
+    np.testing.assert_array_equal(values(bigpca.open(parts, join="columns", transpose=True)), COUNTS[:3, :2].T)
+    assert bigpca.open([named(COUNTS[:3, :2], "abc", "xy")] * 2).shape == (6, 2)
