@@ -43,11 +43,12 @@ def command(
 
     Matches variants, puts swapped and flipped alleles right, allows for missing calls, and corrects shrinkage.
     """
-    from bigpca.genetics.projection import Reference, project_genotypes
+    from bigpca.genetics.projection import project_genotypes, stored_size
     from bigpca.model.variants import Matching
 
     matching = Matching(min_match, ambiguous)
     with start_passes(running) as passes:
-        reference, source = Reference.read(model_path), open_inputs(inputs, reading, running)
-        result = project_genotypes(reference, source, matching, not no_correction, passes, out)
+        stored_size(model_path)  # A wrong path is refused before a long read of the genotypes.
+        source = open_inputs(inputs, reading, running)
+        result = project_genotypes(model_path, source, matching, not no_correction, passes, out)
     click.echo("\n".join([*result.notes, f"Wrote {counted(source.shape[0], 'sample')} to {out}"]))

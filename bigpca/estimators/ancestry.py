@@ -10,7 +10,7 @@ from bigpca.fit.settings import Settings
 from bigpca.genetics.ancestry import DEFAULT_COMPONENTS, DEFAULT_FILTERS, Steps, find_ancestry
 from bigpca.genetics.ancestry_result import Ancestry, ancestry_folder
 from bigpca.genetics.filters import Filters
-from bigpca.genetics.projection import Projected, Reference, project_genotypes
+from bigpca.genetics.projection import Place, Projected, Reference, project_genotypes, stored_size
 from bigpca.model.model import Model
 from bigpca.model.variants import Matching
 from bigpca.passes.runner import Passes
@@ -107,9 +107,10 @@ def project(
         return project_genotypes(_reference(model), open_source(genotypes), matching, correct_shrinkage, passes, out)
 
 
-def _reference(model: Any) -> Reference:
+def _reference(model: Any) -> Reference | Place:
     if isinstance(model, str | os.PathLike):
-        return Reference.read(model)
+        stored_size(model)  # A wrong path is refused before a long read of the genotypes.
+        return model
     if isinstance(model, Ancestry):
         return Reference(model.model, zip(*model.samples.columns.values(), *model.eigenvec.T, strict=True))
     if not isinstance(model, Model) and not hasattr(type(model), "model_"):

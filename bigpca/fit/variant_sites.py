@@ -21,8 +21,9 @@ from bigpca.passes import folds
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.layouts import Need, any_direction, quickest_to_read
-from bigpca.sources.base import Source, Tile, densely, spans
+from bigpca.sources.base import Source, Storage, Tile, densely, spans
 
 _GLIMPSE = 1024  # Variants that clear most inputs, which saves a pass.
 _FEWEST = 25  # Homozygous calls that have to be due before their absence means anything.
@@ -56,7 +57,7 @@ def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes)
     expected, weight = chances.sum(), chances @ (model.mean / np.maximum(1 - model.mean / 2, 1e-9))
     if max(2 * _FEWEST, 0.05 * count) < expected < 4 * absent and weight > _HARMLESS * count:
         arguments = folds.moments, folds.merge_moments, FLOAT32, True
-        layout = _layout(view, passes, 32 * view.shape[1])
+        layout = _layout(view.storage, passes.resources(view), 32 * view.shape[1])
         pieces = passes.run(view, layout, *arguments, label=_LABEL, key=("moments", FLOAT32, True))
         passes.release()
         found = sum(int(np.sum((part.mean == 0) & (part.count > 0))) for part in pieces.values())
@@ -103,7 +104,7 @@ def screen_calls(source: Source, passes: Passes, model: Model | None = None) -> 
     (n, m), mean = source.shape, model.mean if model and model.recipe.center else None  # Else it is zeros.
     lost, uncalled = np.zeros(n, bool), np.zeros(n, bool)
     check_lost = m > 4 * _FEWEST and _CHECK not in source.traits.skip_checks
-    bands, layout = plan_screening(source, passes)
+    bands, layout = plan_screening(source.storage, passes.resources(source))
     tiles = layout.tiles(source)
     for rows in spans([n * number // bands for number in range(bands + 1)]):
         for width in (_GLIMPSE, m) if m > 2 * _GLIMPSE else (m,):
@@ -146,18 +147,17 @@ def _differ(called: np.ndarray, gaps: np.ndarray, sign: int, least: np.ndarray) 
     return sign * (called[1] / called[0] - gaps[1] / gaps[0]) > np.maximum(4 * error, least)
 
 
-def plan_screening(source: Source, passes: Passes) -> tuple[int, Layout]:
+def plan_screening(storage: Storage, resources: Resources) -> tuple[int, Layout]:
     """How many parts the samples have to be taken in, so that the check needs no more memory than a fit."""
     bands = 1
-    while (band := -(-source.shape[0] // bands)) > _NARROWEST:
+    while (band := -(-storage.shape[0] // bands)) > _NARROWEST:
         with suppress(TooLittleMemory):
-            return bands, _layout(source, passes, 128 * band)
+            return bands, _layout(storage, resources, 128 * band)
         bands *= 2
-    return bands, _layout(source, passes, 128 * band)
+    return bands, _layout(storage, resources, 128 * band)
 
 
-def _layout(source: Source, passes: Passes, sums: int) -> Layout:
-    storage, resources = source.storage, passes.resources(source)
+def _layout(storage: Storage, resources: Resources, sums: int) -> Layout:
     need = Need(FLOAT32, lane=sums, held=sums, dense_copies=4 * (storage.kind != "packed"))
     return quickest_to_read(storage, any_direction(storage, need), resources, _LABEL)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigpca.blocks.base import EVERY
-from bigpca.errors import InputError
+from bigpca.errors import InputError, TooLittleMemory
 from bigpca.fit.fitting import fit, request_for
 from bigpca.fit.projecting import scores as plain_scores
 from bigpca.fit.settings import Settings
@@ -20,10 +20,12 @@ from bigpca.genetics.filters import Filters, apply_filters
 from bigpca.genetics.kinship import Kinship, related_pairs, without_excess_heterozygosity
 from bigpca.genetics.least_squares import place
 from bigpca.genetics.long_range import Region, long_range_regions
+from bigpca.genetics.memory import MORE_KERNELS, held_beside_fits, plan_writing, require_ancestry_memory, variant_bytes
 from bigpca.genetics.pruning import Window, prune
 from bigpca.genetics.sharing import DO_NOT_SHARE, on_revealing
 from bigpca.genetics.shrinkage import shrinkage
 from bigpca.genetics.unrelated import unrelated
+from bigpca.labels import Labels
 from bigpca.model.model import Model
 from bigpca.notes import anonymous
 from bigpca.outputs.arrays import to_numpy
@@ -85,13 +87,34 @@ def find_ancestry(
             "--genotypes (genotypes=True)."
         )
     settings.wanted(source.shape)
+    with passes.holding(MORE_KERNELS if passes.runtime.whole_process else 0):
+        resources = passes.resources(source)
+        try:
+            return _find_ancestry(source, filters, steps, settings, passes, default)
+        except TooLittleMemory:  # How many variants the later steps get is not known yet, so name a budget for all.
+            most = max(1, min(source.shape[0] - 1, source.shape[1]))
+            count = settings.n_components or min(default or most, most)
+            window, kinship = Window.of(steps.ld_window) if steps.ld_r2 else None, steps.king_cutoff is not None
+            require_ancestry_memory(source, window, kinship, replace(settings, n_components=count), resources)
+            raise
+
+
+def _find_ancestry(
+    source: Source, filters: Filters, steps: Steps, settings: Settings, passes: Passes, default: int | None
+) -> Ancestry:
     filtered = apply_filters(source, filters, passes)
-    refuse_lost_calls(filtered.source, passes)  # Such samples may pass for relatives, whom no fit would check.
-    run = _Run(filtered.source, steps, settings, default, passes)
-    run.prune()
-    run.check_room()  # Before the longest step.
-    run.set_relatives_aside()
-    model, scores, flagged = run.fit_without_outliers()
+    copied = filtered.source.shape[1] if filtered.source.shape[1] < source.shape[1] else 0
+    with passes.holding(copied * variant_bytes(source.features)):
+        refuse_lost_calls(filtered.source, passes)  # Such samples may pass for relatives, whom no fit would check.
+        run = _Run(filtered.source, steps, settings, default, passes)
+        run.prune()
+        variants, k = int(run.used.sum()), run.components()
+        with passes.holding(held := held_beside_fits(source, variants, k)):
+            run.check_room()  # Before the longest step.
+            plan_writing(source, variants, k, passes.resources(source))
+        run.set_relatives_aside()
+        with passes.holding(held):
+            model, scores, flagged = run.fit_without_outliers()
     run.note_regions()
     run.note_outliers(flagged, model)
     if (uncalled := np.isnan(scores[:, 0])).any():
@@ -130,7 +153,7 @@ class _Run:
     def set_relatives_aside(self) -> None:
         if (cutoff := self.steps.king_cutoff) is None:
             return
-        view = self._view(None)  # Unpruned, two carriers of one large inversion could pass for relatives.
+        view = self._view(None, Labels())  # Unpruned, two carriers of one large inversion could pass for relatives.
         if view.shape[1] < _FEWEST_FOR_KINSHIP:
             raise InputError(
                 f"Only {counted(view.shape[1], 'variant')} passed the filters and pruning, and under "
@@ -154,9 +177,13 @@ class _Run:
         if len(self.kinship) and view.shape[1] < _NOISY_KINSHIP:
             self.notes.append("With so few variants some pairs may be chance. --no-kinship fits on all samples.")
 
+    def components(self) -> int:
+        """The most components that a fit on what is left will have."""
+        return self._settings().wanted((int(self.fitted.sum()), int(self.used.sum()))).count
+
     def check_room(self) -> None:
         """Refuse a fit that the budget cannot hold."""
-        settings, view = self._settings(), self._view(self.fitted)
+        settings, view = self._settings(), self._view(self.fitted, Labels())
         plan_fit(request_for(view.storage, view.traits, settings), self.passes.resources(view))
 
     def fit_without_outliers(self) -> tuple[Model, np.ndarray, np.ndarray]:
@@ -188,7 +215,7 @@ class _Run:
         """The same for the samples `fitted`. It fits again while there are regions to remove, and rounds left."""
         while True:
             settings = self._settings()
-            model = fit(self._view(self.fitted), settings, self.passes)
+            model = fit(self._view(self.fitted, self._variants()), settings, self.passes)
             self.remaining, inside = long_range_regions(model) if self.steps.long_range_rounds else ([], self.used)
             if not (self.remaining and self.rounds_left):
                 scores = self.scores(model)
@@ -207,7 +234,8 @@ class _Run:
         as with a sire's many offspring, and the sum of their scores is divided by it.
         """
         scores = np.zeros((len(self.fitted), model.n_components))
-        scores[self.fitted] = to_numpy(plain_scores(self._view(self.fitted), model, self.passes), self.passes)
+        view = self._view(self.fitted, model.features)
+        scores[self.fitted] = to_numpy(plain_scores(view, model, self.passes), self.passes)
         if not self.fitted.all():
             pairs, factors, borrowed = self.kinship, shrinkage(model), np.zeros(scores.shape)
             shared = np.zeros(len(scores))
@@ -216,7 +244,7 @@ class _Run:
                 np.add.at(borrowed, ours[mixed], 2 * pairs.kinship[mixed, None] * scores[theirs[mixed]])
                 np.add.at(shared, ours[mixed], (2 * pairs.kinship[mixed]) ** 2)
             borrowed /= np.maximum(shared, 1)[:, None]
-            found = place(self._view(~self.fitted), model, self.passes).scores
+            found = place(self._view(~self.fitted, Labels()), model, self.passes).scores
             scores[~self.fitted] = (found - (1 - factors) * borrowed[~self.fitted]) / factors
         return scores
 
@@ -236,10 +264,17 @@ class _Run:
     def _so_far(self) -> str:
         return " ".join((*self.source.traits.notes, *self.notes))
 
-    def _view(self, samples: np.ndarray | None) -> Source:
-        view = self.source.select(features=self.used).select(samples=samples)
+    def _variants(self) -> Labels:
+        return self.source.features if self.used.all() else self.source.features.take(self.used)
+
+    def _view(self, samples: np.ndarray | None, variants: Labels) -> Source:
+        """Those `samples` at the variants used. The caller labels them, since each copy of labels takes memory."""
+        view = self.source.described(features=Labels()).select(features=self.used).select(samples=samples)
+        view = view.described(features=variants)
         if view.storage.kind == "packed" and 4 * view.shape[1] < self.source.shape[1]:  # Else passes read much to skip.
-            return KeptCodes(view)
+            kept = KeptCodes(view)
+            kept.derivation = view.derivation
+            return kept
         return view
 
     def note_regions(self) -> None:

@@ -10,9 +10,11 @@ from bigpca.blocks.base import FLOAT64
 from bigpca.blocks.dense import DenseBlock
 from bigpca.passes.folds import merge_rows
 from bigpca.passes.lanes import Blocks
+from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.layouts import Need, any_direction, quickest_to_read
-from bigpca.sources.base import Source
+from bigpca.sources.base import Source, Storage
 
 # By the first variant of a stretch: its calls and its ALT alleles, as two rows.
 _Counted = tuple[dict[int, np.ndarray], np.ndarray]
@@ -27,12 +29,15 @@ class Calls:
     gaps: np.ndarray
 
 
-def count_calls(source: Source, passes: Passes, by_sample: bool) -> Calls:
-    (n, m), storage = source.shape, source.storage
+def plan_counting(storage: Storage, resources: Resources) -> Layout:
+    n, m = storage.shape
     # Afterwards the filters hold a few numbers a variant, and a copy of the labels.
     need = Need(FLOAT64, lane=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
-    options, resources = any_direction(storage, need), passes.resources(source)
-    layout = quickest_to_read(storage, options, resources, "the filters")
+    return quickest_to_read(storage, any_direction(storage, need), resources, "the filters")
+
+
+def count_calls(source: Source, passes: Passes, by_sample: bool) -> Calls:
+    n, layout = source.shape[0], plan_counting(source.storage, passes.resources(source))
     key = "count-calls", by_sample
     pieces, gaps = passes.run(source, layout, _count, _merge, n * by_sample, label="counting calls", key=key)
     passes.release()

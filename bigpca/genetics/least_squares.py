@@ -17,9 +17,11 @@ from bigpca.blocks.scaling import Scaling
 from bigpca.genetics.sweeps import largest_band
 from bigpca.model.model import Model
 from bigpca.passes.lanes import Blocks
+from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.layouts import Need
-from bigpca.sources.base import Source, Tile, spans
+from bigpca.sources.base import Source, Storage, Tile, spans
 
 _SOLVED_AT_ONCE = 256
 _RIDGE = 1e-9  # Leaves at 0 a component of which no called variant says anything.
@@ -37,17 +39,22 @@ class Placement:
     called: np.ndarray
 
 
-def place(source: Source, model: Model, passes: Passes) -> Placement:
-    """The unwhitened scores of `source`, whose variants are the model's."""
-    (n, m), k = source.shape, model.n_components
-    upper, width = np.triu_indices(k), k * (k + 1) // 2 + 1
+def plan_placing(storage: Storage, k: int, resources: Resources) -> tuple[int, Layout]:
+    """How many samples one pass can place on `k` components, and its layout."""
+    (n, m), width = storage.shape, k * (k + 1) // 2 + 1
 
     def need(band: int) -> Need:
         held = m * (16 * k + 64) + 48 * n * k + 24 * _SOLVED_AT_ONCE * k * k
-        dense, sums = source.storage.kind != "packed", 8 * band * (width + k)
+        dense, sums = storage.kind != "packed", 8 * band * (width + k)
         return Need(FLOAT64, sums, sums * dense, held, dense_copies=2 * dense, per_row=32 * width)
 
-    band, layout = largest_band(source.storage, n, need, passes.resources(source), "the projection")
+    return largest_band(storage, n, need, resources, "the projection")
+
+
+def place(source: Source, model: Model, passes: Passes) -> Placement:
+    """The unwhitened scores of `source`, whose variants are the model's."""
+    (n, m), k = source.shape, model.n_components
+    upper, (band, layout) = np.triu_indices(k), plan_placing(source.storage, k, passes.resources(source))
     loadings = np.ascontiguousarray(model.components.T, FLOAT64)
     gram, scaling = loadings.T @ loadings + _RIDGE * np.eye(k), replace(model.scaling, fill=model.mean)
     placement = Placement(np.empty((n, k)), np.empty((n, k)), np.empty(n, np.int64))

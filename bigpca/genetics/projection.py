@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from bigpca.errors import InputError
 from bigpca.fit.variant_sites import on_lost_calls, refuse_absent_sites, screen_calls
 from bigpca.genetics.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
 from bigpca.genetics.least_squares import Placement, place
+from bigpca.genetics.memory import require_projection_memory
 from bigpca.genetics.shrinkage import shrinkage
 from bigpca.genetics.weights import has_alleles
 from bigpca.labels import Labels
@@ -23,6 +25,7 @@ from bigpca.model.file import load_model
 from bigpca.model.matching import match
 from bigpca.model.model import Model
 from bigpca.model.variants import Matching, line_up
+from bigpca.npy_format import UNREADABLE
 from bigpca.outputs.writing import input_paths
 from bigpca.passes.runner import Passes
 from bigpca.sources.base import Source
@@ -30,6 +33,7 @@ from bigpca.words import counted
 
 Place = str | os.PathLike[str]
 Rows = Iterable[Sequence[Any]]  # Each is an FID if there is one, an IID, and the scores.
+_TEXT_BYTES = 64  # What the labels of a variant take in memory, beyond their size in a file.
 _SAME_CALLS = 1e-3  # Standard deviations from its recorded scores, for a sample that comes with the calls it had.
 _RETYPED = 0.25  # With other calls: its distance from them without the correction, over that with it.
 _NEAR = 0.05  # Or just nearer without it, if within so many standard deviations a component, as the root mean square.
@@ -46,8 +50,7 @@ class Reference:
     @classmethod
     def read(cls, path: Place) -> Reference:
         """From a model's file or its folder."""
-        path = Path(path).expanduser()
-        path = path / "model.npz" if path.is_dir() else path
+        path = _model_file(path)
         if (eigenvec := path.parent / EIGENVEC).is_file():
             return cls(load_model(path), _rows_of(eigenvec), (str(path), str(eigenvec)))
         return cls(load_model(path), None, (str(path),))
@@ -91,13 +94,47 @@ class Projected:
 
 
 def project_genotypes(
-    reference: Reference, source: Source, matching: Matching, correct: bool, passes: Passes, out: Place | None = None
+    reference: Reference | Place,
+    source: Source,
+    matching: Matching,
+    correct: bool,
+    passes: Passes,
+    out: Place | None = None,
 ) -> Projected:
     """Least squares over each sample's calls, with shrinkage undone if `correct`. The result is also written to `out`.
 
     A sample that was in the fit is not shrunk, and a model does not say who was. Those among the reference's rows,
     with the scores that they now get without the correction, are left without it.
     """
+    if isinstance(reference, Reference):
+        shape, loading = (reference.model.n_components, reference.model.n_features), 0
+    else:
+        shape, loading = stored_size(reference)
+    with passes.holding(require_projection_memory(source, shape, loading, passes.resources(source))):
+        reference = reference if isinstance(reference, Reference) else Reference.read(reference)
+        return _project(reference, source, matching, correct, passes, out)
+
+
+def stored_size(path: Place) -> tuple[tuple[int, int], int]:
+    """The shape of a stored model's components, and about the bytes that it will take, without loading it."""
+    path = _model_file(path)
+    with suppress(*UNREADABLE, OSError), zipfile.ZipFile(path) as archive, archive.open("components.npy") as file:
+        np.lib.format.read_magic(file)
+        k, variants = np.lib.format.read_array_header_1_0(file)[0]
+        if 0 < k * variants < (size := path.stat().st_size):
+            return (k, variants), size + _TEXT_BYTES * variants
+    model = load_model(path)  # It says what is wrong with the file.
+    return (model.n_components, model.n_features), 0
+
+
+def _model_file(path: Place) -> Path:
+    path = Path(path).expanduser()
+    return path / "model.npz" if path.is_dir() else path
+
+
+def _project(
+    reference: Reference, source: Source, matching: Matching, correct: bool, passes: Passes, out: Place | None
+) -> Projected:
     model, fitted = reference.model, reference.rows
     if out is not None:
         _checked_path(out, [*input_paths(source), *reference.files])

@@ -14,11 +14,14 @@ from bigpca.blocks.simd import LANES
 from bigpca.errors import InputError
 from bigpca.genetics.genome import Genome
 from bigpca.genetics.sweeps import Sweeper, reading_layout
+from bigpca.labels import Labels
 from bigpca.passes.lanes import Blocks
+from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.layouts import Need
 from bigpca.sources.allele_counts import hard_calls
-from bigpca.sources.base import Source, Tile, spans
+from bigpca.sources.base import Source, Storage, Tile, spans
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,24 @@ class Window:
             starts = np.searchsorted(positions, positions - min(self.bases, 2**40))
         return np.maximum(starts, np.arange(len(starts)) - min(self.variants or len(starts), len(starts)) + 1)
 
+    def reach(self, variants: Labels, count: int) -> int:
+        """A bound on how many of these `count` variants one window holds."""
+        if self.variants is not None:
+            return min(self.variants, count)
+        genome = Genome.of(variants, count)
+        starts = (self.starts(genome.positions[span]) for span in spans(genome.edges.tolist()))
+        return max(int(np.max(np.arange(len(first)) - first)) for first in starts) + 1
+
     def __str__(self) -> str:
         limits = [f"{self.bases / 1000:g} kb"] if self.bases is not None else []
         return " and ".join(limits + ([f"{self.variants:,} variants"] if self.variants else []))
+
+
+def plan_pruning(storage: Storage, reach: int, resources: Resources) -> Layout:
+    """A layout for packed genotypes, with room for windows of `reach` variants."""
+    n, m = storage.shape
+    need = Need(FLOAT32, thread=reach * (n + kernels.SAMPLES_A_VECTOR) / 4 + 20 * m, held=64 * m)
+    return reading_layout(storage, need, resources, f"LD windows of {reach:,} variants")
 
 
 def prune(source: Source, window: Window, r2: float, passes: Passes) -> np.ndarray:
@@ -60,9 +78,8 @@ def prune(source: Source, window: Window, r2: float, passes: Passes) -> np.ndarr
     chromosomes = spans(genome.edges.tolist())
     starts = np.concatenate([window.starts(genome.positions[span]) for span in chromosomes])
     reach = max(int(np.max(np.arange(s.stop - s.start) - starts[s])) for s in chromosomes) + 1
-    calls = hard_calls(source.select(features=genome.order))
-    need = Need(FLOAT32, thread=reach * (n + kernels.SAMPLES_A_VECTOR) / 4 + 20 * m, held=64 * m)
-    layout = reading_layout(calls.storage, need, passes.resources(source), f"LD windows of {reach:,} variants")
+    calls = hard_calls(source.described(features=Labels()).select(features=genome.order))
+    layout = plan_pruning(calls.storage, reach, passes.resources(source))
     tasks = (Tile(slice(0, n), span) for span in chromosomes)
     arguments, key = (_prune, operator.add, starts, reach, r2), ("ld-pruning", starts, reach, r2)
     parts = Sweeper(calls, layout).run(passes, tasks, *arguments, label="pruning LD", key=key)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import copy
 import os
 import struct
+import threading
+import weakref
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +29,9 @@ from bigpca.sources.plink_tables import read_autosomes, read_samples, read_varia
 
 _HEADER_BLOCK = 2**16  # Variants whose record types and lengths stand together.
 _DOSAGE_BITS = 0x60  # Of a record type.
+_MOST_OPEN_FILES = 24
+_recent: deque[list[Any]] = deque()  # The idle readers of the files read last. Each reader holds its file open.
+_recent_lock = threading.Lock()
 
 
 def open_file(location: Location) -> Source:
@@ -36,12 +42,12 @@ def open_file(location: Location) -> Source:
         raise InputError(f"{pgen} is missing. PLINK 2 genotypes are a .pgen file with its .pvar and .psam beside it.")
     optional("pgenlib", "genetics", f"Reading {pgen.name}")
     pvar, psam = _table(location, ".pvar", ".pvar.zst", ".bim"), _table(location, ".psam", ".fam")
-    samples, variants = read_samples(psam), read_variants(pvar)
+    autosomes, samples, variants = read_autosomes(pvar), read_samples(psam), read_variants(pvar)
     further = np.strings.count(variants["ALT"], ",")
     readers = _Readers(pgen, len(samples["IID"]), len(further), {int(v): int(further[v]) for v in further.nonzero()[0]})
     with readers.one():  # It checks the header against the two tables.
         source = _Dosages(readers) if _has_dosages(pgen) else KeptCodes(_Calls(readers))
-    source = source.described(samples, files=(pgen, pvar, psam), autosomes=read_autosomes(pvar))
+    source = source.described(samples, files=(pgen, pvar, psam), autosomes=autosomes)
     return usable_variants(source, variants, further > 0)
 
 
@@ -78,6 +84,7 @@ class _Readers:
         self.location, self.samples, self.variants, self.further = location, samples, variants, further
         self.nbytes = 17 * variants + 200 * samples  # Of each: its index of the records, and its buffers.
         self._idle: list[Any] = []
+        weakref.finalize(self, self._idle.clear)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Readers, (self.location, self.samples, self.variants, self.further)
@@ -97,6 +104,11 @@ class _Readers:
                 f"{' '.join(cause.split()).rstrip('.')}. It is damaged, or its .pvar or .psam is another data set's."
             ) from None
         self._idle.append(reader)
+        with _recent_lock:
+            if not any(idle is self._idle for idle in _recent):
+                _recent.append(self._idle)
+                if len(_recent) > _MOST_OPEN_FILES:
+                    _recent.popleft().clear()
 
     def _open(self) -> Any:
         pgenlib, offsets = optional("pgenlib", "genetics", f"Reading {self.location.name}"), None

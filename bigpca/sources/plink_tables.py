@@ -16,12 +16,16 @@ from typing import IO
 
 import numpy as np
 
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError, listing, optional
 from bigpca.labels import Labels, extend
+from bigpca.sizes import MB
 from bigpca.words import counted
 
 LONGEST_LINE = 16_000_000
+# What `ancestry` or `project` takes beyond the opened genotypes: a fixed part, and bytes a variant.
+AFTER_READING = 360 * MB, 650
 _PIECE = 1_000_000  # Characters parsed at once.
 _MOST_COLUMNS = 100_000
 _USUAL_BYTES = {"ID": 40, "FID": 40, "IID": 40, "CHROM": 8, "REF": 8, "ALT": 8}  # Longer text takes a slower route.
@@ -108,8 +112,8 @@ def _table(location: Location) -> tuple[list[str], Iterator[tuple[int, str]]]:
 def _pieces(location: Location) -> Iterator[tuple[int, str]]:
     if not location.exists():
         raise InputError(f"{location} is missing. PLINK's genotypes need their two tables beside them.")
-    number = 1
-    with io.TextIOWrapper(_binary(location), "utf-8-sig") as text:
+    number, size = 1, location.size()
+    with location.open() as file, io.TextIOWrapper(_decompressed(file, location), "utf-8-sig") as text:
         try:
             while piece := text.read(_PIECE):
                 piece += (rest := text.readline(LONGEST_LINE))
@@ -117,6 +121,7 @@ def _pieces(location: Location) -> Iterator[tuple[int, str]]:
                     raise UnicodeError
                 if len(rest) == LONGEST_LINE:
                     raise InputError(f"{location} has a line of over {LONGEST_LINE:,} characters, which is the limit.")
+                allowance().share_read, allowance().later = file.tell() / size, AFTER_READING
                 yield number, piece
                 number += piece.count("\n")
         except UnicodeError:
@@ -127,11 +132,11 @@ def _pieces(location: Location) -> Iterator[tuple[int, str]]:
             raise InputError(f"{location} is damaged ({error}). Copy or write it again.") from None
 
 
-def _binary(location: Location) -> IO[bytes]:
+def _decompressed(file: IO[bytes], location: Location) -> IO[bytes]:
     if location.name.lower().endswith(".zst"):
         zstandard = optional("zstandard", "genetics", f"Reading {location.name}")
-        return zstandard.ZstdDecompressor().stream_reader(location.open(), read_across_frames=True)
-    return io.BufferedReader(location.open())  # type: ignore[type-var]
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    return io.BufferedReader(file)  # type: ignore[type-var]
 
 
 def _columns(
@@ -167,6 +172,7 @@ def _columns(
                 f"{len(names)} columns {' '.join(names[:9])}, separated by spaces or tabs{whole}."
             ) from None
         extend(columns, parsed)
+    allowance().share_read = 1
     if not len(columns[wanted[0]]):
         raise InputError(f"{location} has a header and nothing else. Copy or write it again.")
     return columns

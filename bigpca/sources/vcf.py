@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from bigpca.allowance import allowance
 from bigpca.arrays.location import Location
 from bigpca.blocks.packing import CALLS_AT_ONCE, count_alt, pack_counts
 from bigpca.blocks.workspace import Workspace
@@ -19,7 +20,7 @@ from bigpca.labels import Labels, extend
 from bigpca.notes import Note
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
-from bigpca.sources.plink_tables import check_unique, declared_autosomes
+from bigpca.sources.plink_tables import AFTER_READING, check_unique, declared_autosomes
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import with_progress
 
@@ -62,7 +63,7 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
     if not (n := len(samples["IID"])):
         raise InputError(f"{location} lists sites and no samples. Give a file with genotypes.")
     check_unique(samples, location)
-    autosomes = declared_autosomes(reader.raw_header)
+    autosomes, allowance().later = declared_autosomes(reader.raw_header), AFTER_READING
     scratch, space, records = ScratchFile(), Workspace(), _Records(reader, location)
     columns: dict[str, np.ndarray] = {}
     biallelic, count = iter(records), min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n))
@@ -160,7 +161,6 @@ def _check_end(path: str, location: Location) -> None:
 def _download(location: Location) -> ScratchFile:
     """A local copy: htslib knows nothing of `storage_options`."""
     copy = ScratchFile()
-    with location.open() as remote:
-        shutil.copyfileobj(remote, copy.file, 16_000_000)
-    copy.file.flush()
+    with location.open() as remote, open(copy.location.path, "r+b") as file:
+        shutil.copyfileobj(remote, file, 16_000_000)
     return copy

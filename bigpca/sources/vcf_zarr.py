@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.allowance import allowance
 from bigpca.arrays.base import StoredArray
 from bigpca.arrays.location import Location
 from bigpca.arrays.zarr import zarr_array
@@ -20,7 +21,7 @@ from bigpca.sources.allele_counts import PackedCounts
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import usable_variants
 from bigpca.sources.kept_codes import KeptCodes
-from bigpca.sources.plink_tables import check_unique, declared_autosomes
+from bigpca.sources.plink_tables import AFTER_READING, check_unique, declared_autosomes
 
 _LABELS_AT_ONCE = 50_000
 
@@ -77,6 +78,7 @@ def _variants(group: Any, count: int, where: object) -> tuple[Labels, np.ndarray
         multiallelic[some] = (third != "") & (third != ".")
         names = dots if ids is None else as_text(ids[some])
         more = {"ID": names, "CHROM": contigs[numbers], "POS": position[some], "REF": ref}
+        allowance().share_read, allowance().later = min(1, some.stop / count), AFTER_READING
         extend(columns, more | {"ALT": np.where(alt == "", dots, alt)})
     return Labels(columns, "ID"), multiallelic
 

@@ -55,7 +55,7 @@ def test_a_sample_gets_the_same_scores_alone_in_a_batch_and_on_a_cluster(referen
     np.testing.assert_allclose(
         bigpca.project(reference / "fit", bed(tmp_path, X[[417]], iid=["x"])).scores, batch[[317]]
     )
-    for options in ({"memory": "2MB", "n_jobs": 1}, {"client": client}):
+    for options in ({"memory": "3MB", "n_jobs": 1}, {"client": client}):
         np.testing.assert_allclose(bigpca.project(reference / "fit", reference / "new.bed", **options).scores, batch)
 
 

@@ -48,7 +48,7 @@ def test_decoded_genotypes_are_kept_from_the_second_pass_and_deleted_after(forma
     values(source)
     assert not list(tmp_path.iterdir())
     values(source)
-    assert [file.stat().st_size for file in tmp_path.iterdir()] == [400 * 26]
+    assert [file.stat().st_size for file in tmp_path.glob("*/*")] == [400 * 26]
     del source
     gc.collect()
     assert not list(tmp_path.iterdir())

@@ -1,0 +1,102 @@
+"""One memory budget for all the steps of `ancestry`, and for all those of `project`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64
+from bigpca.fit.fitting import request_for
+from bigpca.fit.settings import Settings
+from bigpca.fit.variant_sites import plan_screening
+from bigpca.genetics.calls import plan_counting
+from bigpca.genetics.kinship import plan_kinship
+from bigpca.genetics.least_squares import plan_placing
+from bigpca.genetics.pruning import Window, plan_pruning
+from bigpca.labels import TEXT, Labels
+from bigpca.passes.runtime import Resources
+from bigpca.planner.commands import Step, beside, require_memory
+from bigpca.planner.fitting import plan_fit
+from bigpca.planner.layouts import USABLE, too_little_memory
+from bigpca.planner.streaming import product_layout
+from bigpca.sizes import MB
+from bigpca.sources.allele_counts import hard_calls
+from bigpca.sources.base import Source
+from bigpca.sources.subset import Subset
+
+MORE_KERNELS = 40 * MB  # What compiling those of pruning, kinship and projection leaves, beyond those of a fit.
+_MATCHING_BYTES = 260, 80  # While variants are matched, for each of the model's and each of the input's.
+
+
+def variant_bytes(variants: Labels) -> int:
+    """About what a copy of one variant's labels takes. Text of over 15 bytes lies outside its array."""
+    sampled = (column[:: 1 + len(column) // 1000] for column in variants.columns.values() if column.dtype == TEXT)
+    outside = sum(np.mean(lengths * (lengths > 15)) for lengths in map(np.strings.str_len, sampled))
+    return int(outside) + sum(column.itemsize for column in variants.columns.values())
+
+
+def held_beside_fits(source: Source, variants: int, k: int) -> int:
+    """Bytes that `ancestry` holds while it fits: the labels of the `variants` used, and copies of the scores."""
+    return variants * variant_bytes(source.features) + 40 * k * source.shape[0]
+
+
+def plan_writing(source: Source, variants: int, k: int, resources: Resources) -> None:
+    """Refuse a budget that cannot hold a model of so many `variants`, its weights, and each variant's status."""
+    _plan_holding(variants * (variant_bytes(source.features) + 8 * k + 120) + 32 * source.shape[1], resources)
+
+
+def require_ancestry_memory(
+    source: Source, window: Window | None, kinship: bool, settings: Settings, resources: Resources
+) -> None:
+    """Refuse a budget that would not hold every step if no sample or variant were left out on the way."""
+    view, m = _as_view(source, 4), source.shape[1]
+    request = request_for(view.storage, view.traits, settings)
+    k, filtered = request.wanted.count, m * variant_bytes(source.features)
+    early: list[Step] = [partial(plan_counting, view.storage), partial(plan_screening, view.storage)]
+    if window:
+        early.append(partial(plan_pruning, hard_calls(_as_view(view, 1)).storage, window.reach(source.features, m)))
+    if kinship:
+        early.append(partial(plan_kinship, hard_calls(view).storage))
+    late: list[Step] = [partial(plan_placing, view.storage, k), partial(plan_writing, source, m, k)]
+    for dtype in (FLOAT32, FLOAT64):
+        late += partial(plan_fit, replace(request, dtype=dtype)), partial(product_layout, view.storage, k, dtype, False)
+    steps = [*map(_holding(filtered), early), *map(_holding(filtered + held_beside_fits(source, m, k)), late)]
+    require_memory(steps, resources, "ancestry", ". That is enough even if the filters and pruning keep every variant")
+
+
+def require_projection_memory(source: Source, shape: tuple[int, int], loading: int, resources: Resources) -> int:
+    """Refuse a budget too small to project `source` with components of this `shape`.
+
+    `loading` is what the model will take, if it is yet to be read. Returns the bytes to hold during the passes.
+    """
+    (k, variants), (n, m) = shape, source.shape
+    storage = replace(_as_view(source, 1).storage, shape=(n, min(m, variants)))
+    held = loading + min(m, variants) * (2 * variant_bytes(source.features) + 4 * k + 64)  # The matched model and view.
+    matching = partial(_plan_holding, held + _MATCHING_BYTES[0] * variants + _MATCHING_BYTES[1] * m)
+    passes = map(_holding(held), [partial(plan_placing, storage, k), partial(plan_screening, storage)])
+    require_memory([matching, *passes], resources, "the projection")
+    return held
+
+
+def _plan_holding(size: int, resources: Resources) -> None:
+    """A step that reads nothing, and holds `size` bytes."""
+    if size / USABLE > resources.memory - resources.reserved:
+        raise too_little_memory([(int(size / USABLE), 0)], resources, "the tables of variants")
+
+
+def _holding(size: int) -> Callable[[Step], Step]:
+    """Turns a step into one that is planned while `size` more bytes are held."""
+    return lambda step: lambda resources: step(beside(resources, size))
+
+
+def _as_view(source: Source, depth: int) -> Source:
+    """A stand-in with the shape of `source`, and the buffers of `depth` nested selections from it. It is never read."""
+    view, stored = copy.copy(source), source.storage
+    for _ in range(depth):
+        selected = Subset(view, FEATURES, np.arange(1)).storage
+        view.storage = replace(stored, scratch=selected.scratch, copies=selected.copies)
+    return view
