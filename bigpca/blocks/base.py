@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from bigpca.blocks.moments import Moments
+from bigpca.blocks.products import gram_product
 from bigpca.blocks.scaling import Scaling
 from bigpca.blocks.workspace import Workspace
 
@@ -114,9 +115,9 @@ class Standardised(ABC):
     def gram(self, side: int, out: np.ndarray) -> None:
         """out += ZᵀZ on the side of the features, or ZZᵀ on that of the samples."""
         z = self.dense() if side == FEATURES else self.dense().T
-        out += np.matmul(z.T, z, out=self.space.array("gram", out.shape, z.dtype))  # One operand twice: syrk.
+        out += gram_product(z, self.space)
 
     def row_squares(self) -> np.ndarray:
         """Each sample's squared length."""
         z = self.dense()
-        return np.einsum("ij,ij->i", z, z)
+        return np.einsum("ij,ij->i", z, z, dtype=FLOAT64)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, Block, Index, Standardised
 from bigpca.blocks.moments import Moments
+from bigpca.blocks.products import gram_product, product
 from bigpca.blocks.scaling import Scaling
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import BadValue, OutOfRange
@@ -74,7 +75,7 @@ class DenseBlock(Block):
     def scatter(self, dtype: np.dtype, out: np.ndarray) -> Moments:
         """The diagonal of the product gives the sums of squares, unless it shows that the block needs more care."""
         rows, origin = self.shape[0], self._roughly_centre(dtype)
-        gram = np.matmul(self.values.T, self.values, out=self.space.array("gram", out.shape, dtype))
+        gram = gram_product(self.values, self.space)
         sums, squares = _sums(self.values), np.diagonal(gram).astype(FLOAT64)
         if not self._in_range(squares) or _astray(sums, squares, rows).any():
             return super().scatter(dtype, out)
@@ -143,7 +144,8 @@ class DenseStandardised(Standardised):
         out += self._product(self.values.T, thin, "product")
 
     def projected(self, thin: np.ndarray) -> np.ndarray:
-        return self.values @ thin.astype(self.values.dtype, copy=False)
+        out = np.empty((self.shape[0], thin.shape[1]), self.values.dtype)
+        return product(self.values, thin.astype(out.dtype, copy=False), out, self.space)
 
     @classmethod
     def sum_gram_times(cls, blocks: Iterable[Self], side: int, thin: np.ndarray) -> np.ndarray:
@@ -169,7 +171,7 @@ class DenseStandardised(Standardised):
             rounded = self.space.array("thin", thin.shape, z.dtype)
             np.copyto(rounded, thin, casting="same_kind")
             thin = rounded
-        return np.matmul(z, thin, out=self.space.array(name, (len(z), thin.shape[1]), z.dtype))
+        return product(z, thin, self.space.array(name, (len(z), thin.shape[1]), z.dtype), self.space)
 
 
 def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:

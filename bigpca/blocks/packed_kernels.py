@@ -8,6 +8,9 @@ scaling and missing calls cost nothing more: they are in `values`, the number th
 `codes` is (variants, bytes), `words` is `interleave`'s form of them, `values` is (variants, 4), and `thin` and `out`
 are float64. Samples are taken `len(rows)` at a time, so that their vectors stay in cache. `rows` and `table` are
 scratch.
+
+Thousands of samples can meet in one entry of a table, and a floating-point sum of so many equal rows would drift.
+Zᵀ·thin therefore rounds the rows to fixed point and adds them as integers, which is exact.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.blocks.jit import Kernel, called, inlined
-from bigpca.blocks.simd import LANES, add, add_scaled, afresh, keep_apart, load, popcount, store, zero
+from bigpca.blocks.simd import LANES, add, add_scaled, afresh, as_floats, keep_apart, load, popcount, store, zero
 
 QUADS = 8  # Bytes in a word, each for four variants.
 # Tables in use at once. An addition to a table waits for the one before it, and with fewer the processor stands idle.
@@ -24,6 +27,7 @@ BATCH = 4 * _TABLES  # Variants.
 _STRIDE = 263  # Rows from one table to the next. At 256 their busiest entries would compete for the same cache sets.
 # After the tables: two sets of 16 partial sums, and a row for each of four variants.
 _LOW, _HIGH, _FOUR, TABLE_ROWS = (_STRIDE * _TABLES + offset for offset in (0, 16, 32, 36))
+_RUN = 256 * BATCH  # Variants whose products are summed in the working precision before the sums move to float64.
 _EVEN_BITS = np.uint64(0x5555555555555555)
 
 
@@ -119,20 +123,21 @@ def _gather(first: np.ndarray, second: np.ndarray, rows: np.ndarray, table: np.n
 
 
 @called
-def _empty_into_pairs(table: np.ndarray, at: int) -> None:
-    """Sum one table over each half of its index, which leaves 16 sums for each pair of variants, and zero it."""
+def _empty_into_pairs(table: np.ndarray, at: int, pairs: np.ndarray) -> None:
+    """Sum one table of integers over each half of its index, and zero it. That leaves 16 sums for each pair of
+    variants, which go into `pairs` as floats."""
     keep_apart()
     for high in range(16):
         total = load(table, at + 16 * high)
         for low in range(1, 16):
             total = add(total, load(table, at + 16 * high + low))
-        store(table, _HIGH + high, total)
+        store(pairs, _HIGH + high, as_floats(total, pairs))
     for low in range(16):
         total = zero(table)
         for high in range(16):
             total = add(total, load(table, at + 16 * high + low))
             store(table, at + 16 * high + low, zero(table))
-        store(table, _LOW + low, total)
+        store(pairs, _LOW + low, as_floats(total, pairs))
 
 
 @inlined
@@ -146,25 +151,50 @@ def _copy_panel(thin: np.ndarray, start: int, stop: int, column: int, rows: np.n
             target[x] = source[x]
 
 
+@called
+def _to_fixed_point(thin: np.ndarray, column: int, rows: np.ndarray, units: np.ndarray) -> None:
+    """Round up to `LANES` columns of `thin` into the integers `rows`, padding with zeros, and set each column's unit.
+
+    A unit is the smallest with which no sum of rows overflows.
+    """
+    width = min(LANES, thin.shape[1] - column)
+    sums, sizes, scales = np.zeros(LANES), np.zeros(LANES), np.zeros(LANES)
+    for i in range(len(thin)):
+        source = thin[i, column:]
+        for x in range(width):
+            sums[x] += source[x]
+            sizes[x] += abs(source[x])
+    for x in range(width):  # The largest sum is that of all the positive entries, or of all the negative ones.
+        units[x] = (sizes[x] + abs(sums[x])) / 2 / (0.999 * np.iinfo(rows.dtype).max) + 1e-300
+        scales[x] = 1 / units[x]
+    for i in range(len(thin)):
+        store(rows, i, zero(rows))
+        source, target = thin[i, column:], rows[i]
+        for x in range(width):
+            target[x] = np.rint(source[x] * scales[x])
+
+
 @inlined
-def _add_panel(rows: np.ndarray, at: int, out: np.ndarray, start: int, stop: int, column: int) -> None:
+def _add_panel(
+    rows: np.ndarray, at: int, units: np.ndarray, out: np.ndarray, start: int, stop: int, column: int
+) -> None:
     width = min(LANES, out.shape[1] - column)
     for i in range(stop - start):
         source, target = rows[at + i], out[start + i, column:]
         for x in range(width):
-            target[x] += source[x]
+            target[x] += source[x] * units[x]
 
 
 @Kernel
 def transpose_times(
     words: np.ndarray, values: np.ndarray, thin: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
-    """out += Zᵀ @ thin."""
-    variants = len(values)
+    """out += Zᵀ @ thin. `rows` and `table` are of integers as wide as the entries of `values`."""
+    variants, floats, units = len(values), table.view(values.dtype), np.zeros(LANES)
     for start in range(0, len(thin), len(rows)):
         stop = min(start + len(rows), len(thin))
         for column in range(0, thin.shape[1], LANES):
-            _copy_panel(thin, start, stop, column, rows, 0)
+            _to_fixed_point(thin[start:stop], column, rows, units)
             for entry in range(_LOW):
                 store(table, entry, zero(table))
             for first in range(0, variants, BATCH):
@@ -172,14 +202,14 @@ def transpose_times(
                 _scatter(pair_of_words[0][start:stop], pair_of_words[1][start:stop], rows, table)
                 for g in range(_TABLES):
                     v = first + 4 * g
-                    _empty_into_pairs(table, _STRIDE * g)
+                    _empty_into_pairs(table, _STRIDE * g, floats)
                     present = max(0, min(4, variants - v))
                     for j in range(present):
-                        total, sums, shift = zero(table), _LOW + 16 * (j >> 1), 2 * (j & 1)
+                        total, sums, shift = zero(floats), _LOW + 16 * (j >> 1), 2 * (j & 1)
                         for pair in range(16):
-                            total = add_scaled(total, values[v + j, (pair >> shift) & 3], load(table, sums + pair))
-                        store(table, _FOUR + j, total)
-                    _add_panel(table, _FOUR, out, v, v + present, column)
+                            total = add_scaled(total, values[v + j, (pair >> shift) & 3], load(floats, sums + pair))
+                        store(floats, _FOUR + j, total)
+                    _add_panel(floats, _FOUR, units, out, v, v + present, column)
 
 
 @Kernel
@@ -187,13 +217,14 @@ def times(
     words: np.ndarray, values: np.ndarray, thin: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
     """out += Z @ thin."""
-    variants = len(values)
+    variants, units = len(values), np.ones(LANES)
     for start in range(0, len(out), len(rows)):
         stop = min(start + len(rows), len(out))
         for column in range(0, thin.shape[1], LANES):
-            for i in range(stop - start):
-                store(rows, i, zero(rows))
             for first in range(0, variants, BATCH):
+                if first % _RUN == 0:
+                    for i in range(stop - start):
+                        store(rows, i, zero(rows))
                 for g in range(_TABLES):
                     v = first + 4 * g
                     present = max(0, min(4, variants - v))
@@ -211,4 +242,5 @@ def times(
                             store(table, _STRIDE * g + 16 * high + low, add(row, load(table, _LOW + low)))
                 pair_of_words = words[2 * (first // BATCH) :]
                 _gather(pair_of_words[0][start:stop], pair_of_words[1][start:stop], rows, table)
-            _add_panel(rows, 0, out, start, stop, column)
+                if first + BATCH >= variants or (first + BATCH) % _RUN == 0:
+                    _add_panel(rows, 0, units, out, start, stop, column)

@@ -1,6 +1,6 @@
-"""Vectors of 16 floats for Numba kernels. LLVM maps them onto whatever registers the processor has.
+"""Vectors of 16 numbers for Numba kernels. LLVM maps them onto whatever registers the processor has.
 
-`load` and `store` see a C-ordered float32 or float64 array as consecutive rows of `LANES` entries.
+`load` and `store` see a C-ordered array as consecutive rows of `LANES` entries.
 """
 
 from __future__ import annotations
@@ -92,7 +92,16 @@ def zero(_: Any, array: Any) -> Any:
 
 @intrinsic
 def add(_: Any, x: Any, y: Any) -> Any:
-    return x(x, y), lambda _, builder, __, args: builder.fadd(*args)
+    whole = isinstance(x.element, numba.types.Integer)
+    return x(x, y), lambda _, builder, __, args: builder.add(*args) if whole else builder.fadd(*args)
+
+
+@intrinsic
+def as_floats(_: Any, x: Any, array: Any) -> Any:
+    """A vector of integers converted to the array's dtype."""
+    return Vector(array.dtype)(x, array), lambda context, builder, signature, args: builder.sitofp(
+        args[0], context.get_value_type(signature.return_type)
+    )
 
 
 @intrinsic

@@ -13,14 +13,22 @@ import numpy as np
 from bigpca.blocks.jit import Kernel, inlined
 from bigpca.blocks.simd import LANES, add, add_scaled, load, prefetch, store, zero
 
-_RUN = 512  # Entries of a line summed, in two parts, before the sum moves up a level.
+_RUN = 512  # Entries of a line summed, in two parts, before the sum joins a compensated one.
 _AHEAD = 48  # Entries.
+
+
+@inlined
+def _compensated(total: Any, lost: Any, term: Any) -> Any:
+    """Kahan's summation: total + lost + term, and what rounding has taken from that."""
+    term = add(term, lost)
+    rounded = add(total, term)
+    return rounded, add(term, add_scaled(total, -1, rounded))
 
 
 @inlined
 def _dot(data: np.ndarray, indices: np.ndarray, first: int, last: int, panel: np.ndarray, vectors: int) -> Any:
     """A line times the panel, as two vectors."""
-    left = right = zero(panel)
+    left = right = left_lost = right_lost = zero(panel)
     for start in range(first, last, _RUN):
         stop = min(start + _RUN, last)
         a = b = c = d = zero(panel)
@@ -34,7 +42,11 @@ def _dot(data: np.ndarray, indices: np.ndarray, first: int, last: int, panel: np
             j = vectors * np.int64(indices[stop - 1])
             a = add_scaled(a, data[stop - 1], load(panel, j))
             b = add_scaled(b, data[stop - 1], load(panel, j + vectors - 1))
-        left, right = add(left, add(a, c)), add(right, add(b, d))
+        if last - first <= _RUN:
+            left, right = add(a, c), add(b, d)
+        else:
+            left, left_lost = _compensated(left, left_lost, add(a, c))
+            right, right_lost = _compensated(right, right_lost, add(b, d))
     return left, right
 
 

@@ -21,6 +21,7 @@ from bigpca.blocks.sparse import SparseBlock, converted
 from bigpca.blocks.sparse_kernels import add_outer_squares
 
 _RUN = 256  # Lines whose products are summed in float32 before the sums move up a level.
+_RUNS = 64  # Runs that are summed there before the sums move to float64.
 
 
 class SparseStandardised(Standardised):
@@ -64,11 +65,13 @@ class SparseStandardised(Standardised):
             sums = kernels.lay_out(thin, first, self.factors[side], self.shifts[side], source)
             np.multiply(self.shifts[other][:, None], -sums, out=between, casting="same_kind")
             if coupled:
-                between[:, :count] += self._explicit.dense() @ thin[self.heavy, columns].astype(self.dtype)
-            target = self._in_runs(kernels.there_and_back, width, (source,), (factors, between))
+                between[:, :count] += self._explicit.projected(thin[self.heavy, columns])
+            target = self._in_runs(kernels.there_and_back, width, (source,), (factors, between), first, out)
             kernels.collect(target, self.factors[side], self.shifts[side], self.shifts[other] @ between, first, out)
             if coupled:
-                out[self.heavy, columns] += self._explicit.dense().T @ between[:, :count]
+                part = np.zeros((len(self.heavy), count))
+                self._explicit.transpose_times(between[:, :count], part)
+                out[self.heavy, columns] += part
         if side == SAMPLES and len(self.heavy):
             self._explicit.gram_times(SAMPLES, thin, out)
 
@@ -128,18 +131,27 @@ class SparseStandardised(Standardised):
                 target = self.space.array("panel out", (len(out), LANES), self.precision)
                 kernels.gather(self._data, block.indices, block.starts, source, target)
             else:
-                target = self._in_runs(kernels.scatter, LANES, (), (source,))
+                target = self._in_runs(kernels.scatter, LANES, (), (source,), first, out)
             kernels.collect(target, self.factors[side], self.shifts[side], sums, first, out)
 
-    def _in_runs(self, kernel: Kernel, width: int, whole: tuple[Any, ...], by_line: tuple[Any, ...]) -> np.ndarray:
-        """The panel that `kernel` adds up over the lines. Long float32 sums drift, so it is summed in two levels."""
-        block, shape = self.block, (self.shape[1 - self.block.axis], width)
+    def _in_runs(
+        self, kernel: Kernel, width: int, whole: tuple[Any, ...], by_line: tuple[Any, ...], first: int, out: np.ndarray
+    ) -> np.ndarray:
+        """The panel that `kernel` adds up over the lines, in short runs because long float32 sums drift.
+
+        After every `_RUNS` runs the sum so far moves to the columns of `out` from `first` on. The rest is returned.
+        """
+        block, side = self.block, 1 - self.block.axis
         count, run = self.shape[block.axis], _RUN if self.precision == FLOAT32 else len(block.starts)
+        shape = self.shape[side], width
         total, part = (self.space.array(name, shape, self.precision) for name in ("panel out", "panel part"))
         total[:] = 0
         if count > run:
             part[:] = 0
         for start in range(0, count, run):
+            if start and start % (_RUNS * run) == 0:
+                kernels.collect(total, self.factors[side], self.shifts[side], np.zeros(width), first, out)
+                total[:] = 0
             lines = self._data, block.indices, block.starts[start : start + run + 1]
             kernel(*lines, *whole, *(array[start:] for array in by_line), part if start else total)
             if start:
