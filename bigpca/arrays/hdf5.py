@@ -15,13 +15,14 @@ from bigpca.arrays.chunked import ChunkedArray
 from bigpca.arrays.coding import Coding
 from bigpca.arrays.grid import Index, absence_notes, grid_shape, portions
 from bigpca.arrays.hdf5_links import linked_files, not_by_url, unmapped_notes
-from bigpca.arrays.location import Location, read_into
+from bigpca.arrays.location import Location
 from bigpca.arrays.ranges import Address, RemoteFile
 from bigpca.blocks.workspace import Workspace
 from bigpca.errors import InputError, optional
 
 _SHUFFLE = h5py.h5z.FILTER_SHUFFLE
 _COMPRESSORS = {h5py.h5z.FILTER_DEFLATE: "zlib", 32001: "blosc", 32015: "zstd"}  # By registered filter number.
+_SNAPPY = 3  # Among Blosc's compressors. Numcodecs is built without it.
 _SMALLEST_DIRECT_CHUNK = 16_384  # Bytes.
 _MOST_DIRECT_CHUNKS = 1_000_000  # Their addresses go to every worker.
 _CHUNKS_A_CALL = 256  # HDF5 builds several kilobytes of selections for each chunk of a read.
@@ -62,6 +63,11 @@ def hdf5_array(dataset: h5py.Dataset, location: Location) -> StoredArray:
 
 
 def _direct(dataset: h5py.Dataset, location: Location) -> StoredArray | None:
+    """A reader without h5py, or None if the layout is not one of these, and so is left to it.
+
+    Entries are booleans, integers or floats, stored as NumPy holds them. They are contiguous in the file, or in chunks
+    that all went through the same filters: an optional shuffle, then at most one of _COMPRESSORS.
+    """
     if dataset.dtype.kind not in "biuf" or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
         return None
     if not dataset.chunks:
@@ -72,13 +78,23 @@ def _direct(dataset: h5py.Dataset, location: Location) -> StoredArray | None:
     rest = [_COMPRESSORS.get(code) for code in filters[shuffled:]]
     if len(rest) > 1 or None in rest or math.prod(grid_shape(dataset.shape, dataset.chunks)) > _MOST_DIRECT_CHUNKS:
         return None
+    if rest == ["blosc"] and dataset.id.get_create_plist().get_filter(int(shuffled))[2][6:] == (_SNAPPY,):
+        return None
     coding = Coding(dataset.chunks, dataset.dtype, shuffled=shuffled, compressor=next(iter(rest), None))
     # HDF5 gathers small chunks faster than a loop in Python, but hands on stale memory if one decodes to too little.
     small = coding.size < _SMALLEST_DIRECT_CHUNK or dataset.chunks[-1] == 1 < dataset.shape[-1]
     if (location.local and coding.plain and small) or not hasattr(dataset.id, "chunk_iter"):
         return None
     extents = _extents(dataset, location)
-    return None if extents is None else _DirectChunks(dataset, location, coding, extents)
+    if extents is None or (filters and _may_have_unfiltered_edges(dataset, extents[..., 1], coding.size)):
+        return None
+    return _DirectChunks(dataset, location, coding, extents)
+
+
+def _may_have_unfiltered_edges(dataset: h5py.Dataset, sizes: np.ndarray, unfiltered_size: int) -> bool:
+    """HDF5 has an option to store partial chunks without filters. h5py does not show it, but their sizes do."""
+    ragged = (axis for axis, size in enumerate(dataset.chunks) if dataset.shape[axis] % size)
+    return any(np.any(sizes.take(-1, axis) == unfiltered_size) for axis in ragged)
 
 
 def _filters(dataset: h5py.Dataset) -> list[int]:
@@ -98,18 +114,24 @@ def _extents(dataset: h5py.Dataset, location: Location) -> np.ndarray | None:
         extents[index] = chunk.byte_offset, chunk.size
         return None
 
-    # Versions of HDF5 differ in whether offsets count the user block, and misplace the chunks of a dataset that
-    # grows along a later axis.
-    growing = [axis for axis, most in enumerate(dataset.maxshape) if most is None]
-    if (len(growing) == 1 and growing[0] > 0 and dataset.file.id.get_create_plist().get_version()[0] >= 2) or (
-        dataset.id.chunk_iter(record)
-    ):
+    if dataset.id.chunk_iter(record):
         return None
-    if dataset.file.userblock_size and len(written := np.argwhere(extents[..., 1])):
-        _, expected = dataset.id.read_direct_chunk(tuple(written[0] * chunks))
+    # Versions of HDF5 differ in whether offsets count the user block, and in files of the newer format misplace the
+    # chunks of a dataset that grows along a later axis. Looking a chunk up by its place has neither fault.
+    growing = [axis for axis, most in enumerate(dataset.maxshape) if most is None]
+    sideways = len(growing) == 1 and growing[0] > 0
+    if sideways and h5py.h5o.get_info(dataset.id).hdr.version > 1:
+        return None
+    if (sideways or dataset.file.userblock_size) and len(written := np.argwhere(extents[..., 1])):
         with location.open() as file:
-            read_into(file, extents[*written[0], 0], found := np.empty(len(expected), np.uint8))
-        return extents if found.data == expected else None
+            for index in written[np.unique([0, min(1, len(written) - 1), len(written) // 2, len(written) - 1])]:
+                try:
+                    _, expected = dataset.id.read_direct_chunk(tuple(index * chunks))
+                except (OSError, RuntimeError):
+                    return None
+                file.seek(extents[*index, 0])
+                if file.read(extents[*index, 1]) != expected:
+                    return None
     return extents
 
 

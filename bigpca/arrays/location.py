@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, cast
 import numpy as np
 
 from bigpca.arrays.ranges import RemoteFile
-from bigpca.arrays.urls import joined, redacted, split_query
+from bigpca.arrays.urls import joined, normalized, redacted, split_query
 from bigpca.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ class Location:
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Location:
-        text = os.fspath(path).removeprefix("file://")
-        return cls(text if "://" in text else os.path.abspath(os.path.expanduser(text)), options or {})
+        text = normalized(os.fspath(path).removeprefix("file://"))
+        return cls(text if "://" in text else os.path.abspath(os.path.expanduser(text)), dict(options or {}))
 
     @property
     def local(self) -> bool:
@@ -44,7 +44,8 @@ class Location:
 
     @property
     def name(self) -> str:
-        return str(self).rstrip("/").rpartition("/")[2]
+        start = split_query(str(self))[0]
+        return (str(self) if start.endswith("://") else start).rstrip("/").rpartition("/")[2]
 
     def with_suffix(self, suffix: str) -> Location:
         start, query = split_query(self.path)
@@ -54,10 +55,17 @@ class Location:
         return replace(self, path=joined(self.path, name))
 
     def __str__(self) -> str:
-        return redacted(self.path if "@" in split_query(self.path)[1] else split_query(self.path)[0])
+        start, _, query = self.path.partition("?")
+        return redacted(self.path if self.local or "@" in query else start)
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
+
+    @property
+    def parent(self) -> Location:
+        start, rest = split_query(self.path)
+        folder = start.rpartition("/")[0]
+        return replace(self, path=(f"{folder}/" if folder.endswith(":/") else folder) + rest)
 
     def exists(self) -> bool:
         return os.path.exists(self.path) if self.local else self._info() is not None
@@ -131,6 +139,8 @@ class Location:
             files = self.remote().files() if info and info["type"] == "directory" else None
             for key, item in (files or ({"": info} if info else {})).items():
                 yield key, item.get("size"), *(str(item.get(name)) for name in _VERSIONS)
+                if "CRC" in item:  # A member of a zip file.
+                    yield key, item["CRC"]
             return
         for key, path in _walk(self.path, "", frozenset()) if self.is_folder() else [("", self.path)]:
             try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from bisect import bisect
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -36,47 +37,35 @@ def remote_scratch(largest: int, total: int) -> int:
 
 def fetch(location: Location, wanted: Iterable[tuple[Address, Any]]) -> Iterator[tuple[Any, memoryview | None]]:
     """For each (address, tag), in any order: the tag and as many of the bytes as there are, or None for no file."""
+    from fsspec.utils import merge_offset_ranges
+
     from bigpca.arrays.remote import Request
 
     remote, rest = location.remote(), iter(wanted)
     while some := sorted(islice(rest, 4096), key=lambda item: item[0]):
-        for batch in _batches(_runs(some)):
-            requests = [Request(run[0][0].key, run[0][0].offset, _length(run)) for run in batch]
-            for run, data in zip(batch, remote.get(requests), strict=True):
-                for address, tag in run:
-                    start = address.offset - run[0][0].offset
+        spans = zip(*((key, offset, offset + size) for (key, offset, size, _), _ in some), strict=True)
+        keys, starts, ends = merge_offset_ranges(*map(list, spans), _GAP_BYTES, REQUEST_BYTES, sort=False)
+        requests = [Request(key, start, end - start) for key, start, end in zip(keys, starts, ends, strict=True)]
+        served: dict[Request, list[tuple[Address, Any]]] = {request: [] for request in requests}
+        for address, tag in some:
+            served[requests[bisect(requests, address[:2], key=lambda request: request[:2]) - 1]].append((address, tag))
+        for batch in _batches(served):
+            for request, data in zip(batch, remote.get(batch), strict=True):
+                for address, tag in served[request]:
+                    start = address.offset - request.start
                     yield tag, None if data is None else memoryview(data)[start : start + address.size]
 
 
-Run = list[tuple[Address, Any]]
-
-
-def _length(run: Run) -> int:
-    return max(address.offset + address.size for address, _ in run) - run[0][0].offset
-
-
-def _runs(ordered: Run) -> Iterator[Run]:
-    run = ordered[:1]
-    for item in ordered[1:]:
-        first, last, address = run[0][0], run[-1][0], item[0]
-        near = address.key == last.key and address.offset - (last.offset + last.size) <= _GAP_BYTES
-        if near and address.offset + address.size - first.offset <= REQUEST_BYTES:
-            run.append(item)
-        else:
-            yield run
-            run = [item]
-    yield run
-
-
-def _batches(runs: Iterator[Run]) -> Iterator[list[Run]]:
-    batch: list[Run] = []
+def _batches(requests: Iterable[Any]) -> Iterator[list[Any]]:
+    """Lists of as many requests as may be in flight at once."""
+    batch: list[Any] = []
     size = 0
-    for run in runs:
-        if batch and (size + _length(run) > BATCH_BYTES or len(batch) == _BATCH_REQUESTS):
+    for request in requests:
+        if batch and (size + request.size > BATCH_BYTES or len(batch) == _BATCH_REQUESTS):
             yield batch
             batch, size = [], 0
-        batch.append(run)
-        size += _length(run)
+        batch.append(request)
+        size += request.size
     yield batch
 
 
@@ -96,7 +85,10 @@ def fill(location: Location, targets: Iterable[tuple[int, memoryview]]) -> None:
 
 
 class RemoteFile(io.RawIOBase):
-    """A file at a URL, for parsers. It reads further ahead the longer that small reads follow each other."""
+    """A file at a URL, for parsers. It reads further ahead the longer that small reads follow each other.
+
+    fsspec's files have one block size, and HDF5's scattered metadata needs a small one where text needs a large one.
+    """
 
     def __init__(self, location: Location) -> None:
         self.location, self.name, self.size, self.position = location, str(location), location.size(), 0

@@ -3,21 +3,50 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 
 # A password may hold a slash; a port followed by a path is not one.
 _SECRETS = re.compile(r"(?<=://)(?:[^/\s]*@|[^/:\s]*:(?!\d+/|:)[^@\s]*@)|\?\S*")
 
 
+def normalized(url: str) -> str:
+    """`url` with "://" in each link of a chain that names a file, and not in those that pass a name on, as caches."""
+    if not re.match(r"\w+(::|://.*::)", url):
+        return url
+    from fsspec import available_protocols, get_filesystem_class
+    from fsspec.implementations.cached import CachingFileSystem
+
+    *links, last = url.split("::")
+    for number, link in enumerate(links):
+        if (protocol := link.removesuffix("://")) in available_protocols():
+            with suppress(ImportError):  # It is reported when the URL is opened.
+                links[number] = (
+                    protocol if issubclass(get_filesystem_class(protocol), CachingFileSystem) else f"{protocol}://"
+                )
+    return "::".join([*links, last])
+
+
+def split_chain(url: str) -> tuple[str, str, str]:
+    """The links of a chained URL before the one that names the file, that link, and those after it, with their "::".
+
+    For "simplecache::zip://x.npy::s3://b/a.zip" these are "simplecache::", "zip://x.npy" and "::s3://b/a.zip".
+    """
+    match = re.fullmatch(r"((?:\w+::)*)(\w+://.*?)(::.*)?", url, re.DOTALL)
+    return (match[1], match[2], match[3] or "") if match else ("", url, "")
+
+
 def split_query(path: str) -> tuple[str, str]:
-    """`path` before its query, and the query with its question mark. Only URLs have one."""
-    start, mark, query = path.partition("?") if "://" in path else (path, "", "")
-    return start, mark + query
+    """`path` up to the end of its file's name, and the rest: a URL's query, or the archive that holds the file."""
+    before, link, after = split_chain(path)
+    start, mark, query = link.partition("?") if "://" in link else (link, "", "")
+    return before + start, mark + query + after
 
 
 def joined(path: str, name: str) -> str:
     """The file `name` in the folder `path`, or `path` itself if `name` is empty."""
-    start, query = split_query(path)
-    return f"{start.rstrip('/')}/{name}{query}" if name else path
+    start, rest = split_query(path)
+    folder = start if start.endswith("://") else f"{start.rstrip('/')}/"
+    return f"{folder}{name}{rest}" if name else path
 
 
 def redacted(text: str) -> str:

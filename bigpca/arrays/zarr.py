@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import math
+import os
+import threading
 import zipfile
-from typing import Any
+from pathlib import Path
+from typing import IO, Any, cast
 
 import numpy as np
 import zarr
@@ -28,14 +32,46 @@ _INDEX_CACHE_BYTES = 2_000_000
 _BYTES_A_CALL, _CHUNKS_A_CALL = 4_000_000, 256  # Zarr decodes all the chunks of a request at once.
 
 
+class _ReopenedFile(io.RawIOBase):
+    """A file on disk that is open only during each read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.position = path, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (os.path.getsize(self.path) if whence == os.SEEK_END else (0, self.position)[whence])
+        return self.position
+
+    def read(self, size: int = -1) -> bytes:
+        with open(self.path, "rb") as file:
+            file.seek(self.position)
+            data = file.read(size)
+        self.position += len(data)
+        return data
+
+
+class _ZipStore(ZipStore):
+    """A zipped store that holds no file open, so that any number of them can be joined."""
+
+    def _sync_open(self) -> None:
+        self._zf = zipfile.ZipFile(cast(IO[bytes], _ReopenedFile(self.path)))
+        self._lock, self._is_open = threading.RLock(), True
+
+
 def open_zarr(location: Location) -> Any:
     """The array or group at `location`, read-only. A name that ends in .zip is a zipped store."""
-    zipped = location.name.lower().endswith(".zip")
+    zipped = location.name.lower().endswith(".zip") and not location.is_folder()
     if zipped and not location.local:
-        raise InputError(f"{location} is a zipped store, which is read from disk only. Download it.")
+        protocol = location.path.partition("://")[0]
+        options = location.options if "::" in protocol else {protocol: location.options}
+        location = Location.of(f"zip::{location.path}", options)
     try:
-        store: Any = ZipStore(location.path, mode="r") if zipped else None
-        store = store or (LocalStore(location.path, read_only=True) if location.local else UrlStore(location))
+        store: Any = UrlStore(location)
+        if location.local:
+            store = _ZipStore(location.path, mode="r") if zipped else LocalStore(location.path, read_only=True)
         # Consolidated metadata may be stale, and one array in it that Zarr cannot parse spoils the rest. It is used
         # only on web servers, where nothing else lists a group.
         web = not location.local and location.remote().http

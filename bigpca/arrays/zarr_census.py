@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from zarr.core.sync import sync
 
 from bigpca.arrays.grid import absence_notes, grid_shape
 from bigpca.arrays.location import Location
-from bigpca.arrays.ranges import Address, fetch
 from bigpca.arrays.zarr_layout import ABSENT, Files, Shards
 
 _REASON = "Zarr leaves out chunks that hold only that value; if none should, the store is incomplete."
@@ -48,8 +47,8 @@ def _keys(array: Any, folder: Location | None, files: Files) -> Iterable[str]:
         return sync(listed())
     if (keys := folder.keys()) is not None:
         return keys
-    probes = ((Address(key, 0, 1), key) for key in map(files.key, np.ndindex(files.grid)))
-    return (key for key, first_byte in fetch(folder, probes) if first_byte is not None)
+    possible = map(files.key, np.ndindex(files.grid))
+    return chain.from_iterable(map(folder.remote().existing, iter(lambda: list(islice(possible, 1024)), [])))
 
 
 def _chunks_in_shards(

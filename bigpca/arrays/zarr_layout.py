@@ -80,7 +80,12 @@ class Shards:
 
 
 def coding_of(array: Any) -> Coding | None:
-    """How the chunks are stored, or None if only Zarr can decode them."""
+    """How the chunks are stored, or None if their layout is not one of these, and so is left to Zarr.
+
+    Entries are booleans, integers or floats. Version 2: either order, any of _FIXED_SIZE_FILTERS, and at most one of
+    COMPRESSORS. Version 3, alone or in shards: an optional transposition, the bytes codec, at most one of COMPRESSORS,
+    and an optional CRC-32C.
+    """
     metadata = array.metadata.to_dict()
     if array.dtype.kind not in "biuf":
         return None

@@ -10,7 +10,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import IO, Any, AnyStr
@@ -102,8 +102,7 @@ def _opened(location: Location) -> Iterator[Any]:
 def _beside(matrix: Location, *stems: str) -> Location | None:
     """GEO puts a sample's name before those of all three files."""
     prefix, found, _ = matrix.name.rpartition("matrix.mtx")
-    folder = replace(matrix, path=matrix.path.rpartition("/")[0])
-    files = (folder / f"{prefix}{stem}{ending}" for stem in stems for ending in (".tsv.gz", ".tsv"))
+    files = (matrix.parent / f"{prefix}{stem}{ending}" for stem in stems for ending in (".tsv.gz", ".tsv"))
     return next((file for file in files if found and file.exists()), None)
 
 

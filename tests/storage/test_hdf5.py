@@ -29,7 +29,7 @@ DIRECT = {
     "very long rows": {"shape": (5, 10_001), "chunks": (2, 5000)},
     "gzip": GZIP,
     "tiny gzip": GZIP | {"chunks": (8, 7)},
-    "shuffle": CHUNKED | {"shuffle": True},
+    "shuffle": {"chunks": (50, 80), "shuffle": True},
     "shuffle and gzip": GZIP | {"shuffle": True, "dtype": "f8"},
     "big-endian": {"dtype": ">f4"},
     "big-endian gzip": GZIP | {"shuffle": True, "dtype": ">i4"},
@@ -51,6 +51,7 @@ DIRECT = {
 }
 BY_LIBRARY = {
     "tiny chunks": {"chunks": (2, 7)},
+    "shuffle with partial chunks": CHUNKED | {"shuffle": True},
     "lzf": CHUNKED | {"compression": "lzf"},
     "fletcher32": GZIP | {"fletcher32": True},
     "scale and offset": CHUNKED | {"dtype": "i4", "scaleoffset": 0},

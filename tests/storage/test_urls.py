@@ -1,4 +1,5 @@
 import collections
+import shutil
 import sys
 import traceback
 
@@ -37,6 +38,11 @@ def inputs(tmp_path):
 def opened(root, name, options=None):
     key = "x" if name == "sharded.zarr" and root.startswith("http") else None  # The web server lists no folders.
     return bigpca.open(f"{root}/{name}", storage_options=options, key=key)
+
+
+def as_s3(web):
+    once = {"retries": {"total_max_attempts": 1}}
+    return {"endpoint_url": web.url, "key": "dummy", "secret": "dummy", "config_kwargs": once}
 
 
 @pytest.mark.parametrize("where", ["threads", "workers"])
@@ -165,11 +171,11 @@ def test_a_server_that_does_not_answer_is_an_error(web, inputs):
         read(array)
 
 
-@pytest.mark.parametrize(("fault", "message"), [(403, "denied"), (400, "Cannot read")])
+@pytest.mark.parametrize(("fault", "message"), [(403, "denied"), (400, "Cannot read"), (500, "Cannot read")])
 def test_an_s3_error_is_not_taken_for_an_absent_chunk(web, inputs, fault, message):
     array = opened(web.url, "x.zarr").array
     array.files.found = np.array([], int)
-    array.location = Location("s3://x.zarr", {"endpoint_url": web.url, "key": "dummy", "secret": "dummy"})
+    array.location = Location("s3://x.zarr", as_s3(web))
     np.testing.assert_array_equal(read(array), X)
     web.fault = lambda path: fault if path.endswith("1.0") else None
     with pytest.raises(InputError, match=message):
@@ -220,6 +226,53 @@ def test_no_error_or_description_shows_a_password_or_a_token(web, inputs, name, 
         web.fault = lambda path: fault
         bigpca.PCA(2).fit(source)
     assert hidden not in "".join([*shown, *traceback.format_exception(caught.value)])
+
+
+def test_an_s3_server_that_ignores_ranges_is_refused(web, inputs):
+    web.fault = lambda path: "no ranges"
+    with pytest.raises(InputError, match="ignores range requests"):
+        Location("s3://x.zarr/0.0", as_s3(web)).read(10, 20)
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        "simplecache::{web}/{name}?t=1",
+        "filecache://::{s3}/{name}",
+        "zip://{name}::{disk}/all.zip",
+        "zip://{name}::{web}/all.zip?t=1",
+        "zip://{name}::simplecache::{s3}/all.zip",
+    ],
+)
+def test_chained_urls_give_what_the_files_give(web, bucket, inputs, tmp_path, tmp_path_factory, chain):
+    np.savetxt(tmp_path / "x.csv", X, delimiter=",")
+    write_bed(tmp_path / "x.bed", genotypes(40, 200))
+    shutil.move(shutil.make_archive(tmp_path_factory.mktemp("zip") / "all", "zip", tmp_path), tmp_path)
+    web.token, options = "t=1", {}
+    if "{s3}" in chain:
+        bucket.upload()
+        options = {"s3": bucket.options}
+    for name in (*FILES, "x.csv", "x.bed"):
+        url = chain.format(web=web.url, s3=bucket.url, disk=tmp_path, name=name)
+        source = bigpca.open(url, storage_options=options, key="x" if "sharded" in name else None)
+        np.testing.assert_array_equal(source.to_dask().compute(), bigpca.open(tmp_path / name).to_dask().compute())
+        assert "t=1" not in repr(source) + repr(source.traits)
+
+
+@pytest.mark.parametrize("chain", ["{}/x.zarr.zip", "zip::{}/x.zarr.zip", "zip://::{}/x.zarr.zip"])
+def test_a_zipped_store_is_read_by_url(web, inputs, tmp_path, chain):
+    shutil.make_archive(tmp_path / "x.zarr", "zip", tmp_path / "x.zarr")
+    assert_matches_svd(bigpca.PCA(3).fit(chain.format(web.url)), X)
+
+
+@pytest.mark.parametrize("fault", [500, 403, 404, "cut"])
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_failure_behind_a_cache_is_an_error_on_every_read(web, inputs, fault, cache):
+    array = bigpca.open(f"{cache}::{web.url}/x.zarr").array
+    web.fault = lambda path: fault if path.endswith("1.0") else None
+    for _ in range(2):
+        with pytest.raises(InputError):
+            read(array)
 
 
 def test_a_missing_backend_is_named_with_its_install_command(monkeypatch):
