@@ -170,18 +170,21 @@ class Sheet:
         skip = 3 if stop > 8 else 1  # The header may go on.
         rows = self._rows(0, stop)
         rows = rows[:, ~np.isnan(rows[0])][[0, *range(skip, stop)]]
-        if len(rows) < 5 or not (width := rows.shape[1]):
+        if len(rows) < 3 or not (width := rows.shape[1]):
             return False
         steps, low, high = np.diff(rows), np.fmin.reduce(rows[1:]), np.fmax.reduce(rows[1:])
         ordered = ((steps > 0).all(axis=1) | (steps < 0).all(axis=1)) & (width > 3)
-        even = ordered & np.isclose(steps, steps[:, :1]).all(axis=1)
+        even = np.isclose(steps, steps[:, :1]).all(axis=1) & steps.any(axis=1) & (width > 2)
         whole = (rows == rows.round()).all(axis=1, where=rows == rows) & steps.any(axis=1)
-        traits = [bool(trait[0] and not trait[1:].any()) for trait in (ordered, even, whole)]
+        is_ordered, is_even, is_whole = (bool(trait[0] and not trait[1:].any()) for trait in (ordered, even, whole))
         far = (np.maximum(low - rows[0], rows[0] - high) > 10 * (high - low)) & (high > low)
         odd_label = self._has_odd_label(0, slice(skip, stop))
+        is_far = bool(2 * far.sum() > width)
+        traits = is_ordered + is_even + is_whole + is_far + odd_label
+        if len(rows) < 5:  # So few rows have each trait by chance.
+            return traits >= 3
         unlabelled = odd_label and not self._name(0)
-        strong = unlabelled or 2 * far.sum() > width or (width > 6 and any(traits[:2]))
-        return bool(strong or sum(traits) + odd_label >= 2)
+        return unlabelled or is_far or (width > 6 and (is_ordered or is_even)) or traits >= 2
 
     def _has_odd_label(self, row: int, others: slice) -> bool:
         """Whether the row's name is built like none of the `others`: S12 is like S7, and unlike "Source: WHO"."""

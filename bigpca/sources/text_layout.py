@@ -117,10 +117,17 @@ def find_layout(
         names, top, data = rows[first], first, first + 1
     else:
         names, top, data = [], first, first
+    spare = _has_words(names, numeric)  # Above a header of words, one line of numbers is a title, such as the sizes.
     for start, row in zip(starts, rows[:top], strict=False):
         mostly_numbers = 2 * sum(map(is_number_like, row)) > max(len(row), width // 2)
         if not row[0].startswith("#") and (mostly_numbers or (not names and len(row) > min(width - 2, width // 2))):
-            raise ragged(where, start + 1, len(row), width)
+            if not spare:
+                raise (
+                    _header_or_data(where, start + 1, row)
+                    if len(row) == width
+                    else ragged(where, start + 1, len(row), width)
+                )
+            spare = False
     if header_rows:
         data = top + header_rows
         if len(set(names)) < len(names):  # The names of groups stand over those of their columns.
@@ -164,9 +171,8 @@ def _padded_titles(rows: list[list[str]], headed: bool) -> int:
     if any(map(is_word, over)) and not any(map(is_number_like, over)):  # The first full row is a header.
         return short
     for number, row in enumerate(rows[:short]):
-        filled = [cell for cell in row if cell.strip()]
-        brief = ends[number] <= max(1, width // 2) and len(filled) <= 1 + (width > 4)  # Too little to be the header.
-        if not (headed and brief and all(map(is_word, filled)) and number < len(rows) - 2):
+        brief = ends[number] <= max(1, width // 2) and sum(1 for cell in row if cell.strip()) <= 2
+        if not (headed and brief and number < len(rows) - 2):
             return number
     return short
 
@@ -196,7 +202,11 @@ def _is_header(row: list[str], body: list[list[str]], numeric: list[bool], line:
     unlike = (over == counting and len(over) > 2) or _is_scale(over, body[0]) or _stands_apart(row, body)
     if not words and row[0].strip() and (label_recurs if texts else not unlike):
         return False
-    raise InputError(
+    raise _header_or_data(where, line, row)
+
+
+def _header_or_data(where: object, line: int, row: list[str]) -> InputError:
+    return InputError(
         f"Cannot tell whether line {line} of {where} is a header or data: it begins {', '.join(row[:4])!r}. "
         "Say which with header=True or False (--header, --no-header)."
     )

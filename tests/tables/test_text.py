@@ -107,6 +107,7 @@ LONG = "a,b\n" + "1.5,2\n" * 3000
         ("a,b\nx,y\nz,w\n", "no column of numbers"),
         (LONG + "1_2,3\n", "'1_2' is not a number"),
         ("a\n1,5\n2,5\n3,1\n", "line 1, has 1 cell"),
+        ("5,,,\n1,7,3,9\n2,1,8,4\n6,6,1,2\n", "line 1 .* is a header or data"),
         ("a,b\n", "header and no rows"),
         ("\n\n", "is empty"),
     ],
@@ -125,6 +126,7 @@ def test_what_could_be_misread_is_refused_with_its_cause(content, cause, read, e
         ("1,5;2,5\n1,1;2,2\n", {"delimiter": ";"}, [[1.5, 2.5], [1.1, 2.2]]),
         ("1,5;2,5\n1,1;2,2\n", {}, [[1.5, 2.5], [1.1, 2.2]]),
         ("g,a,,\nx,1,,\ny,2,see,note\nz,4,,\n", {}, [[1], [2], [4]]),
+        ("#1.2,,\n2,2,\ng,a,b\nx,1,5\ny,3,2\n", {}, [[1, 5], [3, 2]]),
         ("g,a\nk;p;c,1\nk;p;f,3\n", {}, [[1], [3]]),
         ('g,a\n"x;y;z",1\n"u \\"v,w\\" t",3\n', {}, [[1], [3]]),
         ("when,a\n2020-01-01 10:00,1\n2020-01-01 11:00,3\n", {}, [[1], [3]]),
@@ -240,7 +242,7 @@ def test_genes_as_rows_keep_their_numeric_ids_as_names(tmp_path):
     assert pd.read_csv(tmp_path / "out" / "scores.tsv", sep="\t").iloc[:, 0].tolist() == counts.index.tolist()
 
 
-@pytest.mark.parametrize("title", ["Sales by year,,,,", ",Sales,,,", "Date,2023-01-01,,,"])
+@pytest.mark.parametrize("title", ["Sales by year,,,,", "2023,,,,", ",Sales,,,", "Date,2023-01-01,,,"])
 def test_a_padded_title_is_never_the_header_of_years(title, read):
     table = "Country,2019,2020,2021,2022\nA,1.5,5,2,1\nB,2.5,3,9,4\nC,4.5,4,1,2\n"
     with pytest.raises(bigpca.InputError, match=r"line 2 .* is a header or data"):
