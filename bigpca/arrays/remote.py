@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fsspec.core import url_to_fs
+from fsspec.implementations.cached import CachingFileSystem
 
 from bigpca.arrays.urls import joined, redacted, scrubbed, split_chain
 from bigpca.errors import InputError
@@ -48,7 +49,7 @@ class Remote:
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self.url, self.chained = url, split_chain(url)[1] != url
         try:
-            self.system, self.root = _open_chain(url, options) if self.chained else url_to_fs(url, **options)
+            self.system, root = _open_chain(url, options) if self.chained else url_to_fs(url, **options)
         except ImportError as error:
             package = _PACKAGES.get(url.rpartition("::")[2].partition("://")[0])
             remedy = f"Install it with: pip install {package}" if package else str(error)
@@ -56,11 +57,15 @@ class Remote:
         except Exception as error:
             cause = f"{type(error).__name__}: {scrubbed(str(error), url)}"
             raise InputError(f"Cannot open {redacted(url)} ({cause}). Check the URL and storage_options.") from None
+        self.root: str = root
+        self.uncached = self.system  # Asked about files, since a cache reports failures there as "not found".
+        while isinstance(self.uncached, CachingFileSystem):
+            self.uncached = self.uncached.fs
         self.http = split_chain(url)[1].startswith(("http://", "https://"))
 
     def info(self, key: str = "") -> dict[str, Any] | None:
         """What fsspec says of a file or folder, or None if there is none."""
-        return self._ask(self.system.info, key)
+        return self._ask(self.uncached.info, key)
 
     def existing(self, keys: list[str]) -> list[str]:
         """Those of `keys` that exist, for a folder that cannot be listed."""
@@ -72,14 +77,14 @@ class Remote:
         if self.http:
             return None
         try:
-            found = self._ask(partial(self.system.find, detail=True), "") or {}
+            found = self._ask(partial(self.uncached.find, detail=True), "") or {}
         except Denied:
             return None
         return {path.removeprefix(self.root).lstrip("/"): info for path, info in found.items()}
 
     def children(self) -> list[str]:
         """The names in the folder. Over HTTP these are the links on its page, if it has one."""
-        found = self._ask(partial(self.system.ls, detail=False), "") or []
+        found = self._ask(partial(self.uncached.ls, detail=False), "") or []
         return sorted({path.rstrip("/").rpartition("/")[2] for path in found if path.rstrip("/") != self.root})
 
     def get(self, requests: list[Request]) -> list[Any]:
@@ -112,7 +117,7 @@ class Remote:
         return joined(self.root, key) if self.root else key
 
     def _ask(self, method: Callable[[str], Any], key: str) -> Any:
-        self.system.invalidate_cache()
+        self.uncached.invalidate_cache()
         return self._answers(lambda _: [method(self._path(key))], [Request(key, 0, None)])[0]
 
     def _answers(self, send: Callable[[list[Request]], list[Any]], requests: list[Request]) -> list[Any]:

@@ -7,11 +7,11 @@ import os
 import tempfile
 import weakref
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from bigpca.arrays.base import Box, PlainArray, _Open
+from bigpca.arrays.base import Box, PlainArray
 from bigpca.arrays.location import Location, bytes_of, read_into, write_bytes
 from bigpca.atomic import OwnedFolder
 from bigpca.blocks.workspace import Workspace
@@ -51,10 +51,6 @@ class ScratchFile:
         os.close(descriptor)
         self.location = Location.of(name)
         weakref.finalize(self, _delete, Path(name), os.getpid(), folder)
-
-    @property
-    def file(self) -> IO[bytes]:
-        return _Open(self.location.path, "r+")
 
     def write_at(self, offset: int, values: np.ndarray) -> None:
         """Write `values` in C order. Threads may do this at the same time."""
