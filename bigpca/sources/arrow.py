@@ -94,10 +94,20 @@ def to_labels(array: Any) -> np.ndarray:
 
 
 def typed_labels(arrays: Mapping[str, Any]) -> Labels:
-    """Arrays as labels without a key. Those that are not text keep their types."""
+    """Arrays as labels without a key. They keep their types where `is_kept`."""
     arrays = {name: without_views(array) for name, array in arrays.items()}
-    typed = {name: pa.chunked_array([array]) for name, array in arrays.items() if not is_text(array.type)}
+    typed = {name: pa.chunked_array([array]) for name, array in arrays.items() if is_kept(array.type)}
     return Labels({name: to_labels(array) for name, array in arrays.items()}, None, typed)
+
+
+def is_kept(kind: Any) -> bool:
+    """Whether labels of this Arrow type keep it in outputs. Others, such as types that Parquet lacks, become text."""
+    types = pa.types
+    if types.is_dictionary(kind):
+        return is_text(kind.value_type) or (types.is_primitive(kind.value_type) and is_kept(kind.value_type))
+    if isinstance(kind, pa.BaseExtensionType):  # Such as UUIDs and pandas' periods.
+        return is_kept(kind.storage_type) or types.is_fixed_size_binary(kind.storage_type)
+    return types.is_decimal(kind) or (types.is_primitive(kind) and not types.is_interval(kind))
 
 
 def is_text(kind: Any) -> bool:

@@ -48,10 +48,17 @@ class DaskSource(Source):
     def chunks(self, row_edges: list[int], column_edges: list[int]) -> tuple[dict[Any, Any], str]:
         """A graph, and the name under which it makes (name, i, j), the chunk between those edges."""
         import dask
+        from dask.task_spec import Task
 
         sizes = tuple(tuple(np.diff(edges).tolist()) for edges in (row_edges, column_edges))
         (array,) = dask.optimize(self.array.rechunk(sizes, method="tasks"))
-        return dict(array.__dask_graph__()), array.name
+        # Optimising drops the futures of a persisted array. A pass on this process's threads fetches their results.
+        graph = self.array.__dask_graph__()
+        layers = (layer for layer in graph.layers.values() if layer.is_materialized())
+        futures = {key: item for layer in layers for key, item in layer.items() if _is_future(item)}
+        if self.traits.local:
+            futures = {key: Task(key, future.result) for key, future in futures.items()}
+        return dict(array.__dask_graph__()) | futures, array.name
 
     def to_dask(self, chunk_bytes: int = 0) -> Any:
         return self.array
@@ -81,6 +88,10 @@ class DaskSource(Source):
         source = DaskSource(array, self.storage.density)
         source.traits = replace(self.traits)
         return source
+
+
+def _is_future(item: Any) -> bool:
+    return type(item).__module__.startswith("distributed.") and hasattr(item, "result")
 
 
 def _paths_read(array: Any) -> tuple[str, ...]:

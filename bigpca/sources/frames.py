@@ -101,7 +101,7 @@ def _restart(indexes: list[Any]) -> bool:
 
 
 def _labels(columns: dict[str, Any]) -> Labels:
-    """Series or indexes as labels without a key. Those that are not text keep their types, if Arrow has them."""
+    """Series or indexes as labels without a key. Numbers, times and categories keep their types."""
     text, typed = {}, {}
     for name, values in columns.items():
         if pd.api.types.infer_dtype(values) != "string":
@@ -110,8 +110,8 @@ def _labels(columns: dict[str, Any]) -> Labels:
             from bigpca.sources import arrow
 
             with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
-                array = pa.array(values.array, from_pandas=True)
-                typed[name] = pa.chunked_array(map(arrow.without_views, getattr(array, "chunks", [array])))
+                if arrow.is_kept((array := pa.array(values.array, from_pandas=True)).type):
+                    typed[name] = pa.chunked_array(map(arrow.without_views, getattr(array, "chunks", [array])))
         text[name] = arrow.to_labels(typed[name]) if values.dtype.kind == "M" and name in typed else _cells(values)
     return Labels(text, None, typed)
 

@@ -88,6 +88,13 @@ def test_a_lost_partition_that_comes_back_in_another_order_is_refused(client):
         bigpca.PCA(2, client=client).fit(source)
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_frame_on_the_workers_fits_alone_and_beside_one_in_memory(count, client):
+    frame, pca = dd.from_pandas(FRAME[:40], npartitions=count), bigpca.PCA(2, client=client)
+    assert_matches_svd(pca.fit(frame), X[:40])
+    assert_matches_svd(pca.fit([frame, FRAME[40:]]), X)
+
+
 def test_the_lazy_scores_of_a_dask_frame_keep_its_partitions_index_and_divisions():
     pca, indexed = bigpca.PCA(2).fit(FRAME), FRAME.set_index("user").sort_index()
     frame = scrambled(dd.from_pandas(indexed, npartitions=4))

@@ -142,6 +142,12 @@ def test_joined_labels_keep_a_type_that_they_have_in_common(tmp_path):
     assert found.date[0] == "2020-03-01" and source.samples["hour"][0] == "2020-03-01 00:00:00"
 
 
+def test_labels_of_a_type_that_parquet_lacks_are_written_as_text(tmp_path):
+    bins = pd.cut(FRAME.a, 3)
+    bigpca.PCA(2).fit_transform(FRAME.assign(bin=bins), out=tmp_path / "s.parquet")
+    assert pd.read_parquet(tmp_path / "s.parquet").bin.tolist() == list(map(str, bins))
+
+
 def test_a_model_of_features_named_by_dates_is_stored_and_matches_them(tmp_path):
     frame = FRAME.set_axis(LABELS["day"])
     bigpca.PCA(2).fit(source := bigpca.open(frame, transpose=True)).save(tmp_path / "model.npz")
