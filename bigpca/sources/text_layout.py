@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, pairwise
+from statistics import median_low
 from typing import Any
 
 from bigpca.errors import InputError
@@ -163,15 +164,15 @@ def _has_words(row: list[str], numeric: list[bool]) -> bool:
 def _padded_titles(rows: list[list[str]], headed: bool) -> int:
     """How many of the first `rows` are titles, which a spreadsheet saves with as many delimiters as any row."""
     ends = [next((i + 1 for i in reversed(range(len(row))) if row[i].strip()), 0) for row in rows]
-    width = max(ends)
-    if not (short := ends.index(width)):
+    if not (short := ends.index(max(ends))):
         return 0
     columns = islice(zip(*rows[short:], strict=True), 999)
     over = [name for name, *cells in columns if 2 * sum(map(is_number_like, cells)) > len(cells)]
     if any(map(is_word, over)) and not any(map(is_number_like, over)):  # The first full row is a header.
         return short
+    width = median_low(ends[len(ends) // 2 :])  # A remark in the margin does not widen the table.
     for number, row in enumerate(rows[:short]):
-        brief = ends[number] <= max(1, width // 2) and sum(1 for cell in row if cell.strip()) <= 2
+        brief = ends[number] <= width // 2 and sum(1 for cell in row if cell.strip()) <= 2
         if not (headed and brief and number < len(rows) - 2):
             return number
     return short
