@@ -104,7 +104,7 @@ def _find_ancestry(
 ) -> Ancestry:
     filtered = apply_filters(source, filters, passes)
     copied = filtered.source.shape[1] if filtered.source.shape[1] < source.shape[1] else 0
-    with passes.holding(copied * variant_bytes(source.features)):
+    with passes.holding(copied * variant_bytes(source)):
         refuse_lost_calls(filtered.source, passes)  # Such samples may pass for relatives, whom no fit would check.
         run = _Run(filtered.source, steps, settings, default, passes)
         run.prune()

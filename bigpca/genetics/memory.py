@@ -17,7 +17,6 @@ from bigpca.genetics.calls import plan_counting
 from bigpca.genetics.kinship import plan_kinship
 from bigpca.genetics.least_squares import plan_placing
 from bigpca.genetics.pruning import Window, plan_pruning
-from bigpca.labels import TEXT, Labels
 from bigpca.passes.runtime import Resources
 from bigpca.planner.commands import Step, beside, require_memory
 from bigpca.planner.fitting import plan_fit
@@ -29,24 +28,23 @@ from bigpca.sources.base import Source
 from bigpca.sources.subset import Subset
 
 MORE_KERNELS = 40 * MB  # What compiling those of pruning, kinship and projection leaves, beyond those of a fit.
-_MATCHING_BYTES = 260, 80  # While variants are matched, for each of the model's and each of the input's.
+_PAIRING_BYTES = 120  # For each of the model's variants, once they are matched. The allocator keeps them.
+_SEARCH_BYTES = 80  # For each of the input's variants, while they are matched.
 
 
-def variant_bytes(variants: Labels) -> int:
-    """About what a copy of one variant's labels takes. Text of over 15 bytes lies outside its array."""
-    sampled = (column[:: 1 + len(column) // 1000] for column in variants.columns.values() if column.dtype == TEXT)
-    outside = sum(np.mean(lengths * (lengths > 15)) for lengths in map(np.strings.str_len, sampled))
-    return int(outside) + sum(column.itemsize for column in variants.columns.values())
+def variant_bytes(source: Source) -> int:
+    """About what a copy of one variant's labels takes: its text, and its position."""
+    return source.features.nbytes // source.shape[1] + 8
 
 
 def held_beside_fits(source: Source, variants: int, k: int) -> int:
     """Bytes that `ancestry` holds while it fits: the labels of the `variants` used, and copies of the scores."""
-    return variants * variant_bytes(source.features) + 40 * k * source.shape[0]
+    return variants * variant_bytes(source) + 40 * k * source.shape[0]
 
 
 def plan_writing(source: Source, variants: int, k: int, resources: Resources) -> None:
     """Refuse a budget that cannot hold a model of so many `variants`, its weights, and each variant's status."""
-    _plan_holding(variants * (variant_bytes(source.features) + 8 * k + 120) + 32 * source.shape[1], resources)
+    _plan_holding(variants * (variant_bytes(source) + 8 * k + 120) + 32 * source.shape[1], resources)
 
 
 def require_ancestry_memory(
@@ -55,7 +53,7 @@ def require_ancestry_memory(
     """Refuse a budget that would not hold every step if no sample or variant were left out on the way."""
     view, m = _as_view(source, 4), source.shape[1]
     request = request_for(view.storage, view.traits, settings)
-    k, filtered = request.wanted.count, m * variant_bytes(source.features)
+    k, filtered = request.wanted.count, m * variant_bytes(source)
     early: list[Step] = [partial(plan_counting, view.storage), partial(plan_screening, view.storage)]
     if window:
         early.append(partial(plan_pruning, hard_calls(_as_view(view, 1)).storage, window.reach(source.features, m)))
@@ -75,8 +73,8 @@ def require_projection_memory(source: Source, shape: tuple[int, int], loading: i
     """
     (k, variants), (n, m) = shape, source.shape
     storage = replace(_as_view(source, 1).storage, shape=(n, min(m, variants)))
-    held = loading + min(m, variants) * (2 * variant_bytes(source.features) + 4 * k + 64)  # The matched model and view.
-    matching = partial(_plan_holding, held + _MATCHING_BYTES[0] * variants + _MATCHING_BYTES[1] * m)
+    held = loading + _PAIRING_BYTES * variants + min(m, variants) * (variant_bytes(source) + 4 * k)
+    matching = partial(_plan_holding, held + _SEARCH_BYTES * m)
     passes = map(_holding(held), [partial(plan_placing, storage, k), partial(plan_screening, storage)])
     require_memory([matching, *passes], resources, "the projection")
     return held
