@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import shutil
 from collections.abc import Iterator
@@ -20,13 +21,13 @@ from bigpca.labels import Labels, extend
 from bigpca.notes import Note
 from bigpca.sources.base import Source
 from bigpca.sources.bed import PackedFile, left_out, none_left
-from bigpca.sources.plink_tables import AFTER_READING, check_unique, declared_autosomes
+from bigpca.sources.plink_tables import AFTER_READING, LONGEST_LINE, check_unique, declared_autosomes
 from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import with_progress
 
 _VARIANTS_AT_ONCE = 4096
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
-_ERRORS, _WARNINGS = 1, 3  # Levels of htslib's log. The second is its default.
+_SILENT, _ERRORS, _WARNINGS = 0, 1, 3  # Levels of htslib's log. The last is its default.
 _FIELDS = ("ID", "CHROM", "POS", "REF", "ALT")
 _ANY_OTHER = ("<*>", "<NON_REF>", "<X>")  # Callers put one last in ALT, for the alleles that they did not see.
 
@@ -36,26 +37,41 @@ def open_file(location: Location) -> Source:
     download = None if location.local else _download(location)
     path = (download.location if download else location).path
     _check_end(path, location)
-    with _errors_only(cyvcf2), open(path, "rb", buffering=0) as file:  # It tells how far htslib has read.
+    with open(path, "rb", buffering=0) as file:  # It tells how far htslib has read.
         try:
-            reader = cyvcf2.VCF(file.fileno())
+            with _log_level(cyvcf2, _SILENT):  # It complains of PLINK's ##chrSet line, and drops it.
+                reader = cyvcf2.VCF(file.fileno())
+            autosomes = _autosomes(path)
         except Exception as error:  # cyvcf2 raises no narrower class.
             raise InputError(
                 f"{location} is not a VCF or BCF file, or its header is damaged. A VCF starts with ##fileformat=VCF, "
                 "and has tabs between its columns."
             ) from error
-        with closing(reader):
-            return _decode(reader, file, location)
+        # Its warnings are of each contig, filter and field that the header lacks, all of which it reads.
+        with closing(reader), _log_level(cyvcf2, _ERRORS):
+            return _decode(reader, file, location).described(autosomes=autosomes)
 
 
 @contextmanager
-def _errors_only(cyvcf2: Any) -> Iterator[None]:
-    """Stop htslib from printing a warning for each contig, filter and field that the header lacks. It reads them."""
-    cyvcf2.cyvcf2.set_htslib_log_level(_ERRORS)
+def _log_level(cyvcf2: Any, level: int) -> Iterator[None]:
+    """Limit what htslib prints by itself."""
+    cyvcf2.cyvcf2.set_htslib_log_level(level)
     try:
         yield
     finally:
         cyvcf2.cyvcf2.set_htslib_log_level(_WARNINGS)
+
+
+def _autosomes(path: str) -> int | None:
+    """The count that ##chrSet declares. A BCF file holds the same text as a VCF's header, after nine bytes."""
+    with open(path, "rb") as raw:
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _BGZF_END[:2] else raw
+        for line in iter(lambda: file.readline(LONGEST_LINE), b""):
+            if line.startswith(b"##chrSet="):
+                return declared_autosomes(line.decode(errors="replace"))
+            if line.startswith(b"#CHROM"):
+                break
+    return None
 
 
 def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
@@ -63,7 +79,7 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
     if not (n := len(samples["IID"])):
         raise InputError(f"{location} lists sites and no samples. Give a file with genotypes.")
     check_unique(samples, location)
-    autosomes, allowance().later = declared_autosomes(reader.raw_header), AFTER_READING
+    allowance().later = AFTER_READING
     scratch, space, records = ScratchFile(), Workspace(), _Records(reader, location)
     columns: dict[str, np.ndarray] = {}
     biallelic, count = iter(records), min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n))
@@ -93,7 +109,7 @@ def _decode(reader: Any, file: IO[bytes], location: Location) -> Source:
         raise none_left(location, notes)
     source = PackedFile(scratch.location, 0, n, len(columns["ID"]))
     source.array = ScratchArray(scratch, source.array.shape, source.array.dtype)
-    return source.described(samples, Labels(columns, "ID"), files=(location,), autosomes=autosomes).noted(*notes)
+    return source.described(samples, Labels(columns, "ID"), files=(location,)).noted(*notes)
 
 
 class _Records:

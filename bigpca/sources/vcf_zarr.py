@@ -21,7 +21,7 @@ from bigpca.sources.allele_counts import PackedCounts
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.bed import usable_variants
 from bigpca.sources.kept_codes import KeptCodes
-from bigpca.sources.plink_tables import AFTER_READING, check_unique, declared_autosomes
+from bigpca.sources.plink_tables import AFTER_READING, check_unique
 
 _LABELS_AT_ONCE = 50_000
 
@@ -40,15 +40,8 @@ def from_group(group: Any, location: Location | None) -> Source:
     notes = tuple(Note(note, "change") for note in getattr(array, "notes", ()))
     if depths is not None:
         notes += (Note("Any call of 0/0 with DP=0 is taken as missing."),)
-    files = (location,) if location else ()
-    counts.traits = Traits(files, local=location is None, autosomes=_autosomes(group), records=notes)
+    counts.traits = Traits((location,) if location else (), local=location is None, records=notes)
     return usable_variants(KeptCodes(PackedCounts(counts, _as_read)).described(samples), variants, multiallelic)
-
-
-def _autosomes(group: Any) -> int | None:
-    """The count in the VCF's ##chrSet line. Stores keep the header as text, or as pairs of key and value."""
-    pairs = (f"##{pair[0]}={pair[-1]}" for pair in group.attrs.get("vcf_meta_information") or () if pair)
-    return declared_autosomes("\n".join([str(group.attrs.get("vcf_header", "")), *pairs]))
 
 
 def _array(group: Any, name: str, shape: tuple[int | None, ...], where: object) -> Any:

@@ -42,4 +42,5 @@ def test_a_sire_of_many_fitted_offspring_does_not_overshoot(tmp_path):
     x[2:42:2] = children(np.repeat(x[:1], 20, axis=0), x[2:42:2])
     result = bigpca.ancestry(bed(tmp_path, x), 1, ld_r2=None, king_cutoff=0.177)
     assert np.flatnonzero(result.sample_status != "fitted").tolist() == [0]
-    assert distance(result, 0, slice(42, 240, 2)) < 0.2
+    sire, offspring, herd = result.scores[0, 0], result.scores[2:42:2, 0].mean(), result.scores[42::2, 0].mean()
+    assert (sire + herd) / 2 == pytest.approx(offspring, rel=0.15)

@@ -1,19 +1,20 @@
 import numpy as np
 import pytest
-import zarr
 
 import bigpca
-from tests.genotypes.making import tool, write_vcf, write_vcz
+from tests.genotypes.making import tool, write_vcf
 from tests.samples import genotypes, write_bed
 
 HUMAN = [*map(str, range(1, 23))]
 
 
-def vcf_on(path, chromosomes, header=""):
+def vcf_on(path, chromosomes, declared=True):
     lines = write_vcf(path, genotypes(12, len(chromosomes))).read_text().splitlines()
     top, records = lines[: -len(chromosomes)], lines[-len(chromosomes) :]
     records = [name + line[1:] for name, line in zip(chromosomes, records, strict=True)]
-    path.write_text("\n".join([top[0], *header.split(), *top[2:], *records, ""]))
+    path.write_text(
+        "\n".join([top[0], *(f"##contig=<ID={name}>" for name in chromosomes if declared), *top[2:], *records, ""])
+    )
     return path
 
 
@@ -23,19 +24,15 @@ def kept(path, **options):
 
 @pytest.mark.parametrize(("species", "pairs"), [("--sheep", 26), ("--cow", 29), ("--chr-set 24", 24), ("--mouse", 19)])
 @pytest.mark.parametrize("codes", ["MT", "26"])
-def test_chromosomes_follow_the_set_that_plink_declares(tmp_path, species, pairs, codes):
+def test_chromosomes_follow_the_set_that_plink_declares(tmp_path, species, pairs, codes, capfd):
     autosomes = [*map(str, range(1, pairs + 1))]
     given = ["--vcf", vcf_on(tmp_path / "in.vcf", [*autosomes, "X"]), *species.split(), "--output-chr", codes]
     tool("plink2", *given, "--make-pgen", "--export", "vcf", "--out", tmp_path / "g")
-    for name in ("g.pgen", "g.vcf"):
+    for export in (["vcf", "bgz"], ["bcf"]):
+        tool("plink2", *given, "--export", *export, "--out", tmp_path / "g")
+    for name in ("g.pgen", "g.vcf", "g.vcf.gz", "g.bcf"):
         assert bigpca.PCA(2).fit(tmp_path / name).model_.features["CHROM"].tolist() == autosomes
-
-
-def test_a_zarr_store_keeps_the_declared_set(tmp_path):
-    group = zarr.open_group(write_vcz(tmp_path / "g.vcz", genotypes(8, 10)))
-    group["contig_id"][0] = "24"
-    group.attrs["vcf_meta_information"] = [["chrSet", "<ID=1,autosomePairCt=26,X,Y>"]]
-    assert kept(tmp_path / "g.vcz") == ["24"] * 10
+    assert "chrSet" not in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("prefix", ["", "chr"])
@@ -73,5 +70,5 @@ def test_a_bim_is_human_unless_it_shows_otherwise(tmp_path, more, last_position,
 
 
 def test_contigs_that_the_header_lacks_print_nothing(tmp_path, capfd):
-    assert bigpca.open(vcf_on(tmp_path / "g.vcf", [f"locus{j}" for j in range(30)])).shape == (12, 30)
+    assert bigpca.open(vcf_on(tmp_path / "g.vcf", [f"locus{j}" for j in range(30)], False)).shape == (12, 30)
     assert capfd.readouterr().err == ""

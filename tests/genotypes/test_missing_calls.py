@@ -64,7 +64,7 @@ def test_every_command_and_format_gives_it_na(tmp_path):
     bed, fit = write_bed(tmp_path / "g.bed", x), tmp_path / "fit"
     command("fit", bed, "-k", 2, "-o", fit)
     command("project", fit, bed, "-o", tmp_path / "p.eigenvec")
-    command("ancestry", bed, "-k", 2, "--mind", 1, "--geno", 1, "-o", tmp_path / "a")
+    command("ancestry", bed, "-k", 2, "--mind", 1, "--geno", 1, "--no-prune", "-o", tmp_path / "a")
     for name in ("t.csv", "t.parquet", "t.npy", "t.zarr"):
         command("transform", fit, bed, "-o", tmp_path / name)
     found = [components(tmp_path / name) for name in ("fit/pca.eigenvec", "p.eigenvec", "a/covariates.tsv")]
