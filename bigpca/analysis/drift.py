@@ -10,20 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from bigpca.analysis.heap import free_memory
 from bigpca.analysis.limits import Limits
 from bigpca.analysis.monitoring import Chart, distances, suspects
-from bigpca.analysis.rows import gather, room_for
+from bigpca.analysis.rows import gather, gather_layout, room_for, rows_that_fit
 from bigpca.blocks.base import FLOAT64, SAMPLES
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.scaling import Recipe
 from bigpca.blocks.workspace import Workspace
 from bigpca.fit.coordinates import coordinates, summarise
 from bigpca.labels import Labels
-from bigpca.model.matching import match
 from bigpca.model.model import Model
-from bigpca.passes.kept import trim_heap
 from bigpca.passes.matrix import Matrix
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.streaming import product_layout
 from bigpca.sources.base import Source
 from bigpca.words import few
@@ -106,17 +106,23 @@ class Drift:
         ]
 
 
+def plan_drift(source: Source, chart: Chart, resources: Resources) -> None:
+    """Raise `TooLittleMemory` if a step of `drift` would."""
+    chart.plan_statistics(source, resources)
+    product_layout(source.storage, 1, FLOAT64, False, resources)
+    if traced := min(_TRACED, source.shape[0] - 1, rows_that_fit(source.storage, resources)):
+        gather_layout(source.select(samples=np.arange(traced)).storage, resources)
+
+
 def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
-    """Two passes, and a read of the worst samples."""
-    model, source = match(chart.model, source, passes)
+    """Two passes, and a read of the worst samples. `source` and `chart` are as `Chart.matched` returns them."""
+    model = chart.model
     summary = partial(_Tally.of, model.variances, chart.limits)
     tally = summarise(coordinates(source, model, passes), passes, summary, _Tally.merge)
-    passes.release()
-    trim_heap()
+    free_memory(passes)
     layout = product_layout(source.storage, 1, FLOAT64, False, passes.resources(source))
     now = Matrix(source, Recipe(missing="mean"), passes, layout, SAMPLES, FLOAT64).survey
-    passes.release()
-    trim_heap()
+    free_memory(passes)
     seen, shift = now.present.count > 0, now.present.mean - model.mean
     # Imputing narrows a feature, so both spreads are taken over the values that were present.
     before = model.spread * np.sqrt((model.n_samples - 1) / np.maximum(model.present - 1, 1))

@@ -17,7 +17,8 @@ from bigpca.labels import Labels
 from bigpca.model.matching import match
 from bigpca.model.model import Model
 from bigpca.passes.runner import Passes
-from bigpca.planner.streaming import view_height
+from bigpca.passes.runtime import Resources
+from bigpca.planner.streaming import product_layout, view_height
 from bigpca.sources.base import Source
 
 _MAPPED_ENTRIES = 1_000_000  # At once, where the storage and the budget allow.
@@ -25,14 +26,17 @@ _MAPPED_ENTRIES = 1_000_000  # At once, where the storage and the budget allow.
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """A model with its control limits. T² is Σ score²/variance, and the SPE is ‖z − reconstruction‖²."""
+    """A model with its control limits. T² is Σ score²/variance, and the SPE is ‖z − reconstruction‖².
+
+    Methods that take a source need the pair that `matched` returns.
+    """
 
     model: Model
     limits: Limits
 
     @classmethod
-    def of(cls, model: Model, confidence: float, reference: Source | None, passes: Passes) -> Chart:
-        """With limits for Gaussian data, or else those that the same share of `reference` exceeds."""
+    def of(cls, model: Model, confidence: float, has_reference: bool) -> Chart:
+        """With limits for Gaussian data. If it `has_reference`, those of `reference_limits` are to replace them."""
         check_confidence(confidence)
         if "landmarks" in model.extras or not model.recipe.center:
             raise InputError("Monitoring needs a linear model of centred data. Fit a PCA with centring left on.")
@@ -40,17 +44,30 @@ class Chart:
             raise InputError("The model's data did not vary, so it has no control limits. Fit it on more samples.")
         model = model.leading(int(np.count_nonzero(model.variances)))  # Movement along a null direction is error.
         rows, columns = dimensions(model)
-        if reference is None and rows <= model.n_components < columns:
+        if not has_reference and rows <= model.n_components < columns:
             raise InputError(
                 f"The {model.n_components} components fit the model's {model.n_samples} samples exactly, which leaves "
                 "no error to set a limit by. Use fewer (leading, -k), or give normal samples as the reference."
             )
-        chart = cls(model, gaussian_limits(model, confidence))
-        return chart if reference is None else chart._calibrated(reference, passes)
+        return cls(model, gaussian_limits(model, confidence))
+
+    def matched(self, source: Source, passes: Passes) -> tuple[Chart, Source]:
+        """This chart and `source` with the same features, and `source` preprocessed as the fitted data were."""
+        model, source = match(self.model, source, passes)
+        return replace(self, model=model), source
+
+    def plan_statistics(self, source: Source, resources: Resources) -> None:
+        """Raise `TooLittleMemory` if `statistics` could not be computed and written."""
+        product_layout(source.storage, self.model.n_components + 1, FLOAT64, True, resources)
+
+    def plan_contributions(self, source: Source, resources: Resources) -> int:
+        """How many samples' `contributions` to compute at once."""
+        storage, width = source.storage, source.shape[1]
+        return view_height(storage, width, max(storage.grain[SAMPLES], _MAPPED_ENTRIES // width), resources)
 
     def statistics(self, source: Source, passes: Passes, lazy: bool = False) -> Source:
         """Three columns: T², the SPE, and 1 where either is over its limit."""
-        model, source = match(self.model, source, passes)
+        model = self.model
         view = rowwise(coordinates(source, model, passes, lazy), partial(_judge, model.variances, self.limits), 3)
         return view.described(features=Labels.named(["T2", "SPE", "flagged"]))
 
@@ -58,15 +75,15 @@ class Chart:
         """A column a feature. Each row sums to the sample's "spe" or "t2"."""
         if statistic not in ("spe", "t2"):
             raise InputError(f"statistic must be 'spe' or 't2', not {statistic!r}.")
-        model, source = match(self.model, source, passes)
-        parts = _Contributions(replace(model, scatter=None, features=Labels()), statistic)
-        storage, width = source.storage, model.n_features
-        rows = max(storage.grain[SAMPLES], _MAPPED_ENTRIES // width)
-        height = view_height(storage, width, rows, passes.resources(source))
-        return source.map(parts, width, FLOAT64, height).described(features=model.features)
+        parts = _Contributions(replace(self.model, scatter=None, features=Labels()), statistic)
+        height = self.plan_contributions(source, passes.resources(source))
+        return source.map(parts, source.shape[1], FLOAT64, height).described(features=self.model.features)
 
-    def _calibrated(self, reference: Source, passes: Passes) -> Chart:
-        """A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law."""
+    def reference_limits(self, reference: Source, passes: Passes) -> Limits:
+        """The limits that the share 1 − confidence of `reference` exceeds.
+
+        A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law.
+        """
         risk, count = 1 - self.limits.confidence, reference.shape[0]
         rank = int(risk * (count + 1) + 1e-9)
         if rank < 1:
@@ -76,7 +93,7 @@ class Chart:
             )
         top = summarise(self.statistics(reference, passes), passes, partial(_top_of, rank), partial(_top, rank))
         spe = max(float(top[0, 1]), rounding_floor(self.model))
-        return Chart(self.model, Limits(self.limits.confidence, float(top[0, 0]), spe))
+        return Limits(self.limits.confidence, float(top[0, 0]), spe)
 
 
 def distances(variances: np.ndarray, values: np.ndarray) -> np.ndarray:

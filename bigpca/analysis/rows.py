@@ -14,17 +14,30 @@ from bigpca.errors import InputError
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
 from bigpca.planner.layouts import Need, any_direction, quickest_to_read
 from bigpca.sizes import format_size
 from bigpca.sources.base import Source, Storage, Tile, Traits
 from bigpca.sources.memory import MemorySource
 
+_TASK = "holding some samples"
+
 
 def room_for(source: Source, passes: Passes, dense: bool = True) -> int:
     """How many samples of `source` fit in an eighth of the budget: as float64, or else sparse or packed as stored."""
-    resources, storage = passes.resources(source), source.storage
+    return rows_that_fit(source.storage, passes.resources(source), dense)
+
+
+def rows_that_fit(storage: Storage, resources: Resources, dense: bool = True) -> int:
+    """`room_for`, from what the planner knows."""
     entry = FLOAT64.itemsize if dense or storage.kind == "dense" else storage.entry_bytes
-    return int(max(0, resources.memory - resources.reserved) / 8 / max(entry * source.shape[1], 1))
+    return int(max(0, resources.memory - resources.reserved) / 8 / max(entry * storage.shape[1], 1))
+
+
+def gather_layout(storage: Storage, resources: Resources) -> Layout:
+    """The layout in which `gather` reads."""
+    need = Need(FLOAT64, held=2 * FLOAT64.itemsize * storage.shape[0] * storage.shape[1], dense_copies=1)
+    return quickest_to_read(storage, any_direction(storage, need), resources, _TASK)
 
 
 def drawn(source: Source, count: int, random: np.random.Generator) -> np.ndarray:
@@ -40,7 +53,7 @@ def gather(source: Source, passes: Passes) -> np.ndarray:
             f"Holding {source.shape[0]:,} samples of {source.shape[1]:,} features takes {format_size(size)}, more "
             "than an eighth of the memory budget. Raise memory (--memory), or use fewer."
         )
-    layout = _layout(source, any_direction(source.storage, Need(FLOAT64, held=2 * size, dense_copies=1)), passes)
+    layout = gather_layout(source.storage, passes.resources(source))
     values = np.empty(source.shape)
     for tile, part in passes.run(source, layout, _pieces, operator.add, label="reading samples"):
         values[tile] = part
@@ -60,7 +73,8 @@ def held(source: Source, passes: Passes) -> Source:
 def _joined(source: Source, passes: Passes) -> Source:
     storage = source.storage
     axis = min(storage.axes, key=lambda axis: storage.grain[axis] * storage.shape[1 - axis])
-    layout = _layout(source, [(axis, True, Need(FLOAT64, held=2 * storage.nbytes))], passes)
+    options = [(axis, True, Need(FLOAT64, held=2 * storage.nbytes))]
+    layout = quickest_to_read(storage, options, passes.resources(source), _TASK)
     blocks = passes.run(source, layout, _copies, operator.add, label="reading samples")
     return _Held(blocks[0].join(blocks, axis), replace(storage, axes=(axis,)))
 
@@ -73,10 +87,6 @@ class _Held(Source):
 
     def read(self, tile: Tile, space: Workspace) -> Block:
         return _moved(self.block.take(*tile), space)
-
-
-def _layout(source: Source, options: list[tuple[int, bool, Need]], passes: Passes) -> Layout:
-    return quickest_to_read(source.storage, options, passes.resources(source), "holding some samples")
 
 
 def _moved(block: Block, space: Workspace) -> Block:

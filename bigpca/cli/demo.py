@@ -7,11 +7,13 @@ from pathlib import Path
 
 import click
 
-from bigpca.cli.fit import fit_into
+from bigpca.cli.fit import check_budget, fit_into
+from bigpca.cli.plan import imagined
 from bigpca.cli.summary import describe
-from bigpca.sizes import format_size
+from bigpca.sizes import MB, format_size
 
-_FEATURES = 256
+_FEATURES, _COMPONENTS = 256, 8
+_SCORES_READER = 40 * MB  # Zarr's buffers for a chunk of the scores.
 
 
 @click.command("demo")
@@ -20,29 +22,39 @@ _FEATURES = 256
 @click.option("--memory", default="300MB", show_default=True, metavar="SIZE", help="The budget of the fit.")
 def command(folder: Path, samples: int, memory: str) -> None:
     """Simulate a matrix several times larger than a memory budget, fit it inside that budget, and report."""
+    from bigpca.analysis.heap import free_memory
     from bigpca.atomic import staged_files
     from bigpca.fit.settings import Settings
     from bigpca.machine import peak_memory
     from bigpca.passes.runner import Passes
-    from bigpca.passes.runtime import Runtime
+    from bigpca.passes.runtime import Resources, Runtime
+    from bigpca.planner.commands import beside
+    from bigpca.report.charts import plan_scores_chart
+    from bigpca.report.memory import page_memory
     from bigpca.report.page import REPORT, write_report
     from bigpca.simulate import simulate
     from bigpca.sources.opening import open_source
 
-    runtime = Runtime(memory, progress=True, whole_process=True)
-    with staged_files(folder, "input") as scratch:
-        path = scratch / "simulated.npy"
-        click.echo(f"Simulating {samples:,} samples × {_FEATURES} features ({format_size(4 * samples * _FEATURES)})")
-        planted = simulate(path, samples, _FEATURES)
-        click.echo(f"Fitting it within {format_size(runtime.budget)} of memory")
-        start = time.perf_counter()
-        with Passes(runtime) as passes:
-            model = fit_into(folder, open_source(path), Settings(8), "scores.zarr", passes)
-        seconds = time.perf_counter() - start
-        path.unlink()
-    click.echo(f"\n{describe(model)}\n")
-    click.echo(f"The variances planted were {', '.join(f'{value:g}' for value in planted)}, over noise of 1.")
+    runtime, settings = Runtime(memory, progress=True, whole_process=True), Settings(_COMPONENTS)
+    source, scores = imagined((samples, _FEATURES)), imagined((samples, _COMPONENTS))
+
+    def plan_report(resources: Resources) -> None:
+        plan_scores_chart(scores.storage, beside(resources, page_memory(_FEATURES) + _SCORES_READER))
+
     with Passes(runtime) as passes:
+        check_budget(source, settings, passes.resources(source), later=[plan_report])
+        with staged_files(folder, "input") as scratch:
+            path = scratch / "simulated.npy"
+            click.echo(f"Simulating {samples:,} samples × {_FEATURES} features ({format_size(source.storage.nbytes)})")
+            planted = simulate(path, samples, _FEATURES)
+            click.echo(f"Fitting it within {format_size(runtime.budget)} of memory")
+            start = time.perf_counter()
+            model = fit_into(folder, open_source(path), settings, "scores.zarr", passes)
+            seconds = time.perf_counter() - start
+            path.unlink()
+        click.echo(f"\n{describe(model)}\n")
+        click.echo(f"The variances planted were {', '.join(f'{value:g}' for value in planted)}, over noise of 1.")
+        free_memory(passes)
         write_report(folder, passes)
     click.echo(f"Fit and scores took {seconds:.1f} s. Peak memory was {format_size(peak_memory())}.")
     click.echo(f"Results are in {folder}. Open {folder / REPORT} in a browser.")

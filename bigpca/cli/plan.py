@@ -60,7 +60,13 @@ def command(
         raise InputError("Give either INPUT or, to plan without data, --shape SAMPLESxFEATURES and perhaps --dtype.")
     with start_passes(running | {"workers": None, "checkpoint": None}) as passes:
         if shape:
-            source = _imagined(shape, dtype, reading | preparing | filtering)
+            options = reading | preparing | filtering
+            genotypes = options.pop("genotypes")
+            if given := [name for name, value in options.items() if value not in (None, False, ())]:
+                raise InputError(
+                    f"--{given[0].replace('_', '-')} needs an INPUT. Give --shape as it will be in the fit."
+                )
+            source = imagined(shape, dtype, genotypes)
         else:
             source = cells.prepare(open_inputs(inputs, reading, running), preparing, passes)
             source = genotype_filters.apply(source, filtering, passes)
@@ -77,16 +83,14 @@ def command(
             raise
 
 
-def _imagined(shape: tuple[int, int], dtype: str | None, options: dict[str, Any]) -> Source:
+def imagined(shape: tuple[int, int], dtype: str | None = None, genotypes: bool = False) -> Source:
+    """A source without values that is stored like a .npy file, or like a .bed file of `genotypes`."""
     import numpy as np
 
     from bigpca.arrays.base import plain_grain
     from bigpca.sources.base import Source, Storage, Traits
     from bigpca.sources.bed import packed_storage
 
-    genotypes = options.pop("genotypes")
-    if given := [name for name, value in options.items() if value not in (None, False, ())]:
-        raise InputError(f"--{given[0].replace('_', '-')} needs an INPUT. Give --shape as it will be in the fit.")
     kind = np.dtype(dtype or "float32")
     rows, columns = plain_grain(shape, kind)
 

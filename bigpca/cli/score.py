@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +12,13 @@ from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import choice
 from bigpca.cli.running import running, start_passes
 from bigpca.errors import InputError
+
+if TYPE_CHECKING:
+    from bigpca.analysis.monitoring import Chart
+    from bigpca.model.model import Model
+    from bigpca.passes.runtime import Resources
+    from bigpca.planner.commands import Step
+    from bigpca.sources.base import Source
 
 
 @click.command("score")
@@ -41,11 +49,13 @@ def command(
     T2 is a sample's distance along the components, and SPE its squared distance from them. The limits are for
     Gaussian data unless there is a --reference.
     """
-    from bigpca.analysis.drift import drift
+    from bigpca.analysis.drift import drift, plan_drift
+    from bigpca.analysis.heap import free_memory
     from bigpca.analysis.monitoring import Chart
     from bigpca.analysis.spectrum import cut
     from bigpca.model.file import load_model
     from bigpca.outputs.writing import input_paths, write, writer_for
+    from bigpca.planner.commands import require_memory
 
     if out and contributions and out.resolve() == contributions.resolve():
         raise InputError(f"--out and --contributions both name {out}. Give each its own file.")
@@ -55,11 +65,46 @@ def command(
         read = [*input_paths(source), *(input_paths(normal) if normal else [])]
         for path in filter(None, (out, contributions)):
             writer_for(path, [*read, str(model_path / "model.npz" if model_path.is_dir() else model_path)])
-        chart = Chart.of(model if components is None else cut(model, components), confidence, normal, passes)
-        click.echo(drift(source, chart, passes))
-        if out:
-            write(chart.statistics(source, passes), out, passes)
-            click.echo(f"Wrote the statistics to {out}")
+        whole = Chart.of(model if components is None else cut(model, components), confidence, bool(reference))
+        chart, source = whole.matched(source, passes)
+        steps: list[Step] = [partial(plan_drift, source, chart)]
+        if normal:
+            normal_chart, normal = whole.matched(normal, passes)
+            steps.append(partial(normal_chart.plan_statistics, normal))
         if contributions:
-            write(chart.contributions(source, statistic, passes), contributions, passes)
-            click.echo(f"Wrote the contributions to {contributions}")
+            steps.append(partial(_plan_contributions, source, chart, contributions))
+        with passes.holding(_model_bytes(chart.model)):
+            require_memory(steps, passes.resources(source), "checking these samples")
+            if normal:
+                chart = Chart(chart.model, normal_chart.reference_limits(normal, passes))
+                free_memory(passes)
+            click.echo(drift(source, chart, passes))
+            if out:
+                free_memory(passes)
+                write(chart.statistics(source, passes), out, passes)
+                click.echo(f"Wrote the statistics to {out}")
+            if contributions:
+                free_memory(passes)
+                with passes.holding(_writer_bytes(source, contributions, passes.runtime.budget)):
+                    parts = chart.contributions(source, statistic, passes)
+                write(parts, contributions, passes)
+                click.echo(f"Wrote the contributions to {contributions}")
+
+
+def _model_bytes(model: Model) -> int:
+    """What the steps keep for each feature: the components in float64, and the features' drift."""
+    return 8 * model.n_features * (model.n_components + 4)
+
+
+def _writer_bytes(source: Source, path: Path, budget: int) -> int:
+    """What writing a column for each feature to `path` takes beside the rows."""
+    from bigpca.planner.streaming import table_memory
+
+    ending = path.suffix.lower()
+    return table_memory(source.shape, ending == ".parquet", budget) if ending in (".tsv", ".csv", ".parquet") else 0
+
+
+def _plan_contributions(source: Source, chart: Chart, path: Path, resources: Resources) -> None:
+    from bigpca.planner.commands import beside
+
+    chart.plan_contributions(source, beside(resources, _writer_bytes(source, path, resources.memory)))

@@ -8,6 +8,8 @@ from bigpca.estimators.base import Estimator
 
 if TYPE_CHECKING:
     from bigpca.analysis.drift import Drift
+    from bigpca.passes.runner import Passes
+    from bigpca.sources.base import Source
 
 
 class Monitor:
@@ -21,26 +23,39 @@ class Monitor:
         from bigpca.analysis.monitoring import Chart
 
         self._estimator = estimator._holding(estimator.model_)
-        with estimator._passes() as passes:
-            normal = None if reference is None else estimator._open(reference)
-            self._chart = Chart.of(estimator.model_, confidence, normal, passes)
+        self._chart = Chart.of(estimator.model_, confidence, reference is not None)
+        if reference is not None:
+            with estimator._passes() as passes:
+                chart, normal = self._chart.matched(estimator._open(reference), passes)
+                self._chart = Chart(self._chart.model, chart.reference_limits(normal, passes))
         limits = self._chart.limits
         self.confidence, self.t2_limit, self.spe_limit = limits.confidence, limits.t2, limits.spe
 
     def statistics(self, X: Any, out: Any = None) -> Any:
         """Three columns: each sample's T², its SPE, and 1 if either is over its limit."""
-        return self._estimator._deliver(X, self._chart.statistics, out)
+
+        def compute(source: Source, passes: Passes, lazy: bool) -> Source:
+            chart, source = self._chart.matched(source, passes)
+            return chart.statistics(source, passes, lazy)
+
+        return self._estimator._deliver(X, compute, out)
 
     def contributions(self, X: Any, statistic: str = "spe", out: Any = None) -> Any:
         """Each feature's part in each sample's "spe" or "t2", in the shape of `X`."""
-        return self._estimator._deliver(X, lambda s, passes, _: self._chart.contributions(s, statistic, passes), out)
+
+        def compute(source: Source, passes: Passes, lazy: bool) -> Source:
+            chart, source = self._chart.matched(source, passes)
+            return chart.contributions(source, statistic, passes)
+
+        return self._estimator._deliver(X, compute, out)
 
     def drift(self, X: Any) -> Drift:
         """How `X` differs from the fitted data, and which features account for its worst samples."""
         from bigpca.analysis.drift import drift
 
         with self._estimator._passes() as passes:
-            return drift(self._estimator._open(X), self._chart, passes)
+            chart, source = self._chart.matched(self._estimator._open(X), passes)
+            return drift(source, chart, passes)
 
     def __repr__(self) -> str:
         spe = f"{'at most ' * self._chart.limits.cautious}{self.spe_limit:.5g}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigpca.atomic import staged_files
+from bigpca.atomic import keep_permissions, staged_files
 from bigpca.errors import InputError
 from bigpca.sources import anndata, groups
 
@@ -70,6 +70,7 @@ def _add_to_store(path: Path, elements: dict[str, Any]) -> None:
         for parent, name in PLACES.items():
             _write(new, parent, {name: elements[parent]})
         for parent, name in PLACES.items():
+            keep_permissions(folder / "new" / parent / name, path / parent / name)
             if not (path / parent).exists():
                 os.replace(folder / "new" / parent, path / parent)
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,10 @@ from bigpca.sources.base import Storage
 from bigpca.sources.mapped import mapped_storage
 
 _WRITTEN_AT_ONCE = 8 * MB
+_ROW_GROUP = 32 * MB
+# Bytes that Arrow takes for each column of a table: in a task that writes text or Parquet, and in each row group's
+# entry of a Parquet footer.
+_TEXT_COLUMN, _PARQUET_COLUMN, _FOOTER_ENTRY = 4500, 8000, 1200
 
 
 def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool, resources: Resources) -> Layout:
@@ -37,21 +42,46 @@ def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool,
 
     layout = best_layout(storage, options, resources, seconds, "the scores")
     if layout.axis == SAMPLES and layout.in_panels(storage.shape):  # The result is a view, and has yet to be written.
-        height = view_height(storage, width, layout.tile[SAMPLES], resources)
+        height = view_height(storage, width, layout.tile[SAMPLES], resources, further_maps=2 * squares)
         return replace(layout, tile=(height, d), step=min(layout.step, height))
     return layout
 
 
-def view_height(storage: Storage, width: int, height: int, resources: Resources) -> int:
-    """The samples to map to `width` features at once: `height`, halved until the view can be written."""
+def view_height(storage: Storage, width: int, height: int, resources: Resources, further_maps: int = 0) -> int:
+    """The samples to map to `width` features at once: `height`, halved until the view can be written.
+
+    Room is left for `further_maps` of the view's rows, such as those that turn coordinates into statistics.
+    """
     while True:
+        view = mapped_storage(storage, width, FLOAT64, height)
+        for _ in range(further_maps):
+            view = mapped_storage(view, width, FLOAT64, rowwise_height(view))
         try:
-            copy_layout(mapped_storage(storage, width, FLOAT64, height), resources)
+            copy_layout(view, resources)
             return height
         except TooLittleMemory:
             if height == 1:
                 raise
             height //= 2
+
+
+def rowwise_height(storage: Storage) -> int:
+    """How many rows of a narrow, dense matrix to map at once."""
+    return min(storage.shape[0], max(storage.grain[SAMPLES], 65_536 // storage.shape[1]))
+
+
+def row_group_bytes(budget: int) -> int:
+    """The bytes of numbers in a row group of a Parquet output."""
+    return min(_ROW_GROUP, budget // 16)
+
+
+def table_memory(shape: tuple[int, int], parquet: bool, budget: int) -> int:
+    """The bytes that the columns of a float64 table take while one task writes it."""
+    n, d = shape
+    if not parquet:
+        return d * _TEXT_COLUMN
+    groups = math.ceil(n / max(8, row_group_bytes(budget) // (d * FLOAT64.itemsize)))
+    return d * (_PARQUET_COLUMN + groups * _FOOTER_ENTRY)
 
 
 def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layout:

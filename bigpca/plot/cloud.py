@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,16 +11,19 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.errors import InputError
+from bigpca.errors import InputError, TooLittleMemory
 from bigpca.outputs.arrays import to_numpy
 from bigpca.passes import folds
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.layout import Layout
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
+from bigpca.planner.commands import beside
 from bigpca.planner.layouts import Need, quickest_to_read
+from bigpca.planner.streaming import rowwise_height
 from bigpca.plot.colours import Colouring
 from bigpca.sizes import MB
-from bigpca.sources.base import Source
+from bigpca.sources.base import Source, Storage
 from bigpca.sources.memory import MemorySource
 
 MOST_POINTS = 30_000  # Up to here every sample is drawn.
@@ -85,16 +89,17 @@ def cloud_of(
     It takes one pass where the scores fit in a quarter of the budget, and otherwise three.
     """
     if list(columns) != list(range(scores.shape[1])):
-        scores = scores.map(partial(_only, np.array(columns)), len(columns))
-    count, resources = scores.shape[0], passes.resources(scores)
-    if not isinstance(scores, MemorySource) and 4 * scores.storage.nbytes < resources.memory - resources.reserved:
-        scores = MemorySource(to_numpy(scores, passes))
-        passes.release()
-        held = scores.storage.nbytes
-    else:
-        held = 0
-    whole = count <= MOST_POINTS
-    layout = _layout(scores, passes, 0 if whole else len(pairs) * bins**2 * (40 if inked else 16), held)
+        scores = scores.map(partial(_only, np.array(columns)), len(columns), height=rowwise_height(scores.storage))
+    count, resources, size = scores.shape[0], passes.resources(scores), scores.storage.nbytes
+    whole, cells = count <= MOST_POINTS, len(pairs) * bins**2
+    layout = cloud_layout(scores.storage, resources, cells, inked)
+    if not isinstance(scores, MemorySource) and 4 * size < resources.memory - resources.reserved:
+        with suppress(TooLittleMemory):  # Then they are streamed.
+            cloud_layout(scores.storage, beside(resources, size), cells, inked)
+            with passes.holding(2 * size):  # The pieces, and the whole.
+                scores = MemorySource(to_numpy(scores, passes))
+            passes.release()
+            layout = cloud_layout(scores.storage, beside(resources, size), cells, inked)
     low, high = passes.run(scores, layout, _extent, _merge_extents, label="measuring the scores")
     if not np.isfinite([low, high]).all():
         raise InputError("The scores hold NaN or infinity, which cannot be drawn. Give the scores that a fit wrote.")
@@ -112,12 +117,11 @@ def cloud_of(
     return Cloud(rows, folds.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids)
 
 
-def _layout(scores: Source, passes: Passes, grid_bytes: int, held: int) -> Layout:
-    storage = scores.storage
-    per_row = 24 * scores.shape[1] + 64
-    need = Need(FLOAT64, grid_bytes, held=held + grid_bytes, after=held + _DRAWING, per_row=per_row, step=32_768)
-    options = [(SAMPLES, True, need)]
-    return quickest_to_read(storage, options, passes.resources(scores), "the plot")
+def cloud_layout(storage: Storage, resources: Resources, cells: int, inked: bool = False) -> Layout:
+    """The layout of the passes of `cloud_of`, whose grids have this many `cells` in all."""
+    grids = 0 if storage.shape[0] <= MOST_POINTS else cells * (40 if inked else 16)
+    need = Need(FLOAT64, grids, held=grids, after=grids + _DRAWING, per_row=24 * storage.shape[1] + 64, step=32_768)
+    return quickest_to_read(storage, [(SAMPLES, True, need)], resources, "the plot")
 
 
 def _sample(count: int, colouring: Colouring) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ import numpy as np
 from bigpca.arrays.location import Location
 from bigpca.errors import InputError
 from bigpca.fit.projecting import component_names
-from bigpca.labels import Labels, as_text
+from bigpca.labels import Labels, as_text, extend
 from bigpca.model.model import Model
 from bigpca.outputs.folder import SUMMARY
 from bigpca.plot.annotating import PARQUET, table_reader
 from bigpca.sources.base import Source
 from bigpca.sources.opening import open_source
 
-_TABLES = (".tsv", ".csv", ".eigenvec", *PARQUET)
+TEXT_TABLES = (".tsv", ".csv", ".eigenvec")
+TABLES = (*TEXT_TABLES, *PARQUET)
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -34,21 +36,62 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 def stored_scores(folder: Path, model: Model) -> Source:
     """The folder's scores, with the samples' labels where the format keeps them."""
+    return scores_file(scores_path(folder), model)
+
+
+def scores_path(folder: Path) -> Path:
     name = read_summary(folder).get("scores")
     if not name:
         raise InputError(f"{folder} holds no scores. Fit without --no-scores, or give the data as X.")
     path = folder / Path(name).name
     if not path.exists():
         raise InputError(f"The scores {path} are missing. Put them back, or fit again.")
-    return scores_file(path, model)
+    return path
 
 
 def scores_file(path: Path, model: Model) -> Source:
     """Scores that a command wrote, with the samples' labels where the format keeps them."""
-    source = _from_table(path, model) if path.suffix.lower() in _TABLES else open_source(path)
+    source = score_values(path, model)
     if source.shape[1] != model.n_components:
         raise InputError(f"{path} has {source.shape[1]} columns, and the model {model.n_components}. Fit again.")
-    return source.described(_named(source.samples or _hdf5_names(path)))
+    columns: dict[str, np.ndarray] = {}
+    for batch in score_labels(path, model):
+        for name in batch.columns:
+            columns.setdefault(name, as_text([]))
+        extend(columns, batch.columns)
+    return source.described(_named(Labels(columns)))
+
+
+def score_values(path: Path, model: Model) -> Source:
+    """The numbers in a file of scores. A text table is parsed now."""
+    if (ending := path.suffix.lower()) not in TABLES:
+        return open_source(path)
+    wanted, labels = component_names(model.n_components)["name"].tolist(), _label_columns(path, model)
+    if ending in PARQUET:
+        return open_source(path, columns=wanted, drop_columns=labels)
+    from bigpca.sources import text
+
+    return text.open_file(
+        Location.of(path),
+        columns=wanted,
+        drop_columns=labels,
+        delimiter=_delimiter(path),
+        header=True,
+        keep_summaries=True,
+    )
+
+
+def score_labels(path: Path, model: Model) -> Iterator[Labels]:
+    """The samples' labels in a file of scores, if it has any, a block of rows at a time."""
+    if path.suffix.lower() in TABLES and (columns := _label_columns(path, model)):
+        location = Location.of(path)
+        yield from table_reader(location).label_batches(location, columns)
+    elif path.suffix.lower() in (".h5", ".hdf5"):
+        import h5py
+
+        with h5py.File(path, "r", locking=False) as file:
+            for start in range(0, len(names := file.get("samples", ())), 65_536):
+                yield Labels.named(names[start : start + 65_536])
 
 
 def glimpse(column: np.ndarray) -> list[str]:
@@ -56,34 +99,18 @@ def glimpse(column: np.ndarray) -> list[str]:
     return column[:: -(-len(column) // 50_000)].tolist()
 
 
-def _from_table(path: Path, model: Model) -> Source:
-    """The last columns are the scores. Those before them are labels, even where they look like numbers."""
-    from bigpca.sources import text
-
-    location, ending = Location.of(path), path.suffix.lower()
-    wanted = component_names(model.n_components)["name"].tolist()
-    if ending in PARQUET:
+def _label_columns(path: Path, model: Model) -> list[str]:
+    """The last columns of a table are the scores. Those before them are labels, even where they look like numbers."""
+    if path.suffix.lower() in PARQUET:
         import pyarrow.parquet
 
-        labels = pyarrow.parquet.read_schema(path).names[: -len(wanted)]
-        source = open_source(path, columns=wanted, drop_columns=labels)
-    else:
-        delimiter = "," if ending == ".csv" else "\t"
-        with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
-            labels = next(csv.reader(file, delimiter=delimiter), [])[: -len(wanted)]
-        source = text.open_file(
-            location, columns=wanted, drop_columns=labels, delimiter=delimiter, header=True, keep_summaries=True
-        )
-    return source.described(table_reader(location).read_labels(location, labels) if labels else Labels())
+        return list(pyarrow.parquet.read_schema(path).names[: -model.n_components])
+    with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
+        return next(csv.reader(file, delimiter=_delimiter(path)), [])[: -model.n_components]
 
 
-def _hdf5_names(path: Path) -> Labels:
-    if path.suffix.lower() not in (".h5", ".hdf5"):
-        return Labels()
-    import h5py
-
-    with h5py.File(path, "r", locking=False) as file:
-        return Labels.named(file["samples"][:]) if "samples" in file else Labels()
+def _delimiter(path: Path) -> str:
+    return "," if path.suffix.lower() == ".csv" else "\t"
 
 
 def _named(samples: Labels) -> Labels:

@@ -11,13 +11,16 @@ import numpy as np
 from bigpca.analysis.choosing import elbow, for_variance
 from bigpca.model.model import Model
 from bigpca.passes.runner import Passes
+from bigpca.passes.runtime import Resources
+from bigpca.planner.streaming import rowwise_height
 from bigpca.plot import features
 from bigpca.plot.axes import component_title, shortened
-from bigpca.plot.cloud import MOST_POINTS, cloud_of
+from bigpca.plot.cloud import MOST_POINTS, cloud_layout, cloud_of
 from bigpca.plot.colours import RAMP, Colouring, hex_of
 from bigpca.plot.components import ALTERNATING, possible_kinds
 from bigpca.plot.spectrum import needs_own_scale, unexplained
-from bigpca.sources.base import Source
+from bigpca.sources.base import Source, Storage
+from bigpca.sources.mapped import mapped_storage
 
 _COMPONENTS = 20  # That the reader can pick from...
 _COMPONENTS_OF_MANY = 10  # ...and where each pair of them needs a grid.
@@ -45,9 +48,22 @@ def spectrum_chart(model: Model) -> dict[str, Any]:
     }
 
 
+def plan_scores_chart(storage: Storage, resources: Resources) -> None:
+    """Raise `TooLittleMemory` if `scores_chart` would, for scores that are stored like this."""
+    count, pairs = _shown(storage.shape)
+    if count < storage.shape[1]:
+        storage = mapped_storage(storage, count, storage.dtype, rowwise_height(storage))
+    cloud_layout(storage, resources, len(pairs) * _BINS**2)
+
+
+def _shown(shape: tuple[int, int]) -> tuple[int, list[tuple[int, int]]]:
+    """How many components of scores of this shape the reader can pick from, and their pairs."""
+    count = min(shape[1], _COMPONENTS if shape[0] <= MOST_POINTS else _COMPONENTS_OF_MANY)
+    return count, list(combinations(range(count), 2)) or [(0, 0)]
+
+
 def scores_chart(scores: Source, model: Model, colouring: Colouring, passes: Passes) -> dict[str, Any]:
-    count = min(model.n_components, _COMPONENTS if scores.shape[0] <= MOST_POINTS else _COMPONENTS_OF_MANY)
-    pairs = list(combinations(range(count), 2)) or [(0, 0)]
+    count, pairs = _shown(scores.shape)
     cloud = cloud_of(scores, range(count), colouring, passes, pairs, _BINS, _MOST_APART)
     names = scores.samples.names
     arrows = {f"{x},{y}": features.arrows(model, x, y, _ARROWS) for x, y in combinations(range(count), 2)}

@@ -14,8 +14,9 @@ from bigpca.model.model import Model
 from bigpca.passes.runner import Passes
 from bigpca.plot.annotating import colouring_for
 from bigpca.plot.features import refuse_kernel
-from bigpca.plot.results import glimpse, read_summary, stored_scores
+from bigpca.plot.results import glimpse, read_summary, scores_file, scores_path
 from bigpca.report import charts, findings
+from bigpca.report.memory import reserve
 from bigpca.report.templating import template
 from bigpca.sources.base import Source
 
@@ -33,10 +34,13 @@ def write_report(folder: Path, passes: Passes, labels: Path | None = None, color
     refuse_kernel(model)
     data: dict[str, Any] = {"spectrum": charts.spectrum_chart(model), "scores": None}
     matching = None
-    if summary.get("scores"):
-        scores = stored_scores(folder, model)
+    path = scores_path(folder) if summary.get("scores") else None
+    held = reserve(model, path, labels, passes)
+    if path:
+        scores = scores_file(path, model)
         colouring, matching = colouring_for(scores, color if color or labels else _own_grouping(scores), labels)
-        data["scores"] = charts.scores_chart(scores, model, colouring, passes)
+        with passes.holding(held):
+            data["scores"] = charts.scores_chart(scores, model, colouring, passes)
     elif labels or color:
         raise InputError(f"{folder} holds no scores to colour. Fit without --no-scores.")
     data["loadings"] = charts.loadings_chart(model)

@@ -1,0 +1,73 @@
+"""The memory that a report takes, worked out before its labels are held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bigpca.arrays.base import plain_grain
+from bigpca.arrays.location import Location
+from bigpca.blocks.base import FLOAT64
+from bigpca.labels import Labels
+from bigpca.model.model import Model
+from bigpca.passes.runner import Passes
+from bigpca.planner.commands import require_memory
+from bigpca.plot.annotating import table_reader
+from bigpca.plot.results import TEXT_TABLES, score_labels, score_values
+from bigpca.report.charts import plan_scores_chart
+from bigpca.sizes import MB
+from bigpca.sources.base import Storage
+from bigpca.sources.opening import open_source
+
+_PAGE = 20 * MB  # Plotly's script, and the page that is made of it.
+_TABLE_READER = 50 * MB  # The buffers of a table's parser, which the allocators keep.
+_FEATURE = 100  # Bytes for each feature while the loadings are ranked and placed.
+_COLOUR, _LOOK_UP = 24, 64  # Bytes for each sample: of its colour, and while it is found in a table of labels.
+_ALLOCATOR = 1.25  # Text takes this many times its length as a column grows.
+_ALL_BUT_LABELS = 400 * MB  # More than the libraries, the page and the passes take.
+
+
+def page_memory(features: int) -> int:
+    """The bytes that a report takes apart from its scores and labels."""
+    return _PAGE + _FEATURE * features
+
+
+def reserve(model: Model, scores: Path | None, labels: Path | None, passes: Passes) -> int:
+    """The bytes that a report holds beside the passes over its scores. A budget without room for both is refused."""
+    blank = open_source(np.zeros((1, 1)))  # Stands for dense scores, or for none.
+    held, storage = page_memory(model.n_features), blank.storage
+    if scores:
+        is_text = scores.suffix.lower() in TEXT_TABLES  # Its numbers are not parsed until the budget is known to do.
+        stored = None if is_text else score_values(scores, model).storage
+        rows = stored.shape[0] if stored else model.n_samples
+        rows, sizes = _measure(score_labels(scores, model), rows, passes.runtime.budget)
+        shape = rows, model.n_components
+        storage = stored or Storage(shape, FLOAT64, plain_grain(shape, FLOAT64))
+        each = sum(sizes) + _COLOUR * bool(sizes or labels)
+        if labels:
+            location = Location.of(labels)
+            _, colours = _measure(table_reader(location).label_batches(location), rows, passes.runtime.budget)
+            each += _LOOK_UP + 2 * max(colours, default=0)
+        held += int(rows * each) + _TABLE_READER * bool(is_text or labels or sizes)
+    with passes.holding(held):
+        require_memory([partial(plan_scores_chart, storage)], passes.resources(blank), "this report")
+    return held
+
+
+def _measure(batches: Iterable[Labels], expected: int, budget: int) -> tuple[int, list[float]]:
+    """The number of rows, and the mean bytes of a cell in each column.
+
+    Reading stops early, with the `expected` number of rows, once these are sure to be small beside the `budget`.
+    """
+    rows, sizes = 0, np.zeros(1)
+    for batch in batches:
+        lengths = [np.strings.str_len(column) for column in batch.columns.values()]
+        # A cell takes 16 bytes, and text of over 15 lies outside it.
+        sizes = sizes + [16 * len(some) + _ALLOCATOR * some[some > 15].sum() for some in lengths]
+        rows += len(lengths[0])
+        if rows and 8 * expected * sizes.sum() / rows < budget - _ALL_BUT_LABELS:
+            return max(rows, expected), (sizes / rows).tolist()
+    return (rows, (sizes / rows).tolist()) if rows else (expected, [])
