@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bigpca.arrays.base import plain_grain
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
 from bigpca.labels import Labels
@@ -16,14 +15,14 @@ from bigpca.model.model import Model
 from bigpca.passes.runner import Passes
 from bigpca.planner.commands import require_memory
 from bigpca.plot.annotating import table_reader
-from bigpca.plot.results import TEXT_TABLES, score_labels, score_values
+from bigpca.plot.results import TABLES, TEXT_TABLES, score_labels, score_values
 from bigpca.report.charts import plan_scores_chart
 from bigpca.sizes import MB
 from bigpca.sources.base import Storage
 from bigpca.sources.opening import open_source
 
 _PAGE = 20 * MB  # Plotly's script, and the page that is made of it.
-_TABLE_READER = 50 * MB  # The buffers of a table's parser, which the allocators keep.
+_TABLE_READER = 100 * MB  # The most that the buffers of a table's parser take. The allocators keep them.
 _FEATURE = 100  # Bytes for each feature while the loadings are ranked and placed.
 _COLOUR, _LOOK_UP = 24, 64  # Bytes for each sample: of its colour, and while it is found in a table of labels.
 _ALLOCATOR = 1.25  # Text takes this many times its length as a column grows.
@@ -42,16 +41,17 @@ def reserve(model: Model, scores: Path | None, labels: Path | None, passes: Pass
     if scores:
         is_text = scores.suffix.lower() in TEXT_TABLES  # Its numbers are not parsed until the budget is known to do.
         stored = None if is_text else score_values(scores, model).storage
+        tables = [Location.of(path) for path in (scores if scores.suffix.lower() in TABLES else None, labels) if path]
+        readers = [table_reader(table) for table in tables]
+        passes.resources(blank)  # This measures the libraries. What reading leaves behind differs from run to run.
         rows = stored.shape[0] if stored else model.n_samples
         rows, sizes = _measure(score_labels(scores, model), rows, passes.runtime.budget)
-        shape = rows, model.n_components
-        storage = stored or Storage(shape, FLOAT64, plain_grain(shape, FLOAT64))
+        storage = stored or Storage((rows, model.n_components), FLOAT64, (1, model.n_components))
         each = sum(sizes) + _COLOUR * bool(sizes or labels)
         if labels:
-            location = Location.of(labels)
-            _, colours = _measure(table_reader(location).label_batches(location), rows, passes.runtime.budget)
+            _, colours = _measure(readers[-1].label_batches(tables[-1]), rows, passes.runtime.budget)
             each += _LOOK_UP + 2 * max(colours, default=0)
-        held += int(rows * each) + _TABLE_READER * bool(is_text or labels or sizes)
+        held += int(rows * each) + min(_TABLE_READER, 8 * sum(table.size() for table in tables))
     with passes.holding(held):
         require_memory([partial(plan_scores_chart, storage)], passes.resources(blank), "this report")
     return held

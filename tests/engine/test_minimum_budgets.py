@@ -23,7 +23,7 @@ COMMANDS = [
     (250, f"fit cells.h5ad {CELLS} -o out"),
     (250, "fit calls.bed -k 3 -o out"),
     (80, "plan wide.npy -k 3"),
-    (100, "transform wide wide.npy -o scores.h5"),
+    (80, "transform wide wide.npy -o scores.npy"),
     (130, "score chunks chunks.zarr -o t2.tsv --contributions parts.npy"),
     (130, "score wide wide.npy --contributions parts.parquet"),
     (170, "report table --labels table.csv --color site"),
