@@ -103,9 +103,7 @@ class Labels:
                 tables = [pa.Table.from_arrays([array], [name]) for array in arrays]
                 typed[name] = pa.concat_tables(tables, promote_options="permissive").column(0)
             if name in typed and pa.types.is_timestamp(typed[name].type):
-                lengths = np.strings.str_len(columns[name])
-                if lengths.max(initial=0) > _DATE_LENGTH:  # Programs that parse a column expect one format.
-                    columns[name][lengths == _DATE_LENGTH] += " 00:00:00"
+                pad_dates(columns[name])
         return cls(columns, key, typed)
 
     @property
@@ -131,6 +129,13 @@ class Labels:
 
     def __bool__(self) -> bool:
         return bool(self.columns)
+
+
+def pad_dates(times: np.ndarray) -> None:
+    """Add midnight, in place, to the dates in text that also has times of day: readers expect one format a column."""
+    lengths = np.strings.str_len(times)
+    if lengths.max(initial=0) > _DATE_LENGTH:
+        times[lengths == _DATE_LENGTH] += " 00:00:00"
 
 
 def _take(array: Any, index: np.ndarray | slice) -> Any:

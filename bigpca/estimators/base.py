@@ -270,12 +270,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def __copy__(self) -> Self:
         """Unlike a pickle, a copy keeps all that `partial_fit` needs to go on."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
-        vars(twin).update(copy.deepcopy({name: value for name, value in vars(self).items() if name != "client"}, memo))
+        twin.__dict__.update(copy.deepcopy({n: value for n, value in vars(self).items() if n != "client"}, memo))
         return twin
 
     def __sklearn_tags__(self) -> Any:

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from bigpca.blocks.base import FLOAT32, FLOAT64
-from bigpca.labels import TEXT, Labels, as_text
+from bigpca.labels import TEXT, Labels, as_text, pad_dates
 from bigpca.sources.columns import MISSING, NUMBER
 
 _MISSING = "|".join(map(re.escape, MISSING))
 _BATCH = 65_536
+_ZERO_FRACTIONS = {"s": "", "ms": ".000", "us": ".000000", "ns": ".000000000"}
 
 
 class NotANumber(Exception):
@@ -78,19 +79,27 @@ def to_matrix(columns: Sequence[Any], dtype: np.dtype) -> np.ndarray:
 
 
 def to_labels(array: Any) -> np.ndarray:
-    """An array as text, with "" for null. Midnight without a time zone is written as its date."""
+    """An array as text, with "" for null. Timestamps without a zone are written as dates if all are midnight."""
     if pa.types.is_integer(array.type) and isinstance(array, pa.Array) and not array.null_count:
         sign = "i" if pa.types.is_signed_integer(array.type) else "u"
         return as_text(to_numbers(array, np.dtype(f"{sign}{array.type.byte_width}")))
-    labels = np.empty(len(array), TEXT)
+    labels, naive = np.empty(len(array), TEXT), pa.types.is_timestamp(array.type) and not array.type.tz
     for start in range(0, len(array), _BATCH):
         batch = array.slice(start, _BATCH)
-        if pa.types.is_timestamp(array.type) and not array.type.tz:
-            import pyarrow.compute as pc
-
-            batch = pc.replace_substring_regex(batch.cast(pa.string()), r" 00:00:00(\.0+)?$|\.0+$", "")
-        labels[start : start + _BATCH] = np.strings.strip(np.array(as_strings(batch), TEXT))
+        cells = as_strings(_short_times(batch) if naive else batch)
+        labels[start : start + _BATCH] = np.strings.strip(np.array(cells, TEXT))
+    if naive:
+        pad_dates(labels)
     return labels
+
+
+def _short_times(times: Any) -> Any:
+    """Timestamps without a zone as strings, without a time of day or a fraction of a second that is zero."""
+    import pyarrow.compute as pc
+
+    fraction = _ZERO_FRACTIONS[times.type.unit]
+    text = pc.replace_substring(times.cast(pa.string()), f" 00:00:00{fraction}", "")
+    return pc.replace_substring(text, fraction, "") if fraction else text
 
 
 def typed_labels(arrays: Mapping[str, Any]) -> Labels:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bigpca.allowance import allowance
 from bigpca.blocks.base import EVERY, FLOAT32, FLOAT64
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.workspace import Workspace
@@ -37,7 +38,9 @@ def from_pandas(frame: Any, id_column: str | None = None, columns: Names = None,
         raise InputError(f"PCA needs samples × features, not a {type(frame).__name__}. Reshape your data to 2-D.")
     matrix_shape(frame.shape, FLOAT64, _WHERE)
     reader = _Reader(frame.head(SAMPLE_ROWS), id_column, columns, drop_columns)
-    return reader.described(_Frame(frame, reader), Labels.collect([reader.labels(frame)]), frame.index)
+    labels = reader.labels(frame)
+    allowance().take_labels(labels.nbytes)
+    return reader.described(_Frame(frame, reader), labels, frame.index)
 
 
 def from_dask(frame: Any, id_column: str | None = None, columns: Names = None, drop_columns: Names = None) -> Source:
@@ -205,7 +208,8 @@ class _Reader:
             names = [f"id{level or ''}" if name is None else str(name) for level, name in enumerate(index.names)]
             levels = _labels({name: index.get_level_values(level) for level, name in enumerate(names)})
             key = samples.key if samples and (self.roles.chosen_key or _is_row_numbers(index)) else names[0]
-            samples = Labels.collect([levels]) | replace(samples, key=key)
+            allowance().take_labels(levels.nbytes)
+            samples = levels | replace(samples, key=key)
         return source.described(samples, self.features).noted(*notes)
 
     def _parsed(self, series: Any, column: Column, top: int | None) -> np.ndarray:

@@ -54,7 +54,7 @@ def label_batches(location: Location, columns: Sequence[str] | None = None) -> I
         names = file.schema_arrow.names
         names = names if columns is None else [names[i] for i in find(columns, names, location)]
         for batch in file.iter_batches(_LABELS_AT_ONCE, columns=names, use_threads=False):
-            yield Labels.collect([arrow.typed_labels({name: batch.column(name) for name in names})])
+            yield arrow.typed_labels({name: batch.column(name) for name in names})
 
 
 def read_labels(location: Location, columns: Sequence[str] | None = None) -> Labels:
@@ -73,7 +73,7 @@ def _files_in(folder: Location) -> dict[str, Location]:
 def _with_partitions(source: Source, path: str) -> Source:
     """`source` with a label for each folder such as year=2020 in `path`."""
     pairs = (unquote(folder).partition("=") for folder in path.split("/")[:-1] if "=" in folder)
-    found = {name: np.full(source.shape[0], value, TEXT) for name, _, value in pairs}
+    found: dict[str, np.ndarray] = {name: np.full(source.shape[0], value, TEXT) for name, _, value in pairs}
     return source.described(Labels(found) | source.samples)
 
 

@@ -86,7 +86,7 @@ def map_to_array(frame: Any, function: Callable[[Any], np.ndarray], empty: np.nd
 def _stacked(chunks: list[Any], lengths: Sequence[int], empty: np.ndarray) -> Any:
     """A Dask array of these delayed chunks of rows. Dask's own `concatenate` would leave out the empty ones."""
     name = f"partitions-{uuid.uuid4().hex}"
-    tasks = {(name, number, 0): Alias((name, number, 0), chunk.key) for number, chunk in enumerate(chunks)}
+    tasks: dict[Any, Any] = {(name, i, 0): Alias((name, i, 0), chunk.key) for i, chunk in enumerate(chunks)}
     graph = HighLevelGraph.from_collections(name, tasks, chunks)
     return da.Array(graph, name, (tuple(lengths), empty.shape[1:]), meta=empty)
 
