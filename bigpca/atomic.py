@@ -101,10 +101,11 @@ class OwnedFolder:
         left = timeout - ((_touched(self.path) or 0) - touched)  # Both times are by the file server's clock.
         if left > 0 and not wait:
             return False
-        deadline = time.monotonic() + max(min(left, timeout), 3 * HEARTBEAT)
-        while (latest := _touched(other)) == touched and time.monotonic() < deadline:
-            time.sleep(HEARTBEAT / 10)
-        return latest in (touched, None)
+        if _is_touched_within(other, touched, 3 * HEARTBEAT):
+            return _touched(other) is None
+        if (left := min(left, timeout) - 3 * HEARTBEAT) > 0:
+            print(f"bigpca: waiting {left:.0f} s to be sure that the run that left {other} has ended.", file=sys.stderr)
+        return not _is_touched_within(other, touched, left) or _touched(other) is None
 
     def has_same_user(self, other: Path) -> bool:
         """Whether `other` is a real folder of this user's, and so can be trusted and entered."""
@@ -158,6 +159,16 @@ def _touched(folder: Path) -> float | None:
         if error.errno not in (errno.ENOENT, errno.ESTALE):
             raise
         return None
+
+
+def _is_touched_within(folder: Path, last_touch: float, seconds: float) -> bool:
+    """Wait until `folder` is touched again or deleted. False if neither happens within `seconds`."""
+    deadline = time.monotonic() + seconds
+    while _touched(folder) == last_touch:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(HEARTBEAT / 10)
+    return True
 
 
 def _lock(folder: Path, name: str) -> tuple[OwnedFolder, list[Path]]:

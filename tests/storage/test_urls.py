@@ -228,6 +228,17 @@ def test_no_error_or_description_shows_a_password_or_a_token(web, inputs, name, 
     assert hidden not in "".join([*shown, *traceback.format_exception(caught.value)])
 
 
+@pytest.mark.parametrize("chain", ["simplecache::", "zip://x.npy::"])
+@pytest.mark.parametrize("fault", [500, 403, 404, "drop", "cut"])
+def test_no_error_of_a_chained_url_shows_a_password_or_a_token(web, tmp_path, fault, chain):
+    hidden = "SECRET"
+    np.savez(tmp_path / "x.npz", x=X)
+    web.token, web.fault = f"sig={hidden}", lambda path: fault
+    with pytest.raises(InputError) as caught:
+        bigpca.open(f"{chain}{web.url.replace('//', f'//me:{hidden}@')}/x.npz?{web.token}")
+    assert hidden not in "".join(traceback.format_exception(caught.value))
+
+
 def test_an_s3_server_that_ignores_ranges_is_refused(web, inputs):
     web.fault = lambda path: "no ranges"
     with pytest.raises(InputError, match="ignores range requests"):
