@@ -12,7 +12,9 @@ from bigpca.blocks.workspace import Workspace
 
 RUN = 256  # Terms that BLAS adds.
 _RUNS = 32  # Runs that are added in the working precision before the sum moves to float64.
-_WIDEST_GRAM = 64
+LONGEST_SUM = 320  # Additions in the working precision behind an entry of any product: a run, and the sums of runs.
+WIDEST_GRAM = 64  # Columns of a Gram matrix that is made in runs.
+SYRK_PANEL = 512  # The most terms that syrk adds in a wider one: 320 to 512 with the x86 kernels of OpenBLAS.
 
 
 def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> np.ndarray:
@@ -43,8 +45,8 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> 
 def gram_product(z: np.ndarray, space: Workspace) -> np.ndarray:
     """zᵀz, in the dtype of `z`. It is valid until the next call with this `space`.
 
-    A wide one is left whole to BLAS's syrk, which sums it in panels of a few hundred rows to stay in cache. In runs it
-    would take up to twice as long, since NumPy mirrors the triangle of each.
+    A wide one is left whole to BLAS's syrk, which sums it in panels of rows to stay in cache. In runs it would
+    take up to twice as long, since NumPy mirrors the triangle of each.
     """
     out = space.array("gram", (z.shape[1], z.shape[1]), z.dtype)
-    return product(z.T, z, out, space) if z.shape[1] <= _WIDEST_GRAM else np.matmul(z.T, z, out=out)
+    return product(z.T, z, out, space) if z.shape[1] <= WIDEST_GRAM else np.matmul(z.T, z, out=out)

@@ -15,7 +15,7 @@ from bigpca.fit.iterating import iterate
 from bigpca.fit.resuming import plan_to_resume
 from bigpca.fit.settings import Settings
 from bigpca.fit.starting import too_steep
-from bigpca.fit.vetting import vet
+from bigpca.fit.vetting import called_samples, largest_shares, vet
 from bigpca.model.model import Model
 from bigpca.notes import Note, anonymous, warn_of_changes
 from bigpca.passes.blas import blas_threads
@@ -45,6 +45,8 @@ def fit(source: Source, settings: Settings, passes: Passes) -> Model:
     """The principal components of `source`, with every residual under `settings.tol`."""
     request = request_for(source.storage, source.traits, settings)
     plan, obstacle = plan_fit(request, passes.resources(source)), ""
+    if (called := called_samples(source, passes)) is not source:
+        return fit(called, settings, passes)
     extras, first_pass = vet(source, passes), passes.count  # After the plan, so that a small budget is refused first.
     if plan.repeats > 2 and plan.seconds > _LONG:
         passes.runtime.say(
@@ -112,7 +114,7 @@ def _attempt(
     count = len(spectrum.values) if wanted.fraction else wanted.count
     if wanted.fraction and count < request.wanted.count:
         _check_fraction(spectrum.values, wanted, matrix.trace)
-    extras = {"input_epsilon": np.array(epsilon)}
+    extras = {"input_epsilon": np.array(epsilon)} | largest_shares(spectrum.vectors, matrix)
     if spectrum.every is not None:
         extras["spectrum"] = spectrum.every / (source.shape[0] - 1)
     if plan.side == SAMPLES:

@@ -93,7 +93,7 @@ class Stream:
 
     def extended(self, source: Source, passes: Passes) -> Stream:
         """With the rows of `source` too, whose features are first matched to these."""
-        source = repeat_steps(source, self.facts["steps"], passes)
+        source = repeat_steps(source, self.facts["steps"], passes, self.facts["features"])
         source = match_features(source, self.facts["features"], self.n_features, "PCA")
         return self.merge(Stream.of(source, self.settings, passes))
 

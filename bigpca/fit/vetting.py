@@ -46,9 +46,7 @@ def largest_shares(vectors: np.ndarray, matrix: Matrix) -> dict[str, np.ndarray]
 
 def vet(source: Source, passes: Passes) -> dict[str, np.ndarray]:
     """Refuse such a `source`. Returns the extras by which its model can check later input."""
-    if source.traits.genotypes:
-        refuse_lost_calls(source, passes)
-    elif holds_cells(source):
+    if not source.traits.genotypes and holds_cells(source):
         from bigpca.model.values import kind_of_values
 
         if kind := kind_of_values(source, passes, renormalises(source.traits.steps)):

@@ -5,22 +5,19 @@ from __future__ import annotations
 import json
 import logging
 import os
-import shutil
 import signal
-import socket
 import ssl
-import stat
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from pathlib import Path
 
 import dask
 from distributed import Client, LocalCluster, Security
 
-from bigpca.atomic import try_lock
+from bigpca.atomic import OwnedFolder
 from bigpca.errors import InputError
 from bigpca.passes.runtime import Runtime
 
@@ -63,22 +60,11 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
 
 @contextmanager
 def _workers_folder() -> Iterator[str]:
-    """A temporary folder. Those that this user's killed runs on this host left are removed: their locks died too."""
-    prefix, lock = "bigpca-workers-", f"{socket.gethostname()}.lock"
-    for left in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
-        with suppress(OSError):
-            status = left.lstat()
-            if status.st_uid == os.getuid() and stat.S_ISDIR(status.st_mode):
-                with open(left / lock, "r+b") as file:
-                    if try_lock(file, without_locks=False):
-                        shutil.rmtree(left)
-    with (
-        tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder,
-        open(Path(folder, "new"), "w+b") as file,
-    ):
-        if try_lock(file, without_locks=False):
-            os.rename(file.name, Path(folder, lock))  # So nobody finds it before it is locked.
-        yield folder
+    """A temporary folder. Those that this user's killed runs left are removed."""
+    owned = OwnedFolder(Path(tempfile.gettempdir()), "bigpca-workers-")
+    with owned as folder:
+        owned.clear_abandoned()
+        yield str(folder)
 
 
 @contextmanager

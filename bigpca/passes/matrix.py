@@ -12,6 +12,7 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT64, SAMPLES
 from bigpca.blocks.moments import Moments
+from bigpca.blocks.products import LONGEST_SUM, SYRK_PANEL, WIDEST_GRAM
 from bigpca.blocks.scaling import Recipe, Scaling
 from bigpca.blocks.scatter import Scatter, ScatterRoot, triangle
 from bigpca.errors import OutOfRange
@@ -55,6 +56,8 @@ class Matrix:
         # Uncentred, what fills the gaps makes long sums of equal products, whose roundings add up.
         drifting = isinstance(rule, Recipe) and rule.missing != "error" and not rule.center
         self.epsilon = float(np.finfo(dtype).eps) * (3 if drifting else 1)
+        longer = self.size > WIDEST_GRAM and not drifting  # The factor of 3 covers syrk's panels too.
+        self.gram_drift = (SYRK_PANEL - LONGEST_SUM) / 2 * self.epsilon if longer else 0.0
         self.scatter: Scatter | ScatterRoot | None = None  # Kept if a pass made one.
         self.known_survey: Survey | None = None
         self.workers = passes.resources(source).workers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -27,8 +28,11 @@ class Roster:
         self._next_message: float | None = None
 
     def wait(self) -> dict[str, Worker]:
-        """By address, once there is one."""
+        """By address, once there is one. Meanwhile a task is kept waiting, for which an adaptive cluster starts one."""
+        request = None
         while not (workers := self.look()):
+            if request is None or request.done():
+                request = self.client.submit(int, key=f"bigpca-needs-a-worker-{uuid.uuid4().hex}")
             time.sleep(0.1)
         return workers
 
@@ -36,6 +40,11 @@ class Roster:
         """Those that there are now. If there have been none for a while, the user is told."""
         if self.client.status == "closed" and not self._machines:
             raise InputError("The Dask client has been closed. Give another, or none: set_params(client=None).")
+        if self.client.asynchronous:
+            raise InputError(
+                "The Dask client is asynchronous, and this call would block the event loop that it runs on. Call it "
+                "from a thread, as in `await asyncio.to_thread(pca.fit, data)`, or give a synchronous client."
+            )
         info = self.client.scheduler_info(n_workers=-1)
         if self.client.status != "running":
             raise lost_scheduler()

@@ -7,18 +7,25 @@ from typing import Protocol
 
 import numpy as np
 
+from bigpca.blocks.products import LONGEST_SUM
+
 EPSILON = float(np.finfo(np.float64).eps)
-# BLAS adds a few hundred products in a row. On data with few distinct values the roundings do not cancel, and
+# Products add a few hundred terms in a row. On data with few distinct values the roundings do not cancel, and
 # an entry can be off by this many times the precision.
 DRIFT = 16
-_OWN_DRIFT = 160  # The same for a variance, where one large square is followed by hundreds of equal small ones.
+# The same for a variance. After one large square, each small one can lose half a unit of precision.
+_OWN_DRIFT = LONGEST_SUM // 2
 
 
 class Operator(Protocol):
-    """A = ZᵀZ or ZZᵀ, whose products are good to the precision `epsilon`."""
+    """A = ZᵀZ or ZZᵀ, whose products are good to the precision `epsilon`.
+
+    `gram_drift` is the relative error that the longer sums of `gram` can add to an eigenvalue.
+    """
 
     size: int
     epsilon: float
+    gram_drift: float
 
     @property
     def trace(self) -> float: ...

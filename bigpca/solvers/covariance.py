@@ -30,5 +30,6 @@ def solve(operator: Operator, wanted: Wanted) -> Spectrum:
     del columns
     largest = values[0] if values[0] > 0 else 1.0
     errors = largest * np.linalg.norm((vectors @ gram - values[:, None] * vectors) / largest, axis=1)
-    allowance = operator.epsilon * values[0] + rounding(values, vectors, operator.epsilon)
+    allowance = operator.epsilon * values[0] + operator.gram_drift * np.abs(values)
+    allowance += rounding(values, vectors, operator.epsilon)
     return Spectrum(values, vectors, errors + allowance, every=every)

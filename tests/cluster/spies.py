@@ -56,4 +56,6 @@ def own_cluster(workers, log_level=logging.WARNING):
     with patch.dict(os.environ), dask.config.set({"distributed.scheduler.work-stealing": False}):
         cluster = LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit="2GB", **options)
     with cluster, Client(cluster, set_as_default=False) as client:
+        if workers:  # One that has registered may not yet have said that it is running.
+            client.wait_for_workers(workers)
         yield client

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import click
 import distributed
@@ -59,7 +60,8 @@ def test_ctrl_c_while_workers_start_prints_no_traceback(tmp_path):
 def test_only_the_workers_folders_of_dead_runs_are_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with _workers_folder() as living:
-        shutil.copytree(living, tmp_path / "bigpca-workers-dead")  # Nobody holds the lock of a copy.
+        Path(living, "spilled").touch()
+        shutil.copytree(living, f"{living.rsplit('-', 3)[0]}-0-0-abcdef")  # Process 0 means that it has no owner.
         shutil.copytree(living, tmp_path / "mine")
         (tmp_path / "bigpca-workers-link").symlink_to(tmp_path / "mine")
         (tmp_path / "bigpca-workers-notes").mkdir()

@@ -1,5 +1,6 @@
 """Passes on real worker processes."""
 
+import asyncio
 import logging
 import operator
 import os
@@ -24,6 +25,7 @@ from tests.samples import genotypes, matrix, write_bed
 
 X = matrix(3000, 60)
 LAYOUT = Layout(0, (100, 60), 100, 1)
+IN_PROCESS = {"processes": False, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture
@@ -188,6 +190,7 @@ def test_work_waits_for_workers_and_outlives_them(path, tmp_path):
         joining = threading.Thread(target=lambda: (eventually(lambda: messages), client.cluster.scale(1)))
         joining.start()
         assert rows_of(bigpca.open(path), passes) == 3000
+        joining.join()
         assert "waiting for workers" in messages[0]
 
         client.cluster.scale(2)
@@ -207,9 +210,32 @@ def test_work_waits_for_workers_and_outlives_them(path, tmp_path):
 
             sys.modules["bigpca"] = None
 
+        client.wait_for_workers(2)  # The cluster cannot be closed while a nanny is replacing the dead worker.
         client.run(uninstall)
         with pytest.raises(bigpca.InputError, match=r"Worker \d .* cannot import bigpca"):
             bigpca.PCA(2, client=client).fit(path)
+
+
+def test_an_adaptive_cluster_with_no_workers_is_made_to_start_one(path):
+    from distributed import Client, LocalCluster
+
+    with LocalCluster(n_workers=0, **IN_PROCESS) as cluster, Client(cluster, set_as_default=False) as client:
+        cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=1000)
+        assert_matches_svd(bigpca.PCA(2, client=client).fit(path), X)
+
+
+def test_an_asynchronous_client_works_from_a_thread_and_says_so_on_its_event_loop(path):
+    from distributed import Client, LocalCluster
+
+    async def fit():
+        cluster = LocalCluster(n_workers=1, asynchronous=True, **IN_PROCESS)
+        async with cluster, Client(cluster, asynchronous=True, set_as_default=False) as client:
+            pca = bigpca.PCA(2, client=client, progress=True)
+            with pytest.raises(bigpca.InputError, match=r"asynchronous.*asyncio\.to_thread"):
+                pca.fit(path)
+            return await asyncio.to_thread(pca.fit, path)
+
+    assert_matches_svd(asyncio.run(fit()), X)
 
 
 def column_sums(blocks):
