@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test test-processors lint benchmark clean
 
 demo: .venv/core
 	$(BIN)/bigpca demo
 
 test: .venv/test
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-processors: .venv/test
+	$(BIN)/python -m tests.processors -n 2 --dist worksteal
 
 lint: .venv/test .venv/lint
 	$(BIN)/ruff check .

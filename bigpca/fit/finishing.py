@@ -15,7 +15,9 @@ from bigpca.passes.matrix import Matrix, Survey
 from bigpca.solvers.base import EPSILON, Spectrum, rounding
 from bigpca.solvers.orthogonal import extend, rotate
 
-_TIE = 1e-5  # Loadings this near the largest count as equal to it, so that rounding does not decide a sign.
+# Loadings within this share of the largest tie with it, so that a solver's error does not decide a sign. It is ten
+# times the default tol, and grows with a looser one.
+_TIE = 1e-3
 _FAINT = 1e-4  # Of the largest variance. A direction above it is kept, however coarsely the input was rounded.
 _BAND = 32_768  # Features converted to float64 at once.
 
@@ -105,9 +107,10 @@ def to_model(spectrum: Spectrum, survey: Survey, count: int, epsilon: float, set
         random = np.random.default_rng(0)
         spare = extend(components.astype(float), random.standard_normal((nulls, components.shape[1])), random)
         components = np.concatenate([components, spare], dtype=components.dtype)
+    tie = min(max(_TIE, 10 * settings.tol), 0.5)
     for component in components:
         size = np.abs(component)
-        component *= np.sign(component[np.argmax(size >= size.max() * (1 - _TIE))])
+        component *= np.sign(component[np.argmax(size >= size.max() * (1 - tie))])
     values, scaling, degrees = spectrum.values.clip(0), survey.scaling, max(survey.present.rows - 1, 1)
     errors = spectrum.errors + 2 * _fill_rounding(survey) * np.sqrt(values if spectrum.unsquared else values[:1])
     residuals = np.divide(errors, values, out=np.full(len(values), np.inf), where=values > 0)

@@ -25,7 +25,13 @@ from tests.samples import genotypes, matrix, write_bed
 
 X = matrix(3000, 60)
 LAYOUT = Layout(0, (100, 60), 100, 1)
-IN_PROCESS = {"processes": False, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+IN_PROCESS = {
+    "protocol": "tcp",
+    "processes": False,
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+}
 
 
 @pytest.fixture

@@ -164,6 +164,16 @@ def test_the_largest_loading_is_positive_and_ties_go_to_the_first(solver):
     assert np.all(components[1:].max(axis=1) > -components[1:].min(axis=1))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("kind", ["complementary", "mirrored"])
+def test_loadings_that_tie_exactly_give_the_same_signs_with_every_solver(kind, dtype):
+    x = np.random.default_rng(1).standard_normal((600, 200)) * np.linspace(1, 1.5, 200)
+    x = (np.hstack([x, 1 - x]) if kind == "complementary" else np.vstack([x, x[:, ::-1]])).astype(dtype)
+    first, *others = (bigpca.PCA(16, svd_solver=solver).fit(x).components_ for solver in SOLVERS)
+    for components in others:
+        assert np.all(np.sum(first * components, axis=1) > 0.99)
+
+
 @every_solver
 @both_sides
 def test_fit_transform_equals_fit_then_transform(solver, shape):
