@@ -108,10 +108,10 @@ def _find_ancestry(
         refuse_lost_calls(filtered.source, passes)  # Such samples may pass for relatives, whom no fit would check.
         run = _Run(filtered.source, steps, settings, default, passes)
         run.prune()
-        variants, k = int(run.used.sum()), run.components()
-        with passes.holding(held := held_beside_fits(source, variants, k)):
+        used, k = int(run.used.sum()), run.components()
+        with passes.holding(held := held_beside_fits(source, used, k)):
             run.check_room()  # Before the longest step.
-            plan_writing(source, variants, k, passes.resources(source))
+            plan_writing(source, used, k, passes.resources(source))
         run.set_relatives_aside()
         with passes.holding(held):
             model, scores, flagged = run.fit_without_outliers()
@@ -123,7 +123,7 @@ def _find_ancestry(
     model = replace(model, notes=(*anonymous(filtered.source.traits.records), *run.notes), scatter=None)
     samples, variants = filtered.sample_status, filtered.variant_status
     passed_samples, passed_variants = np.flatnonzero(samples == ""), np.flatnonzero(variants == "")
-    masks = EVERY, run.excess_het, run.unrelated, run.fitted, uncalled
+    masks = np.ones(len(scores), bool), run.excess_het, run.unrelated, run.fitted, uncalled
     for status, mask in zip(SCORED, masks, strict=True):
         samples[passed_samples[mask]] = status
     for status, mask in (("ld", EVERY), ("long_range_ld", run.independent), ("used", run.used)):
@@ -297,5 +297,5 @@ class _Run:
             )
 
     def note_privacy(self, scores: np.ndarray, model: Model) -> None:
-        if (revealing := outliers.revealing(scores[self.fitted], model).any(axis=0)).any():
+        if (revealing := outliers.revealing(scores[self.fitted], model).max(axis=0)).any():
             self.notes.append(f"{on_revealing(revealing)} {DO_NOT_SHARE}")
