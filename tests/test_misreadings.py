@@ -6,7 +6,6 @@ import pytest
 import xarray as xr
 
 import bigpca
-from bigpca.passes.digests import digest
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
 
@@ -79,7 +78,9 @@ def test_a_parquet_folder_keeps_files_of_any_name_and_their_row_numbers(tmp_path
         frame.iloc[10 * start : 10 * start + 10].to_parquet(tmp_path / name)
     np.testing.assert_array_equal(values(tmp_path), frame)
     assert bigpca.open(tmp_path).samples.names.tolist() == list(map(str, frame.index))
-    assert digest(bigpca.open(tmp_path)) == digest(bigpca.open(tmp_path)) is not None  # So it can be checkpointed.
+    assert_matches_svd(
+        bigpca.PCA(2, checkpoint=f"{tmp_path}-saved", svd_solver="randomized").fit(tmp_path), frame.values
+    )
 
 
 def test_families_in_another_order_are_not_joined_by_position(tmp_path):

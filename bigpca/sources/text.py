@@ -18,7 +18,7 @@ from bigpca.errors import InputError, listing
 from bigpca.labels import Labels, as_text, extend, from_cells, has_formulas
 from bigpca.sources import arrow
 from bigpca.sources.array import ArraySource
-from bigpca.sources.base import Source, spans
+from bigpca.sources.base import Source
 from bigpca.sources.columns import (
     Names,
     Roles,
@@ -34,7 +34,7 @@ from bigpca.sources.scratch import ScratchArray, ScratchFile
 from bigpca.sources.streams import in_order
 from bigpca.sources.summary_rows import Sheet, Totals
 from bigpca.sources.text_layout import Layout, decimal_mark, find_layout
-from bigpca.sources.text_lines import first_lines, line_blocks
+from bigpca.sources.text_lines import first_lines, line_blocks, without_footer
 from bigpca.sources.text_parser import Parser
 
 
@@ -62,8 +62,7 @@ def open_file(
     layout = find_layout(lines, location, delimiter, header, header_rows)
     del lines
     roles = assign_roles(layout.columns, location, id_column, columns, drop_columns)
-    table = read_table(location, encoding, layout, roles, decimal, drop_rows)
-    table.drop_last(footer_rows)
+    table = read_table(location, encoding, layout, roles, decimal, drop_rows, footer_rows)
     if keep_summaries:
         return table.source(slice(0, table.totals.rows))
     labels = list(table.labels.values())
@@ -75,9 +74,15 @@ def open_file(
 
 
 def read_table(
-    location: Location, encoding: str, layout: Layout, roles: Roles, decimal: str | None, drop_rows: Names
+    location: Location,
+    encoding: str,
+    layout: Layout,
+    roles: Roles,
+    decimal: str | None,
+    drop_rows: Names,
+    footer_rows: int = 0,
 ) -> ParsedTable:
-    """Parse the rows below the header, apart from those with a label that `drop_rows` names."""
+    """Parse the rows below the header, but not the last `footer_rows` or those with a label in `drop_rows`."""
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
     table = ParsedTable(location, layout, roles, drop_rows)
@@ -85,13 +90,16 @@ def read_table(
     parser = Parser(location, layout, roles.features, list(roles.labels.values()), mark, grouped=decimal is not None)
     lanes = 1 if parser.by_rows else allowance().lanes  # Python's own reader gains nothing from threads.
     with contextlib.closing(line_blocks(location, encoding, layout)) as blocks:
-        in_order(blocks, lambda lines, _: parser.parse(lines), table.append, lanes)
+        body = without_footer(blocks, layout.dialect, footer_rows) if footer_rows else blocks
+        in_order(body, lambda lines, _: parser.parse(lines), table.append, lanes)
     pa.default_memory_pool().release_unused()
     if absent := table.absent_names():
         raise InputError(
             f"{location} has no row {listing(absent)}. Check drop_rows (--drop-rows). "
             "If only some inputs have that row, end its name with *."
         )
+    if not table.totals.rows:
+        raise InputError(f"No row of {location} is left. Check footer_rows and drop_rows.")
     return table
 
 
@@ -133,13 +141,6 @@ class ParsedTable:
         """The names in `drop_rows` that no row had. A pattern need not match."""
         names = split_names(self._unwanted, self._dropped)
         return [name for name in names if name not in self._dropped and not _is_pattern(name)]
-
-    def drop_last(self, count: int) -> None:
-        if (stop := self.totals.rows - count) <= 0:
-            raise InputError(f"No row of {self.location} is left. Check footer_rows and drop_rows.")
-        for rows in spans(list(range(stop, self.totals.rows + 1))):
-            self.totals -= Totals.of(self.read(rows))
-        self.labels = {name: cells[:stop] for name, cells in self.labels.items()}
 
     def source(self, rows: slice) -> Source:
         shape, offset = (rows.stop - rows.start, self.width), rows.start * self.width * FLOAT64.itemsize

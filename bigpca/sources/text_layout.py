@@ -153,7 +153,8 @@ def sample_columns(names: list[str], rows: Sequence[list[str]]) -> list[Column]:
 def ragged(where: object, line: int, found: int, width: int) -> InputError:
     return InputError(
         f"{where}, line {line:,}, has {counted(found, 'cell')}, and the table has {width:,} columns. "
-        "Correct or remove that line, or give the right delimiter (--delimiter)."
+        "Correct that line, give the right delimiter (--delimiter), or leave out footnotes with footer_rows "
+        "(--footer-rows N)."
     )
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import csv
 import re
 from collections.abc import Generator, Iterator
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from bigpca.arrays.location import Location
 from bigpca.errors import InputError
 from bigpca.sources.columns import SAMPLE_ROWS
 from bigpca.sources.streams import with_progress
-from bigpca.sources.text_layout import Layout
+from bigpca.sources.text_layout import Dialect, Layout
 
 _BLOCK_BYTES = 2_000_000
 _PARSING_BYTES = 50_000_000  # For one block of short cells, beyond what every reader takes.
@@ -117,3 +119,23 @@ def line_blocks(location: Location, encoding: str, layout: Layout) -> Generator[
             if text:
                 yield Lines(text, before)
             before += int(np.count_nonzero(np.frombuffer(text, np.uint8) == (10 if b"\n" in text else 13)))
+
+
+def without_footer(blocks: Iterator[Lines], dialect: Dialect, count: int) -> Iterator[Lines]:
+    """`blocks` without their last `count` rows, which may hold anything."""
+
+    def row_starts(lines: list[bytes]) -> Iterator[int]:
+        try:
+            yield from (start for start, _ in dialect.rows([line.decode(errors="replace") for line in lines]))
+        except csv.Error as error:
+            raise InputError(f"The table's rows cannot be counted ({error}). Is a quote left open?") from error
+
+    held: list[Lines] = []
+    for block in blocks:
+        if len(list(islice(row_starts(block.text.splitlines(keepends=True)), count))) == count:
+            yield from held
+            held = []
+        held.append(block)
+    lines = b"".join(block.text for block in held).splitlines(keepends=True)
+    if len(starts := list(row_starts(lines))) > count:
+        yield Lines(b"".join(lines[: starts[-count]]), held[0].before)

@@ -153,6 +153,15 @@ def test_rules_and_options_pick_the_numbers(content, options, expected, read, ei
     np.testing.assert_array_equal(values(read(content, **options)), expected)
 
 
+@pytest.mark.parametrize("block", [10, 70, 10_000])
+def test_footer_rows_may_hold_anything(block, read, monkeypatch):
+    monkeypatch.setattr(text_lines, "_BLOCK_BYTES", block)
+    content = CLEAN + '\nSource: WHO\n"Two\nlines",see,the,notes\n,,,\nEnd\n\n'
+    with pytest.raises(bigpca.InputError, match="--footer-rows"):
+        read(content)
+    np.testing.assert_array_equal(values(read(content, footer_rows=3)), X)
+
+
 def test_quoted_line_breaks_survive_any_block_edge(read, monkeypatch):
     monkeypatch.setattr(text_lines, "_BLOCK_BYTES", 70)
     frame = FRAME.rename(index=lambda name: f'{name}, "the"\nsecond line')
