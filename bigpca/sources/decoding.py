@@ -1,8 +1,8 @@
 """Fill values, valid ranges and packing, as netCDF4 or xarray decodes them.
 
-bigpca fetches the stored entries, on threads, and the library says what they stand for. Most variables need no call
-to it while they are read: its answers for all small integers are a table, and where it only masks entries, its answers
-around the values that the attributes name say which.
+bigpca fetches the stored entries, on threads, and the library says what they stand for. It is first asked about probe
+entries. If masking the same ones and scaling the rest gives exactly its answers, that is done without it, on any number
+of threads. Otherwise its answers for all small integers serve as a table, and other entries go through the library.
 """
 
 from __future__ import annotations
@@ -31,6 +31,8 @@ CODING = (
     "_Unsigned",
 )  # Attributes that need decoding.
 _RANGES = ("valid_range", "valid_min", "valid_max")
+_PACKING = (("scale_factor", 1), ("add_offset", 0))
+_MOST_TESTS = 8  # Comparisons of each entry that cost less than another way.
 _SLAB = 65_536  # Entries decoded at once.
 _SCRATCH = 64 * _SLAB  # Bytes: a table, and the library's copies of a slab.
 
@@ -77,6 +79,8 @@ class Decoder:
             with np.errstate(over="ignore"):
                 spelt = np.array([*marks, *(float(str(mark)) for mark in marks)], stored)
             relevant["missing_value"] = np.unique(spelt)
+        if dtype.kind == "f" and dtype.itemsize == 2:  # NetCDF has no such type.
+            relevant |= {name: np.asarray(value, stored) for name, value in relevant.items() if name != "_Unsigned"}
         return cls(library, stored, pickle.dumps(relevant))
 
     @property
@@ -106,9 +110,8 @@ def _numbers(attributes: Mapping[str, Any], *names: str) -> list[Any]:
 @lru_cache(maxsize=16)
 def _method(decoder: Decoder) -> tuple[_Method, np.dtype]:
     """The quickest way to the library's results, and their type."""
-    stored = decoder.stored
-    bits = np.dtype(f"u{stored.itemsize}")
-    probes = np.arange(256**stored.itemsize).astype(bits).view(stored) if stored.itemsize <= 2 else _probes(decoder)
+    stored, small = decoder.stored, decoder.stored.itemsize <= 2
+    probes = np.arange(np.iinfo(stored).min, np.iinfo(stored).max + 1).astype(stored) if small else _probes(decoder)
     try:
         with NETCDF_LOCK, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*multiple fill values")
@@ -120,23 +123,30 @@ def _method(decoder: Decoder) -> tuple[_Method, np.dtype]:
             f"Cannot decode values with the attributes {brief(pickle.loads(decoder.attributes))} ({brief(error)}). "
             "Correct them in the file."
         ) from error
-    valid = ~np.isnan(answers)
-    if stored.itemsize <= 2:
-        table = answers.astype(FLOAT64)
+    dtype, valid = FLOAT32 if stored == FLOAT32 else FLOAT64, ~np.isnan(answers)
+    if valid.any():
+        first, last = np.flatnonzero(valid)[[0, -1]]
+        tests: list[tuple[Any, Any]] = [(np.equal, mark) for mark in probes[first:last][~valid[first:last]]]
+        tests += [] if valid[0] else [(np.less, probes[first])]
+        tests += [] if valid[-1] else [(np.greater, probes[last])]
+        packing = ([*_numbers(pickle.loads(decoder.attributes), name), default][0] for name, default in _PACKING)
+        shortcut, results = partial(_mask_and_scale, tests, *packing), np.empty(len(probes), dtype)
+        if len(tests) <= _MOST_TESTS:
+            with np.errstate(all="ignore"):
+                shortcut(probes, results)
+            if np.array_equal(results, answers, equal_nan=True):
+                return shortcut, dtype
+    if small:
+        bits = np.dtype(f"u{stored.itemsize}")
+        table = answers.astype(FLOAT64)[np.argsort(probes.view(bits))]
         return lambda entries, out: table.take(entries.view(bits), out=out, mode="wrap"), FLOAT64
-    if not valid.any() or np.any(answers[valid] != probes[valid]):
-        return lambda entries, out: np.copyto(out, decoder.by_library(entries)), FLOAT64
-    first, last = np.flatnonzero(valid)[[0, -1]]
-    tests: list[tuple[Any, Any]] = [(np.equal, mark) for mark in probes[first:last][~valid[first:last]]]
-    tests += [] if valid[0] else [(np.less, probes[first])]
-    tests += [] if valid[-1] else [(np.greater, probes[last])]
-    return partial(_mask, tests), FLOAT32 if stored == FLOAT32 else FLOAT64
+    return lambda entries, out: np.copyto(out, decoder.by_library(entries)), FLOAT64
 
 
 def _probes(decoder: Decoder) -> np.ndarray:
-    """Ascending entries at, and on both sides of, every value at which the library's answer may change."""
+    """Ascending entries at, and on both sides of, every value at which the library's answer may change, and others."""
     stored = decoder.stored
-    marks = [-1, 1, *_numbers(pickle.loads(decoder.attributes), *CODING, *_RANGES)]
+    marks = [0, *np.linspace(-1e4, 1e4, 38), *_numbers(pickle.loads(decoder.attributes), *CODING, *_RANGES)]
     if decoder.library is by_netcdf4:
         marks.append(optional("netCDF4", "formats", "NetCDF data").default_fillvals[stored.str[1:]])
     if stored.kind == "f":
@@ -148,12 +158,17 @@ def _probes(decoder: Decoder) -> np.ndarray:
     return np.unique(np.array([low, high, *(number for number in near if low <= number <= high)], stored))
 
 
-def _mask(tests: list[tuple[Any, Any]], entries: np.ndarray, out: np.ndarray) -> None:
+def _mask_and_scale(
+    tests: list[tuple[Any, Any]], scale: Any, offset: Any, entries: np.ndarray, out: np.ndarray
+) -> None:
+    missing = [compare(entries, value) for compare, value in tests]
     if not np.may_share_memory(entries, out):
         np.copyto(out, entries)
-    for compare, value in tests:
-        if (missing := compare(entries, value)).any():
-            np.copyto(out, np.nan, where=missing)
+    if (scale, offset) != (1, 0):
+        out *= scale
+        out += offset
+    for where in filter(np.any, missing):
+        np.copyto(out, np.nan, where=where)
 
 
 class DecodedArray(StoredArray):

@@ -104,7 +104,10 @@ class Grid:
     def source(
         self, array: StoredArray, decoder: Decoder | None, location: Location | None, axes: tuple[int, ...]
     ) -> Source:
-        """`array` with its samples along `axes`. Unless they are (0,), it must be able to read any box."""
+        """`array` with its samples along `axes`. Unless they are (0,), it must be able to read any box.
+
+        With a `decoder`, features that are missing everywhere, like land, are no fault.
+        """
         matrix_shape(array.shape, array.dtype, f"{self._title} in {location}" if location else "The array")
         array = DecodedArray(array, decoder) if decoder and array.dtype.kind != "b" else array
         source: Source = ArraySource(array if axes == (0,) else _Unfolded(array, axes), location)
@@ -113,7 +116,7 @@ class Grid:
         return self.labelled(source.described(masked=decoder is not None), axes)
 
     def labelled(self, source: Source, axes: tuple[int, ...]) -> Source:
-        """`source`, whose samples run along `axes`, labelled. Features missing everywhere, like land, are no fault."""
+        """`source`, whose samples run along `axes`, with the labels of both axes."""
         others = [axis for axis in range(len(self.shape)) if axis not in axes]
         source = source.described(feature_shape=tuple(self.shape[axis] for axis in others) if others[1:] else None)
         if not self.named:
@@ -126,7 +129,7 @@ class Grid:
         if not columns[1:] and columns[0] in features.columns and features[columns[0]].dtype.kind == "T":
             features = replace(features, key=columns[0])
         note = f"Read {self._title} with samples along {' × '.join(rows)} and features along {' × '.join(columns)}."
-        return source.described(samples, features, masked=True, variable=self.name).noted(note)
+        return source.described(samples, features, variable=self.name).noted(note)
 
     @property
     def _title(self) -> str:

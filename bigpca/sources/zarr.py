@@ -81,7 +81,7 @@ def _from_array(array: zarr.Array, group: Any, sample_dims: SampleDims, location
     grid = Grid(name, dimensions, array.shape, coordinates)
     decoder = Decoder.of(by_xarray, array.dtype, attributes) if attributes.keys() & CODING else None
     source = grid.source(groups.stored(array, location), decoder, location, grid.sample_axes(sample_dims))
-    return source.described(masked=True) if "_FillValue" in array.attrs else source
+    return source.described(masked=True) if _fill_value(array) is not None else source
 
 
 def _dimensions(array: Any) -> tuple[str, ...]:
@@ -89,11 +89,16 @@ def _dimensions(array: Any) -> tuple[str, ...]:
     return tuple(str(name or "") for name in names) if len(names) == array.ndim else ("",) * array.ndim
 
 
+def _fill_value(array: Any) -> Any:
+    """The mark of missing entries, as it is stored. In version 2, xarray uses the array's own fill value for it."""
+    own = array.fill_value if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs else None
+    return array.attrs.get("_FillValue") if own is None else own
+
+
 def _attributes(array: Any) -> dict[str, Any]:
     """The attributes, with the _FillValue that xarray finds. One of NaN is left out where it changes nothing."""
-    attributes, version = dict(array.attrs), array.metadata.zarr_format
-    fill = array.fill_value if version == 2 and "_ARRAY_DIMENSIONS" in attributes else attributes.get("_FillValue")
-    if array.dtype.kind not in "iuf" or fill is None or (version == 3 and not isinstance(fill, str)):
+    attributes, fill = dict(array.attrs), _fill_value(array)
+    if array.dtype.kind not in "iuf" or fill is None:
         return attributes
     attributes.pop("_FillValue", None)
     if (fill == _NAN or fill != fill) and not attributes.keys() & CODING:

@@ -119,8 +119,8 @@ def test_a_missing_value_of_the_other_precision_still_marks_its_entries(dtype, o
 
 
 def test_threads_may_decode_through_the_library_at_once(tmp_path):
-    data = field(np.random.default_rng(0))
-    encoding = {"v": {"dtype": "i4", "scale_factor": 1e-6, "_FillValue": -1}}
+    data = abs(field(np.random.default_rng(0)))
+    encoding = {"v": {"dtype": "i4", "scale_factor": 1e-6, "_FillValue": -1, "_Unsigned": "true"}}
     data.to_netcdf(tmp_path / "a.nc", format="NETCDF3_CLASSIC", encoding=encoding)
     with ThreadPoolExecutor(8) as pool:
         for read in pool.map(values, [bigpca.open(tmp_path / "a.nc")] * 64):

@@ -122,7 +122,8 @@ def test_a_fit_leaves_room_for_the_labels_that_it_has_read(tmp_path):
 
 def test_slight_rounding_gets_a_note_and_unsigned_numbers_are_quoted_as_they_are(tmp_path):
     frame = pd.DataFrame({"a": np.arange(60) / 2, "ticks": 17 * 10**17 + np.arange(60) * 10**6})
-    assert "'ticks' is rounded to multiples of 256" in bigpca.open(frame).traits.notes[0]
+    with pytest.warns(bigpca.DataWarning, match=r"rounded to multiples of 256.*'ticks'"):
+        bigpca.open(frame)
     frame.assign(ticks=np.arange(60, dtype="u8") + 2**63).to_parquet(tmp_path / "t.parquet")
     with pytest.raises(bigpca.InputError, match=f"such as {2**63} "):
         bigpca.open(tmp_path / "t.parquet")
