@@ -8,7 +8,6 @@ use, and on any other the touching does.
 from __future__ import annotations
 
 import errno
-import fcntl
 import hashlib
 import json
 import os
@@ -25,7 +24,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import psutil
 
@@ -191,17 +189,6 @@ def _lock(folder: Path, name: str) -> tuple[OwnedFolder, list[Path]]:
         owned.close()
         time.sleep(random.SystemRandom().uniform(0.01, 0.1))
     raise InputError(f"Another bigpca run is writing to {folder}. Wait for it, or choose another output path.")
-
-
-def try_lock(file: IO[bytes], without_locks: bool = True) -> bool:
-    """Take the `flock` on `file` until it is closed or this process dies. False if it is locked already."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # Some cluster file systems have no locks.
-        return without_locks
-    return True
 
 
 def refuse_inputs(output: Path, inputs: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ bytes then points the superblock at that root. No other old byte changes.
 
 from __future__ import annotations
 
+import fcntl
 import io
 import os
 from collections.abc import Iterator
@@ -18,7 +19,6 @@ import numpy as np
 from numcodecs.jenkins import jenkins_lookup3
 
 from bigpca.arrays.location import write_bytes
-from bigpca.atomic import try_lock
 from bigpca.errors import InputError
 
 
@@ -80,8 +80,12 @@ class _Overlay(io.RawIOBase):
 def locked(path: Path) -> Iterator[IO[bytes]]:
     """`path`, open under the lock that HDF5 takes, if it can be added to."""
     with open(path, "r+b", buffering=0) as file:
-        if not try_lock(file):
-            raise InputError(f"{path} is open in this or another program. Close it there first.")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{path} is open in this or another program. Close it there first.") from None
+        except OSError:  # Some cluster file systems have no flock. Callers keep bigpca's runs apart by `staged_files`.
+            pass
         with h5py.File(file, "r") as root:
             if root.id.get_create_plist().get_file_space_strategy()[1]:  # New objects would go into its old holes.
                 raise _unsuitable(path)
