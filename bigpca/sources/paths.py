@@ -11,6 +11,8 @@ from bigpca.arrays.location import Location
 from bigpca.arrays.urls import split_query
 from bigpca.errors import InputError
 
+_LOGIN = re.compile(r"^\w+://[^/]*@")  # A password may hold a star.
+
 
 def natural(name: object) -> list[list[str | int]]:
     """A sort key that puts chr2 before chr10, chr22 before chrX, and raw.h5 before raw2.h5."""
@@ -21,14 +23,14 @@ def natural(name: object) -> list[list[str | int]]:
 def expand(location: Location) -> list[Location]:
     """What the pattern `location` matches, in natural order. A name that exists is no pattern."""
     # In a URL, a question mark starts the query, and brackets may hold an IPv6 address.
-    magic = re.search(r"[*?[]" if location.local else r"://[^/]*/[^?]*\*", location.path)
+    start, query = split_query(location.path)
+    magic = re.search(r"[*?[]", location.path) if location.local else "*" in _LOGIN.sub("", start)
     if not magic or (location.local and location.exists()):
         return [location]
     if location.local:
         found = [replace(location, path=path) for path in glob.glob(location.path, recursive=True)]
     else:
-        start, query = split_query(location.path)
-        folder = start[: start.rindex("/", 0, start.index("*", start.index("/", start.index("://") + 3)))]
+        folder = start[: start.rindex("/", 0, start.index("*", len(start) - len(_LOGIN.sub("", start)))) + 1]
         found = [replace(location, path=folder + query)]
         for pattern in start.removeprefix(folder).strip("/").split("/"):
             found = [parent / name for parent in found for name in fnmatch.filter(parent.remote().children(), pattern)]

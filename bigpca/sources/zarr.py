@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import struct
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,10 +62,8 @@ def _group_above(array: zarr.Array, location: Location | None) -> Any:
     with contextlib.suppress(FileNotFoundError, InputError):
         if array.path:
             return zarr.open_group(array.store, mode="r", path=posixpath.dirname(array.path))
-        if location:
-            start, mark, query = (location.path, "", "") if location.local else location.path.partition("?")
-            above = open_zarr(replace(location, path=posixpath.dirname(start.rstrip("/")) + mark + query))
-            return above if isinstance(above, zarr.Group) else None
+        if location and isinstance(above := open_zarr(location.parent), zarr.Group):
+            return above
     return None
 
 
@@ -92,7 +89,7 @@ def _dimensions(array: Any) -> tuple[str, ...]:
 def _fill_value(array: Any) -> Any:
     """The mark of missing entries, as it is stored. In version 2, xarray uses the array's own fill value for it."""
     own = array.fill_value if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs else None
-    return array.attrs.get("_FillValue") if own is None else own
+    return array.attrs.get("_FillValue", own)
 
 
 def _attributes(array: Any) -> dict[str, Any]:

@@ -155,9 +155,9 @@ def test_a_large_file_is_not_parsed_where_the_libraries_leave_no_room(tmp_path):
         bigpca.open(tmp_path / "t.csv")
 
 
-def test_htslib_is_quiet_only_when_asked(tmp_path, capfd):
+def test_htslib_is_quiet(tmp_path, capfd):
     (tmp_path / "t.vcf").write_text(TEXTS["t.vcf"].replace(".\t.\tGT", "low\t.\tGT"))
     for show in (False, None):
         with allowed(Allowance(progress=show)):
             bigpca.open(tmp_path / "t.vcf")
-        assert ("FILTER" in capfd.readouterr().err) == (show is None)
+        assert "FILTER" not in capfd.readouterr().err
