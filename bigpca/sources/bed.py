@@ -71,7 +71,8 @@ def open_file(location: Location) -> Source:
     if n % 4 and _padding_varies(bed, n, m):
         raise InputError(
             f"{bed} holds calls of more samples than the {n:,} in {fam.name}, so names would be given to the wrong "
-            "ones. Restore the .fam; to leave samples out, use --remove."
+            "ones. Restore the .fam; to leave samples out, use --remove. If the .fam is right, rewrite the files with: "
+            "plink2 --bfile ... --make-bed"
         )
     source = PackedFile(bed, len(_MAGIC), n, m).described(samples, files=(bed, bim, fam))
     return usable_variants(source, variants, multiallelic=np.zeros(m, bool))

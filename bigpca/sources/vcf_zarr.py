@@ -37,9 +37,9 @@ def from_group(group: Any, location: Location | None) -> Source:
     array = zarr_array(calls)
     depths = zarr_array(_array(group, "call_DP", (m, n), where)) if "call_DP" in group else None
     counts = _Counts(array, depths, multiallelic, str(where))
-    notes = tuple(Note(note, "change") for note in getattr(array, "notes", ()))
+    notes = tuple(Note(note, "change") for note in array.notes)
     if depths is not None:
-        notes += (Note("Any call of 0/0 with DP=0 is taken as missing."),)
+        notes += (*(Note(note, "change") for note in depths.notes), Note("Any call of 0/0 with DP=0 is missing."))
     counts.traits = Traits((location,) if location else (), local=location is None, records=notes)
     return usable_variants(KeptCodes(PackedCounts(counts, _as_read)).described(samples), variants, multiallelic)
 
