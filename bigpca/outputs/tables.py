@@ -20,7 +20,8 @@ from bigpca.outputs.arrays import write_npy
 from bigpca.passes.blas import blas_threads
 from bigpca.passes.inputs import Inputs
 from bigpca.passes.runner import Passes
-from bigpca.planner.streaming import copy_layout
+from bigpca.planner.commands import beside
+from bigpca.planner.streaming import copy_layout, row_group_bytes, table_memory
 from bigpca.sizes import MB
 from bigpca.sources import npy
 from bigpca.sources.base import Source, Tile, spans
@@ -29,7 +30,7 @@ from bigpca.sources.streams import in_order
 
 # The bytes of numbers in a batch, and of the memory budget for each lane that holds one.
 _TEXT_BATCH, _TEXT_LANE = 1 * MB, 100 * MB
-_ROW_GROUP, _PARQUET_LANE = 32 * MB, 400 * MB
+_PARQUET_LANE = 400 * MB
 _TURNED_AT_ONCE = 250_000  # Bytes of rows that stay in cache while they become columns.
 _SUSPECT = re.compile(r"\0[-+=@\t\r']")  # The start of what `as_cell` may change, in cells joined by NUL.
 
@@ -80,7 +81,7 @@ def write_parquet(source: Source, path: Path, passes: Passes) -> None:
     schema = table(slice(0), np.empty((source.shape[1], 0), source.dtype)).schema
     options = {"use_dictionary": list(labels), "write_statistics": list(labels)}
     with pq.ParquetWriter(path, schema, compression=dict.fromkeys(labels, "snappy") or "none", **options) as writer:
-        size = min(_ROW_GROUP, passes.runtime.budget // 16)
+        size = row_group_bytes(passes.runtime.budget)
         _in_batches(source, path, passes, _Encoder(table, writer.write_table, size, _PARQUET_LANE))
 
 
@@ -109,8 +110,10 @@ def _in_batches(source: Source, path: Path, passes: Passes, table: _Encoder) -> 
     machines, or has to read more rows at once.
     """
     resources, height, inputs = passes.resources(source), max(8, _height(source, table.batch_bytes)), Inputs()
-    layout = copy_layout(source.storage, resources)
-    lanes = max(1, min(passes.runtime.threads, passes.runtime.budget // table.lane_bytes))
+    columns = table_memory(source.shape, path.suffix.lower() == ".parquet", passes.runtime.budget)
+    layout = copy_layout(source.storage, beside(resources, columns))
+    room = 1 + (resources.memory - resources.reserved - columns) // (2 * columns)
+    lanes = max(1, min(passes.runtime.threads, passes.runtime.budget // table.lane_bytes, room))
     elsewhere = resources.workers or isinstance(source, DaskSource)
     direct = not elsewhere and lanes == layout.threads and source.storage.grain[SAMPLES] <= min(height, layout.step)
 

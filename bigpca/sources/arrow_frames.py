@@ -60,14 +60,32 @@ def _reader(data: Any) -> Any:
         return pa.RecordBatchReader.from_stream(data)
     if hasattr(kind, "collect_batches"):  # A Polars LazyFrame.
         return _reader(data.collect_batches())
-    if hasattr(kind, "scanner"):  # An Arrow dataset, which by default reads many batches ahead.
-        rows = max(_FEWEST_ROWS, _BATCH_ENTRIES // max(1, len(data.schema)))
-        data = data.scanner(batch_size=rows, batch_readahead=1, fragment_readahead=1)
+    if hasattr(kind, "scanner"):
+        data = _scanner(data)
     elif not hasattr(kind, "to_reader"):
         from pyarrow.interchange import from_dataframe
 
         data = from_dataframe(data)
     return data.to_reader()
+
+
+def _scanner(dataset: Any) -> Any:
+    """A scanner of an Arrow dataset that reads little ahead. By default it buffers whole files, several at once."""
+    from pyarrow.dataset import ParquetFragmentScanOptions
+
+    own = getattr(getattr(dataset, "format", None), "default_fragment_scan_options", None)
+    plain = isinstance(own, ParquetFragmentScanOptions) and _unencrypted(own)
+    return dataset.scanner(
+        batch_size=max(_FEWEST_ROWS, _BATCH_ENTRIES // max(1, len(dataset.schema))),
+        batch_readahead=1,
+        fragment_readahead=1,
+        fragment_scan_options=ParquetFragmentScanOptions(pre_buffer=False) if plain else None,
+        use_threads=False,
+    )
+
+
+def _unencrypted(options: Any) -> bool:
+    return not any(getattr(options, name, None) for name in ("decryption_properties", "parquet_decryption_config"))
 
 
 def _first_rows(batches: Iterator[Any], schema: Any) -> Any:

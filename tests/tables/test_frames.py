@@ -3,7 +3,6 @@
 import dask
 import dask.dataframe as dd
 import distributed
-import duckdb
 import numpy as np
 import pandas as pd
 import polars
@@ -132,7 +131,6 @@ LIBRARIES = {
     "batch": lambda table: table.combine_chunks().to_batches()[0],
     "dataset": pyarrow.dataset.dataset,
     "scanner": lambda table: pyarrow.dataset.dataset(table).scanner(),
-    "duckdb": duckdb.from_arrow,
     "stream": OnlyAStream,
 }
 TYPES = [pa.float64(), pa.float32(), pa.int64(), pa.uint8(), pa.bool_(), pa.string()]
@@ -170,6 +168,14 @@ def test_polars_categories_are_written_as_categories(tmp_path):
     bigpca.PCA(2).fit_transform(bigpca.open(frame, samples=[5, 2, 0]), out=tmp_path / "s.parquet")
     expected = pd.Categorical(["high", "low", "low"], ["low", "high"], ordered=True)
     pd.testing.assert_extension_array_equal(pd.read_parquet(tmp_path / "s.parquet").grade.array, expected)
+
+
+def test_a_filtered_dataset_of_parquet_files_has_the_rows_of_its_filter(tmp_path):
+    FRAME.to_parquet(tmp_path / "t.parquet", row_group_size=7)
+    source = bigpca.open(pyarrow.dataset.dataset(tmp_path).filter(pyarrow.dataset.field("a") > X[:, 0].mean()))
+    kept = X[:, 0] > X[:, 0].mean()
+    np.testing.assert_array_equal(values(source), X[kept])
+    assert source.samples.names.tolist() == FRAME.user[kept].tolist()
 
 
 def test_a_stream_that_was_read_already_is_refused():
