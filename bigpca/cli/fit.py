@@ -15,7 +15,7 @@ from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import fitting, settings_from
 from bigpca.cli.running import running, start_passes
 from bigpca.cli.summary import command_line, describe
-from bigpca.errors import InputError
+from bigpca.errors import InputError, TooLittleMemory
 
 if TYPE_CHECKING:
     import numpy as np
@@ -60,10 +60,28 @@ def command(
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
     with start_passes(running) as passes:
         source = cells.prepare(open_inputs(inputs, reading, running), preparing, passes)
-        source = genotype_filters.apply(source, filtering, passes)
         name = None if no_scores else scores_name or default_scores_name(source)
-        model = fit_into(folder, source, settings_from(fitting, source.shape), name, passes)
+        source, labels = _filtered(source, filtering, fitting, passes)
+        with passes.holding(labels):
+            model = fit_into(folder, source, settings_from(fitting, source.shape), name, passes)
     click.echo(f"{describe(model, source.traits.records)}\nResults are in {folder}")
+
+
+def _filtered(source: Source, filtering: dict[str, Any], fitting: dict[str, Any], passes: Passes) -> tuple[Source, int]:
+    """`source` after the genotype filters, and the bytes of its own copy of the variants' labels."""
+    if not source.traits.genotypes:
+        return genotype_filters.apply(source, filtering, passes), 0
+    from bigpca.genetics.calls import plan_counting
+    from bigpca.planner.commands import beside
+
+    resources = passes.resources(source)
+    try:
+        kept = genotype_filters.apply(source, filtering, passes)
+    except TooLittleMemory:  # Name a budget that holds the fit too.
+        settings, counting = settings_from(fitting, source.shape), partial(plan_counting, source.storage)
+        check_budget(source, settings, beside(resources, source.features.nbytes), later=[counting])
+        raise
+    return kept, kept.features.nbytes if kept.shape[1] < source.shape[1] else 0
 
 
 def default_scores_name(source: Source) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -34,6 +34,7 @@ _LONELY = 1 / 6  # ...and the most of them that hold samples, if it lies apart.
 _DRAWING = 20 * MB  # What the points take once they are a figure or a page.
 
 Pair = tuple[int, int]
+Extent = tuple[np.ndarray, np.ndarray, np.ndarray]  # Each column's least and greatest, and the rows that are all NaN.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,7 @@ class Cloud:
     low: np.ndarray
     high: np.ndarray
     grids: dict[Pair, Grid]
+    total: int  # The samples that have scores. Those without, such as genotypes with no call, are left out.
 
 
 def cloud_of(
@@ -100,7 +102,7 @@ def cloud_of(
                 scores = MemorySource(to_numpy(scores, passes))
             passes.release()
             layout = cloud_layout(scores.storage, beside(resources, size), cells, inked)
-    low, high = passes.run(scores, layout, _extent, _merge_extents, label="measuring the scores")
+    low, high, unscored = passes.run(scores, layout, _extent, _merge_extents, label="measuring the scores")
     if not np.isfinite([low, high]).all():
         raise InputError("The scores hold NaN or infinity, which cannot be drawn. Give the scores that a fit wrote.")
     margin = np.where(high > low, 0.0, np.maximum(1, np.abs(high)))
@@ -112,9 +114,10 @@ def cloud_of(
         grids = passes.run(scores, layout, _count, _merge_grids, pairs, low, high, bins, ink, label="counting")
         apart = np.concatenate([grid.apart(most_apart) for grid in grids.values()])
         rows = np.union1d(_sample(count, colouring), apart)
+    rows = np.setdiff1d(rows, unscored, assume_unique=True) if len(unscored) else rows
     pieces = passes.run(scores, layout, _pick, folds.merge_rows, rows, label="picking points")
     passes.release()
-    return Cloud(rows, folds.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids)
+    return Cloud(rows, folds.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids, count - len(unscored))
 
 
 def cloud_layout(storage: Storage, resources: Resources, cells: int, inked: bool = False) -> Layout:
@@ -138,16 +141,23 @@ def _only(columns: np.ndarray, block: Block) -> Block:
     return DenseBlock(block.columns(columns), block.space, owned=True)
 
 
-def _extent(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
-    ends = []
-    for _, block in blocks:
+def _extent(blocks: Blocks) -> Extent:
+    parts = []
+    for tile, block in blocks:
         columns = np.ascontiguousarray(block.to_array().T)
-        ends += [columns.min(axis=1), columns.max(axis=1)]
-    return np.min(ends, axis=0).astype(float), np.max(ends, axis=0).astype(float)
+        unscored = np.flatnonzero(np.isnan(columns[0]))
+        if len(unscored := unscored[np.isnan(columns[:, unscored]).all(axis=0)]):
+            columns = np.delete(columns, unscored, axis=1)
+        if columns.size:
+            low, high = columns.min(axis=1).astype(float), columns.max(axis=1).astype(float)
+        else:
+            low, high = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
+        parts.append((low, high, tile.rows.start + unscored))
+    return reduce(_merge_extents, parts)
 
 
-def _merge_extents(earlier: Sequence[np.ndarray], later: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return np.minimum(earlier[0], later[0]), np.maximum(earlier[1], later[1])
+def _merge_extents(earlier: Extent, later: Extent) -> Extent:
+    return np.minimum(earlier[0], later[0]), np.maximum(earlier[1], later[1]), np.append(earlier[2], later[2])
 
 
 def _count(
@@ -163,9 +173,11 @@ def _count(
         pair: Grid(np.zeros(shape, int), np.zeros(shape, int), np.zeros((3 if ink else 0, *shape))) for pair in pairs
     }
     for tile, block in blocks:
-        places = (block.to_array() - low) * (bins / (high - low))
-        places, rows = np.minimum(places.T.astype(int, order="C"), bins - 1), np.arange(tile.rows.start, tile.rows.stop)
-        colours = ink[1][:, ink[0][tile.rows]] if ink else ()
+        places, rows = (block.to_array() - low) * (bins / (high - low)), np.arange(tile.rows.start, tile.rows.stop)
+        if (unscored := np.isnan(places[:, 0])).any():
+            places, rows = places[~unscored], rows[~unscored]
+        places = np.minimum(places.T.astype(int, order="C"), bins - 1)
+        colours = ink[1][:, ink[0][rows]] if ink else ()
         for (x, y), grid in grids.items():
             cells = places[x] * bins + places[y]
             np.add.at(grid.counts.ravel(), cells, 1)

@@ -85,7 +85,7 @@ def scores_3d(pca: Any, X: Any = None, *, pcs: Iterable[int] = (1, 2, 3), ax: An
     ax.locator_params(nbins=5)
     if cloud.grids:
         marks.draw_apart(ax, cloud.points[cloud.apart], cloud.rows[cloud.apart], scene.colouring, depthshade=False)
-        ax.set_title(f"{len(cloud.rows):,} of {len(scene.colouring.codes):,} samples, outliers kept", size="medium")
+        ax.set_title(f"{len(cloud.rows):,} of {cloud.total:,} samples, outliers kept", size="medium")
     marks.draw_key(ax, scene.colouring)
     return ax
 

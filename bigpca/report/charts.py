@@ -68,7 +68,7 @@ def scores_chart(scores: Source, model: Model, colouring: Colouring, passes: Pas
     names = scores.samples.names
     arrows = {f"{x},{y}": features.arrows(model, x, y, _ARROWS) for x, y in combinations(range(count), 2)}
     return {
-        "total": scores.shape[0],
+        "total": cloud.total,
         "drawn": len(cloud.rows),
         "columns": [packed(column, "<f8") for column in cloud.points.T],
         "rows": packed(cloud.rows, "<f8"),

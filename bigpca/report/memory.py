@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from bigpca.allowance import allowance, allowed
 from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
 from bigpca.labels import Labels
@@ -63,11 +65,13 @@ def _measure(batches: Iterable[Labels], expected: int, budget: int) -> tuple[int
     Reading stops early, with the `expected` number of rows, once these are sure to be small beside the `budget`.
     """
     rows, sizes = 0, np.zeros(1)
-    for batch in batches:
-        lengths = [np.strings.str_len(column) for column in batch.columns.values()]
-        # A cell takes 16 bytes, and text of over 15 lies outside it.
-        sizes = sizes + [16 * len(some) + _ALLOCATOR * some[some > 15].sum() for some in lengths]
-        rows += len(lengths[0])
-        if rows and 8 * expected * sizes.sum() / rows < budget - _ALL_BUT_LABELS:
-            return max(rows, expected), (sizes / rows).tolist()
+    # Nothing is held, and a reader's own refusal would name too little for the report.
+    with allowed(replace(allowance(), whole_process=False)):
+        for batch in batches:
+            lengths = [np.strings.str_len(column) for column in batch.columns.values()]
+            # A cell takes 16 bytes, and text of over 15 lies outside it.
+            sizes = sizes + [16 * len(some) + _ALLOCATOR * some[some > 15].sum() for some in lengths]
+            rows += len(lengths[0])
+            if rows and 8 * expected * sizes.sum() / rows < budget - _ALL_BUT_LABELS:
+                return max(rows, expected), (sizes / rows).tolist()
     return (rows, (sizes / rows).tolist()) if rows else (expected, [])

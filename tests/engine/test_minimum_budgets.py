@@ -21,7 +21,7 @@ COMMANDS = [
     (95, "fit chunks.zarr -k 3 --tol 0.01 -o out"),
     (150, "fit table.csv -k 3 -o out"),
     (250, f"fit cells.h5ad {CELLS} -o out"),
-    (250, "fit calls.bed -k 3 -o out"),
+    (250, "fit calls.bed -k 3 --maf 0.05 -o out"),
     (80, "plan wide.npy -k 3"),
     (80, "transform wide wide.npy -o scores.npy"),
     (130, "score chunks chunks.zarr -o t2.tsv --contributions parts.npy"),

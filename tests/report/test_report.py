@@ -143,3 +143,16 @@ def test_components_that_other_samples_would_mix_are_named(third, mixed):
     axes = np.linalg.qr(np.random.default_rng(0).standard_normal((500, 4)))[0]
     page = library.PCA(2).fit(axes * [9, 3, third, 1])._repr_html_()
     assert ("PC2 and PC3 are within sampling error" in page) == mixed
+
+
+def test_samples_without_scores_are_left_out_of_the_plots(tmp_path):
+    x = genotypes(40, 300)
+    x[[0, 7]] = np.nan
+    bigpca("fit", write_bed(tmp_path / "g.bed", x), "-k", 2, "-o", folder := tmp_path / "out")
+    bigpca("report", folder)
+    scores, written = data_of(folder)["scores"], np.genfromtxt(folder / "pca.eigenvec", skip_header=1, usecols=-2)
+    assert scores["total"] == scores["drawn"] == 38
+    np.testing.assert_allclose(unpack(scores["columns"][0]), np.delete(written, [0, 7]))
+    many = np.random.default_rng(0).normal(size=(40_000, 2))
+    many[:20_000] = np.nan
+    assert plot.scores(folder, scores=many).images
