@@ -129,8 +129,8 @@ def _method(decoder: Decoder) -> tuple[_Method, np.dtype]:
         tests: list[tuple[Any, Any]] = [(np.equal, mark) for mark in probes[first:last][~valid[first:last]]]
         tests += [] if valid[0] else [(np.less, probes[first])]
         tests += [] if valid[-1] else [(np.greater, probes[last])]
-        packing = ([*_numbers(pickle.loads(decoder.attributes), name), default][0] for name, default in _PACKING)
-        shortcut, results = partial(_mask_and_scale, tests, *packing), np.empty(len(probes), dtype)
+        scale, offset = ([*_numbers(pickle.loads(decoder.attributes), name), default][0] for name, default in _PACKING)
+        shortcut, results = partial(_mask_and_scale, tests, scale, offset), np.empty(len(probes), dtype)
         if len(tests) <= _MOST_TESTS:
             with np.errstate(all="ignore"):
                 shortcut(probes, results)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError, listing
-from bigpca.labels import Labels
+from bigpca.labels import Labels, as_text
 from bigpca.sources.base import Source
 from bigpca.sources.coordinates import INDEX, OtherGrid, difference, grid_order
 from bigpca.sources.subset import positions
@@ -34,6 +34,8 @@ def fitting_axis(sources: Sequence[Source], names: Sequence[str]) -> int:
     variables = dict.fromkeys(source.traits.variable for source in sources if source.traits.variable)
     # Whether they have the same entries along each axis, or None if labels do not say.
     same = [_all_alike(sources, axis) for axis in (usual, other)]
+    if same[0] and not (grids or first.traits.genotypes) and all(_numbered(source.samples) for source in sources):
+        same[0] = None  # Every shard of a table may count its rows anew.
     widths = sorted(source.shape[other] for source in sources)
     if grids and len(variables) > 1:
         if same[0]:
@@ -88,6 +90,13 @@ def _same_names(one: np.ndarray, other: Any) -> bool:
     return np.array_equal(one, other) or np.array_equal(np.sort(one), np.sort(other))
 
 
+def _numbered(labels: Labels) -> bool:
+    """Whether the names are only running numbers, from 0 or 1."""
+    if labels.names is None or labels.names[0] not in ("0", "1"):
+        return False
+    return np.array_equal(labels.names, as_text(int(labels.names[0]) + np.arange(len(labels.names))))
+
+
 def _has_coordinates(labels: Labels) -> bool:
     return labels.key is None and not all(name.endswith(INDEX) for name in labels.columns)
 
@@ -112,9 +121,7 @@ def _distinct(columns: Sequence[np.ndarray]) -> bool:
 def _could_be_samples(sources: Sequence[Source]) -> bool:
     """Whether tables with the same row names have no header that says otherwise, or only one column."""
     first = sources[0]
-    if first.traits.genotypes or first.samples.names is None or np.strings.isdecimal(first.samples.names).all():
-        return False
-    return first.shape[FEATURES] == 1 or first.features.names is None
+    return not first.traits.genotypes and (first.shape[FEATURES] == 1 or first.features.names is None)
 
 
 def lined_up(sources: Sequence[Source], names: Sequence[str], axis: int, hint: str = "") -> list[Source]:

@@ -199,3 +199,10 @@ def test_files_of_one_sample_each_are_not_stacked_unasked():
         bigpca.open(parts)
     np.testing.assert_array_equal(values(bigpca.open(parts, join="columns", transpose=True)), COUNTS[:3, :2].T)
     assert bigpca.open([named(COUNTS[:3, :2], "abc", "xy")] * 2).shape == (6, 2)
+
+
+def test_running_numbers_do_not_prove_that_shards_hold_the_same_samples():
+    shards = [named(COUNTS[:3, :2], "012", columns) for columns in ("ab", "ab", "xy")]
+    assert bigpca.open(shards[:2]).shape == (6, 2)
+    with pytest.raises(bigpca.InputError, match="column names differ"):
+        bigpca.open(shards[1:])
