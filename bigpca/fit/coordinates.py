@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64, SAMPLES, Block
+from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.fit.projecting import Projection, project
 from bigpca.model.model import Model
 from bigpca.passes.lanes import Blocks
 from bigpca.passes.runner import Passes
-from bigpca.planner.streaming import copy_layout
+from bigpca.planner.streaming import copy_layout, rowwise_height
 from bigpca.sources.base import Source
 
 T = TypeVar("T")
@@ -33,9 +33,7 @@ def coordinates(source: Source, model: Model, passes: Passes, lazy: bool = False
 
 def rowwise(source: Source, function: Callable[[np.ndarray], np.ndarray], width: int) -> Source:
     """A view of `width` columns, which the picklable `function` makes from rows of the dense `source`."""
-    return source.map(
-        _OnArrays(function), width, FLOAT64, max(source.storage.grain[SAMPLES], 65_536 // source.shape[1])
-    )
+    return source.map(_OnArrays(function), width, FLOAT64, rowwise_height(source.storage))
 
 
 def summarise(source: Source, passes: Passes, summary: Callable[[int, np.ndarray], T], merge: Callable[[T, T], T]) -> T:

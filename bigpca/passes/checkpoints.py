@@ -56,8 +56,13 @@ class Checkpoints:
         """Whether its files and its derivation from them identify the values of `source`. No data is read."""
         if source not in self._by_files:
             files: list[Location] = []
+
+            def collect(file: Location) -> str:
+                files.append(file)
+                return ""
+
             try:
-                digest(source.derivation, lambda file: str(files.append(file)))
+                digest(source.derivation, collect)
             except TypeError:  # An option has a value that cannot be a part of a key.
                 files.clear()
             self._by_files[source] = bool(files) and all(file.vouches() for file in files)

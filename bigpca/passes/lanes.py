@@ -78,28 +78,29 @@ class Lanes:
         self._spaces.clear()
 
     def _fold(self, job: Job, tiles: list[Tile], chunk: Any, space: Workspace, tick: Tick) -> Any:
-        in_hand: Tile | None = None
+        in_hand: list[Tile] = []
         space.pulse = partial(tick, Tile(slice(0, 0), slice(0, 0)))
-
-        def blocks() -> Blocks:
-            nonlocal in_hand
-            for tile in tiles:
-                for part, block in split(tile, self._read(job, tile, chunk, space), job.layout.axis, job.layout.step):
-                    in_hand = part
-                    yield part, block
-                    in_hand = None
-                    tick(part)
-
         try:
             space.pulse()
             with blas_threads(1), np.errstate(invalid="ignore", over="ignore", under="ignore"):
-                return job.fold(blocks(), *job.args)
+                return job.fold(self._blocks(job, tiles, chunk, space, tick, in_hand), *job.args)
         except BadValue as error:
-            if in_hand is None:
+            if not in_hand:
                 raise
-            raise error.moved(in_hand.rows.start, in_hand.columns.start) from None
+            raise error.moved(in_hand[0].rows.start, in_hand[0].columns.start) from None
         finally:
             del space.pulse  # It would keep the pass, and through it this workspace, alive.
+
+    def _blocks(
+        self, job: Job, tiles: list[Tile], chunk: Any, space: Workspace, tick: Tick, in_hand: list[Tile]
+    ) -> Blocks:
+        """The blocks of `tiles`. While the fold has one, `in_hand` holds its tile."""
+        for tile in tiles:
+            for part, block in split(tile, self._read(job, tile, chunk, space), job.layout.axis, job.layout.step):
+                in_hand.append(part)
+                yield part, block
+                in_hand.clear()
+                tick(part)
 
     def _read(self, job: Job, tile: Tile, chunk: Any, space: Workspace) -> Block:
         block = self.kept.get(tile, space, job.keeping) if job.keeping else None

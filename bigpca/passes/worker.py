@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import time
+import traceback
 import weakref
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import distributed
@@ -79,15 +81,32 @@ def stay(token: str) -> Stay:
 
 
 def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: Any) -> Any:
+    """Fold `tiles` on this worker.
+
+    Dask keeps a failed task's exception until a garbage collection, which an idle worker may never run. So its frames
+    are cleared, or they would keep the worker's buffers and cached blocks alive. A closure would survive that, so
+    nothing that a lane calls may close over them.
+    """
+    try:
+        return _lane(tiles, chunk, order, pieces)
+    except BaseException as error:
+        link: BaseException | None = error
+        while link is not None:
+            traceback.clear_frames(link.__traceback__)
+            link = link.__context__
+        raise
+
+
+def _tick(worker: Any, task: Any, here: Stay, order: Order, tile: Tile) -> None:
+    if order.name in _stopped or task.state == "cancelled":  # Dask cannot stop a task that has begun.
+        raise CancelledError
+    if order.topic and (done := here.unreported(entries([tile]))):
+        worker.log_event(order.topic, [order.name, done])
+
+
+def _lane(tiles: list[Tile], chunk: Any, order: Order, pieces: tuple[Any, ...]) -> Any:
     worker, here = distributed.get_worker(), stay(order.stay)
-    task = worker.state.tasks[worker.get_current_task()]
-
-    def tick(tile: Tile) -> None:
-        if order.name in _stopped or task.state == "cancelled":  # Dask cannot stop a task that has begun.
-            raise CancelledError
-        if order.topic and (done := here.unreported(entries([tile]))):
-            worker.log_event(order.topic, [order.name, done])
-
+    tick = partial(_tick, worker, worker.state.tasks[worker.get_current_task()], here, order)
     who = title(worker.name, worker.address)
     if order.version != bigpca.__version__:
         raise other_version(who, bigpca.__version__, order.version)

@@ -1,6 +1,7 @@
 """Passes on real worker processes."""
 
 import asyncio
+import gc
 import logging
 import operator
 import os
@@ -153,6 +154,22 @@ def test_a_lane_that_is_still_unpacking_when_its_pass_is_stopped_reads_nothing(c
     (tmp_path / "log.go").touch()
     assert rows_of(bigpca.open(path), Passes(Runtime(client=client))) == 3000  # Each worker's one thread is free.
     assert len({pid for pid, _ in source.reads()}) == 1
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_workers_keep_nothing_of_a_failed_pass_even_without_a_garbage_collection(client, path, tmp_path, interrupted):
+    def fail(*_):
+        raise KeyboardInterrupt if interrupted else OSError
+
+    client.run(gc.disable)
+    try:
+        with pytest.raises((KeyboardInterrupt, bigpca.InputError)), Passes(Runtime(client=client, progress=True)) as p:
+            p.progress.advance = fail
+            fold = count_rows if interrupted else fail
+            p.run(Spy(path, tmp_path / "log", delay=0.1), LAYOUT, fold, operator.add, label="")
+        eventually(lambda: not any(client.run(stays).values()))
+    finally:
+        client.run(gc.enable)
 
 
 def test_a_bad_value_is_located_as_on_threads(client, tmp_path):
