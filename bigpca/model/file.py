@@ -18,6 +18,7 @@ from bigpca.blocks.scaling import Recipe
 from bigpca.blocks.scatter import ScatterRoot
 from bigpca.errors import InputError
 from bigpca.labels import Labels
+from bigpca.model.budget import require_room_for_model
 from bigpca.model.checks import MOMENTS, check
 from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
 from bigpca.npy_format import UNREADABLE
@@ -74,7 +75,10 @@ def write_model(model: Model, path: Path) -> None:
 def load_model(path: str | os.PathLike[str]) -> Model:
     """Read a model file, or the model.npz in a folder that `bigpca fit` wrote."""
     path = Path(path).expanduser()
-    with read_archive(path / "model.npz" if path.is_dir() else path, "model", VERSION) as (header, arrays):
+    path = path / "model.npz" if path.is_dir() else path
+    if path.is_file():
+        require_room_for_model(path.stat().st_size)
+    with read_archive(path, "model", VERSION) as (header, arrays):
         fields: dict[str, Any] = {name: kind(header[name]) for name, kind in _SCALARS.items()}
         fields |= {name: arrays[name] for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
         columns = {name: arrays[f"features.{number}"] for number, name in enumerate(header["feature_columns"])}
