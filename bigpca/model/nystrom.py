@@ -16,6 +16,7 @@ from bigpca.model.checks import check_floats
 from bigpca.model.model import Model
 from bigpca.sources.base import Source
 
+_GRID = "input_coordinates."  # Starts the names of the extras that hold the coordinates of the input's features.
 _KERNELS = ("linear", "poly", "rbf", "sigmoid", "cosine")
 _BAND = 256  # Rows whose kernel values stay in cache.
 
@@ -90,8 +91,9 @@ class Nystrom:
             check_floats("landmarks", landmarks, (len(basis), len(origin)))
             check_floats("origin", origin, landmarks.shape[1:])
             check_floats("basis", basis, (len(landmarks), model.n_features))
-            features = Labels.named(extras["input_names"]) if "input_names" in extras else Labels()
-            if features and features["name"].shape != origin.shape:
+            grid = {name.removeprefix(_GRID): column for name, column in extras.items() if name.startswith(_GRID)}
+            features = Labels.named(extras["input_names"]) if "input_names" in extras else Labels(grid)
+            if any(column.shape != origin.shape for column in features.columns.values()):
                 raise ValueError("it has not one name for each feature")
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The kernel of this model is damaged ({error}). Fit it again.") from error
@@ -101,7 +103,9 @@ class Nystrom:
         name, *parameters = asdict(self.kernel).values()
         arrays = {"origin": self.origin, "landmarks": self.landmarks, "basis": self.basis}
         arrays |= {"kernel": np.array([name]), "kernel_parameters": np.array(parameters, float)}
-        return arrays | ({} if self.features.names is None else {"input_names": self.features.names})
+        if self.features.names is None:
+            return arrays | {_GRID + name: column for name, column in self.features.columns.items()}
+        return arrays | {"input_names": self.features.names}
 
     def view(self, source: Source) -> Source:
         """The features of the samples in `source`."""

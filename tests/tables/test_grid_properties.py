@@ -243,3 +243,10 @@ def test_open_arrays_find_their_coordinates(tmp_path):
         for array in (file["v"], zarr.open_group(stored(data, "zarr3", tmp_path))["v"]):
             source = bigpca.open(array)
             assert source.shape == (12, 16) and list(source.features.columns) == ["lon", "lat"]
+
+
+def test_kernel_pca_matches_grids_too(tmp_path):
+    data = field(np.random.default_rng(0))
+    bigpca.KernelPCA(2).fit(data).save(tmp_path / "model.npz")
+    pca = bigpca.load(tmp_path / "model.npz")
+    np.testing.assert_allclose(scores(pca, data[:, ::-1].T), scores(pca, data), atol=1e-9)
