@@ -18,7 +18,9 @@ from bigpca.blocks.base import FLOAT64, SAMPLES
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.scaling import Recipe
 from bigpca.blocks.workspace import Workspace
+from bigpca.errors import InputError
 from bigpca.fit.coordinates import coordinates, summarise
+from bigpca.fit.variant_sites import on_uncalled
 from bigpca.labels import Labels
 from bigpca.model.model import Model
 from bigpca.passes.matrix import Matrix
@@ -116,7 +118,11 @@ def plan_drift(source: Source, chart: Chart, resources: Resources) -> None:
 
 def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
     """Two passes, and a read of the worst samples. `source` and `chart` are as `Chart.matched` returns them."""
-    model = chart.model
+    model, count = chart.model, source.shape[0]
+    if (uncalled := chart.uncalled(source, passes)).any():  # They lie at the origin, and add nothing to any sum.
+        source, count = source.noted(on_uncalled(source, uncalled)), count - int(uncalled.sum())
+        if not count:
+            raise InputError("No sample has a call at any of the model's variants. Is this the right input?")
     summary = partial(_Tally.of, model.variances, chart.limits)
     tally = summarise(coordinates(source, model, passes), passes, summary, _Tally.merge)
     free_memory(passes)
@@ -130,13 +136,13 @@ def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
     with np.errstate(divide="ignore", invalid="ignore"):
         shifts = np.where(seen & (shift != 0), shift / before, 0)
         spreads = np.where((now.present.count > 1) & (after != before), after / before, 1)
-    along = tally.sums / source.shape[0] / np.sqrt(model.variances)
+    along = tally.sums / count / np.sqrt(model.variances)
     faults = _trace(tally.worst[: room_for(source, passes)], source, model, chart.limits, passes)
     over_t2, over_spe, either = tally.over.tolist()
     return Drift(
         model,
         chart.limits,
-        source.shape[0],
+        count,
         over_t2,
         over_spe,
         either,

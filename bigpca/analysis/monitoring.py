@@ -13,6 +13,8 @@ from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
 from bigpca.fit.coordinates import coordinates, rowwise, summarise
+from bigpca.fit.projecting import _blanked
+from bigpca.fit.variant_sites import plan_screening, screen_calls
 from bigpca.labels import Labels
 from bigpca.model.matching import match
 from bigpca.model.model import Model
@@ -59,6 +61,13 @@ class Chart:
     def plan_statistics(self, source: Source, resources: Resources) -> None:
         """Raise `TooLittleMemory` if `statistics` could not be computed and written."""
         product_layout(source.storage, self.model.n_components + 1, FLOAT64, True, resources)
+        if source.traits.genotypes:
+            plan_screening(source.storage, resources)
+
+    def uncalled(self, source: Source, passes: Passes) -> np.ndarray:
+        """A mask of the samples with no genotype call, which have no statistics. It is empty for other data."""
+        genotypes = self.model.genotypes and source.traits.genotypes
+        return screen_calls(source, passes, self.model).uncalled if genotypes else np.zeros(0, bool)
 
     def plan_contributions(self, source: Source, resources: Resources) -> int:
         """How many samples' `contributions` to compute at once."""
@@ -67,8 +76,9 @@ class Chart:
 
     def statistics(self, source: Source, passes: Passes, lazy: bool = False) -> Source:
         """Three columns: T², the SPE, and 1 where either is over its limit."""
-        model = self.model
+        model, uncalled = self.model, self.uncalled(source, passes)
         view = rowwise(coordinates(source, model, passes, lazy), partial(_judge, model.variances, self.limits), 3)
+        view = _blanked(view, uncalled) if uncalled.any() else view
         return view.described(features=Labels.named(["T2", "SPE", "flagged"]))
 
     def contributions(self, source: Source, statistic: str, passes: Passes) -> Source:
@@ -77,13 +87,17 @@ class Chart:
             raise InputError(f"statistic must be 'spe' or 't2', not {statistic!r}.")
         parts = _Contributions(replace(self.model, scatter=None, features=Labels()), statistic)
         height = self.plan_contributions(source, passes.resources(source))
-        return source.map(parts, source.shape[1], FLOAT64, height).described(features=self.model.features)
+        view, uncalled = source.map(parts, source.shape[1], FLOAT64, height), self.uncalled(source, passes)
+        view = _blanked(view, uncalled) if uncalled.any() else view
+        return view.described(features=self.model.features)
 
     def reference_limits(self, reference: Source, passes: Passes) -> Limits:
         """The limits that the share 1 − confidence of `reference` exceeds.
 
         A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law.
         """
+        if (uncalled := self.uncalled(reference, passes)).any():
+            reference = reference.select(samples=~uncalled)
         risk, count = 1 - self.limits.confidence, reference.shape[0]
         rank = int(risk * (count + 1) + 1e-9)
         if rank < 1:

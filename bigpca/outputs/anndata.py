@@ -87,7 +87,7 @@ def _open_store(path: Path, mode: Any) -> Any:
 
     try:
         return zarr.open_group(path, mode=mode, use_consolidated=False)
-    except (OSError, ValueError) as error:
+    except (FileNotFoundError, ValueError) as error:  # Others, such as a lack of permission, say their own cause.
         raise _not_anndata(path) from error
 
 
