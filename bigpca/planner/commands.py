@@ -5,16 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from bigpca.allowance import allowance
 from bigpca.errors import TooLittleMemory
-from bigpca.machine import resident_memory
 from bigpca.passes.runtime import Resources
 from bigpca.planner.layouts import too_little_memory
-from bigpca.sizes import MB, format_size
-
-_SMALL_MODEL = 8 * MB  # Up to here it is loaded, and the plan names the exact minimum.
-_COMPILED_LIBRARIES = 350 * MB  # Of the readers, Numba and the writers.
-_MODEL_COPIES = 10  # Scoring holds float32 components several times over, in float64.
 
 Step = Callable[[Resources], object]  # Plans one step, or raises `TooLittleMemory`.
 
@@ -35,18 +28,6 @@ def require_memory(
         larger = replace(resources, memory=budget, worker_memory=worker_memory)
         minimum = _first_minimum([*steps, *fallbacks], larger)
     raise too_little_memory([(budget - resources.reserved, 0)], resources, task, remedy)
-
-
-def require_room_for_model(size: int) -> None:
-    """Refuse to load a model file of `size` bytes that would itself pass a command's budget."""
-    limits = allowance()
-    if limits.whole_process and size > _SMALL_MODEL and (needed := resident_memory() + size * 5 // 4) > limits.budget:
-        enough = needed + _COMPILED_LIBRARIES + _MODEL_COPIES * size
-        raise TooLittleMemory(
-            f"A memory budget of {format_size(limits.budget)} is too small for a model of {format_size(size)}. To "
-            f"leave room for using it, raise memory (--memory) to at least {format_size(enough)}.",
-            enough,
-        )
 
 
 def beside(resources: Resources, size: float) -> Resources:

@@ -24,6 +24,7 @@ COMMANDS = [
     (250, "fit calls.bed -k 3 --maf 0.05 -o out"),
     (80, "plan wide.npy -k 3"),
     (80, "transform wide wide.npy -o scores.npy"),
+    (120, "transform wide codes.npy --inverse -o back.tsv"),
     (130, "score chunks chunks.zarr -o t2.tsv --contributions parts.npy"),
     (130, "score wide wide.npy --contributions parts.parquet"),
     (170, "report table --labels table.csv --color site"),
@@ -39,6 +40,7 @@ COMMANDS = [
 def folder(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("budgets"), np.random.default_rng(0)
     np.save(folder / "wide.npy", matrix(24, 20_000, dtype=np.float32))
+    np.save(folder / "codes.npy", matrix(16, 3))
     x = random.random((2000, 2500), np.float32) + random.random((2000, 3), np.float32) @ matrix(3, 2500, dtype="f4")
     zarr.create_array(folder / "chunks.zarr", data=x, chunks=(1000, 2500))
     table = pd.DataFrame(random.integers(0, 99, (150_000, 4)) * [4, 3, 2, 1], columns=list("abcd"))
