@@ -20,7 +20,7 @@ SYRK_PANEL = 512  # The most terms that syrk adds in a wider one: 320 to 512 wit
 def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> np.ndarray:
     """Set `out` to a @ b, and return it. All three have one dtype."""
     terms = len(b)
-    if terms <= RUN:
+    if terms <= RUN + _RUNS:  # No more additions than in runs.
         return np.matmul(a, b, out=out)
     if terms > RUN * _RUNS:
         total = np.zeros(out.shape)

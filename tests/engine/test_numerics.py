@@ -276,3 +276,8 @@ def test_a_wide_fit_that_has_to_start_again_makes_its_loadings_once():
 def test_small_integers_can_be_centred_on_a_huge_mean():
     pca, ones = bigpca.PCA(2).fit(matrix(50, 6) * 1e15 + 1e17), np.ones((3, 6), "u1")
     np.testing.assert_allclose(pca.transform(ones), (ones - pca.mean_) @ pca.components_.T)
+
+
+def test_genotypes_of_less_than_a_byte():
+    x = np.array([[1], [0]], "i1")
+    assert_matches_svd(bigpca.PCA(1).fit(bigpca.open(x, genotypes=True)), x, scale="binomial")

@@ -38,7 +38,7 @@ def worst_columns(length):
     return z
 
 
-@pytest.mark.parametrize("length", [1, 256, 257, 5000, 8193, 70_001])
+@pytest.mark.parametrize("length", [1, 288, 289, 5000, 8193, 70_001])
 def test_a_dense_product_keeps_its_bound_with_a_sequential_blas(sequential_blas, length):
     z = worst_columns(length)
     found = product(z.T, z, np.empty((3, 3), FLOAT32), Workspace())
@@ -62,9 +62,10 @@ def test_residuals_are_honest_with_a_sequential_blas(sequential_blas, form, solv
     assert_matches_svd(pca, data.toarray() if sp.issparse(data) else data)
 
 
-def test_a_wide_covariance_is_honest_where_one_sample_outweighs_the_rest():
-    x = np.random.default_rng(0).standard_normal((8000, 100), "f4") * 1e-4
-    x[:, 0] = worst_columns(len(x))[:, 2] * np.resize([1, -1], len(x))
+def test_a_wide_covariance_is_honest_where_one_value_outweighs_the_rest():
+    x = np.random.default_rng(0).standard_normal((5000, 100), "f4") * 1e-4
+    x[1:, 0] = worst_columns(len(x) - 1)[:, 2] * np.resize([1, -1], len(x) - 1)
+    x[:: len(x) // 64, 0] = 0  # The rows whose mean is subtracted.
     pca = bigpca.PCA(1, svd_solver="covariance", center=False, n_jobs=1).fit(x)
     assert pca.model_.precision == "float32"
     assert_matches_svd(pca, x, center=False)
