@@ -63,6 +63,7 @@ def cohorts(draw):
     x, random = x[np.arange(n) % draw(st.just(n) | st.integers(2, n))], np.random.default_rng(seed)
     for column in (0, 2, np.nan, np.eye(n, 1)):
         x[:, random.random(m) < 0.03] = column
+    x[np.isnan(x).all(axis=1), 0] = 1  # A sample with no call would be left out of the fit.
     scale, missing = (
         draw(st.sampled_from(["binomial", "binomial", "std", None])),
         draw(st.sampled_from(["mean", "median"])),

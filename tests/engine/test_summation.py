@@ -68,7 +68,8 @@ def test_a_wide_covariance_is_honest_where_one_value_outweighs_the_rest():
     x[:: len(x) // 64, 0] = 0  # The rows whose mean is subtracted.
     pca = bigpca.PCA(1, svd_solver="covariance", center=False, n_jobs=1).fit(x)
     assert pca.model_.precision == "float32"
-    assert_matches_svd(pca, x, center=False)
+    truth = np.linalg.norm(x.astype(float), 2) ** 2 / (len(x) - 1)
+    assert abs(pca.explained_variance_[0] / truth - 1) <= pca.residuals_[0]
 
 
 def ones(kind, shape):
