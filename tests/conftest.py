@@ -1,15 +1,14 @@
 import os
 import signal
 
-from hypothesis.internal.conjecture import providers
-
-# Hypothesis draws on constants from the modules imported so far, so a test's cases would depend on the tests before it.
-providers._get_local_constants = lambda: providers._local_constants
-
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # Idle BLAS threads would spin against other tests.
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+
+# Hypothesis draws on constants from the modules imported so far, so a test's cases would depend on the tests before it.
+providers._get_local_constants = lambda: providers._local_constants
 
 EXAMPLES = int(os.environ.get("BIGPCA_EXAMPLES", "1"))  # Multiplies the count of cases in each random test.
 
