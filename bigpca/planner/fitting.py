@@ -31,7 +31,7 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
         request = replace(request, storage=(storage := replace(storage, rate=min(storage.rate, SLOW_RATE))))
     if storage.rate < SLOW_ENOUGH_TO_KEEP:
         room = resources.workers * resources.worker_memory or max(0, resources.memory - resources.reserved)
-        request = replace(request, kept=min(1, _SPARE * room / storage.nbytes))
+        request = replace(request, kept=min(1, _SPARE * room / max(1, storage.nbytes)))
     for family in families(request):
         for method in family:  # From the roomiest to the leanest.
             need = need_of(request, method)
