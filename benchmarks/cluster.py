@@ -25,9 +25,9 @@ def fits(path: str, k: str, repeats: str, *options: str) -> None:
 
     import bigpca
     from bigpca.cli.running import running, start_passes
-    from bigpca.fit.fitting import fit
-    from bigpca.fit.settings import Settings
-    from bigpca.machine import peak_memory
+    from bigpca.engine.fit import fit
+    from bigpca.engine.settings import Settings
+    from bigpca.resources import peak_memory
 
     def wire() -> int:
         return sum(c.bytes_sent for name, c in psutil.net_io_counters(pernic=True).items() if name.startswith("lo"))

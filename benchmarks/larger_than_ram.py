@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from timing import BIGPCA, data_folder, measure, warm
 
-from bigpca.machine import permitted_memory
+from bigpca.resources import permitted_memory
 from bigpca.simulate import simulate
 
 FEATURES = 256

@@ -27,7 +27,7 @@ from timing import data_folder
 from workloads import dense_blocks
 
 import bigpca
-from bigpca.machine import permitted_cores
+from bigpca.resources import permitted_cores
 
 SAMPLES, FEATURES, COMPONENTS = 2_000_000, 300, 20
 THREADS = permitted_cores()

@@ -20,10 +20,9 @@ from timing import data_folder, warm
 from workloads import dense_blocks, write_genotypes
 
 import bigpca
-from bigpca.blocks.base import FLOAT32, SAMPLES
-from bigpca.blocks.scaling import Recipe
-from bigpca.blocks.workspace import Workspace
-from bigpca.sources.base import Tile
+from bigpca.blocks.base import FLOAT32, SAMPLES, Workspace
+from bigpca.blocks.statistics import Recipe
+from bigpca.io.metadata import Tile
 
 TALL, SQUARE, WIDE = (700_000, 380), (23_000, 11_000), (500, 2_000_000)
 CASES = {  # name: file, shape, dtype, how it is stored, k

@@ -17,10 +17,10 @@ import numpy as np
 import zarr
 from timing import measure
 
-from bigpca.arrays.hdf5 import hdf5_array, open_hdf5
-from bigpca.arrays.location import Location
-from bigpca.arrays.zarr import open_zarr, zarr_array
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
+from bigpca.io.arrays.hdf5 import hdf5_array, open_hdf5
+from bigpca.io.arrays.zarr import open_zarr, zarr_array
+from bigpca.io.location import Location
 
 WIDTH, TILE_ROWS = 256, 2048
 GZIP = {"compression": "gzip", "compression_opts": 1}

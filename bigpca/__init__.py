@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 from bigpca.errors import ConvergenceError, DataWarning, InputError
 
 if TYPE_CHECKING:
-    from bigpca import plot, single_cell
-    from bigpca.estimators.ancestry import ancestry, project
     from bigpca.estimators.functions import filter_genotypes, load, plan
     from bigpca.estimators.kernel import KernelPCA
     from bigpca.estimators.pca import PCA
     from bigpca.estimators.robust import RobustPCA
-    from bigpca.sources.opening import open_source as open
+    from bigpca.genetics.api import ancestry, project
+    from bigpca.io.open import open_source as open
 
 __version__ = "0.2.0"
 __all__ = [
@@ -39,11 +38,11 @@ _LAZY = {
     "KernelPCA": "estimators.kernel:KernelPCA",
     "PCA": "estimators.pca:PCA",
     "RobustPCA": "estimators.robust:RobustPCA",
-    "ancestry": "estimators.ancestry:ancestry",
-    "project": "estimators.ancestry:project",
+    "ancestry": "genetics.api:ancestry",
+    "project": "genetics.api:project",
     "filter_genotypes": "estimators.functions:filter_genotypes",
     "load": "estimators.functions:load",
-    "open": "sources.opening:open_source",
+    "open": "io.open:open_source",
     "plan": "estimators.functions:plan",
 }
 

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse
 from sklearn.cluster import KMeans
 
-from bigpca import single_cell
+from bigpca.single_cell import api
 
 path = sys.argv[1] if sys.argv[1:] else "single-cell-example.h5ad"
 if not sys.argv[1:]:
@@ -21,7 +21,7 @@ if not sys.argv[1:]:
     counts = random.poisson(rates[kind] * random.lognormal(0, 0.4, (900, 1)))
     anndata.AnnData(scipy.sparse.csr_matrix(counts, dtype=np.float32)).write_h5ad(path)
 
-pca = single_cell.pca(path, 20, normalize_total=True, log1p=True, top_genes=300)
+pca = api.pca(path, 20, normalize_total=True, log1p=True, top_genes=300)
 print(pca.choose_k())
 print("The strongest genes of PC1:", *pca.feature_names_in_[np.argsort(-np.abs(pca.components_[0]))[:5]])
 

@@ -19,7 +19,7 @@ CORE_TYPES = [name for name, needs in _NEEDS.items() if all(map(get_host_cpu_fea
 NUMBA_ON_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
 NUMERICAL_TESTS = [
     *(f"tests/engine/test_{name}.py" for name in ("summation", "numerics", "equivalence", "properties")),
-    "tests/sparse/test_fits.py",
+    "tests/engine/test_sparse_fits.py",
 ]
 
 

@@ -48,7 +48,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     write_inputs(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    monkeypatch.setattr("bigpca.passes.runner.resident_memory", lambda: 50_000_000)  # As in a process of its own.
+    monkeypatch.setattr("bigpca.engine.runner.resident_memory", lambda: 50_000_000)  # As in a process of its own.
     namespace = {}
     for kind, code in blocks:
         if kind == "python":

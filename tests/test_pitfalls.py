@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_info
 
 import bigpca
-from bigpca.sizes import parse_size
-from bigpca.sources.bed import packed_storage
+from bigpca.genetics.formats.bed import packed_storage
+from bigpca.resources import parse_size
 from tests.ancestry.cohorts import slopes
 from tests.engine.stores import SOLVERS, npy
 from tests.engine.test_planner import planned

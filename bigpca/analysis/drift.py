@@ -10,24 +10,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from bigpca.analysis.heap import free_memory
+from bigpca.analysis.coordinates import coordinates, summarise
 from bigpca.analysis.limits import Limits
 from bigpca.analysis.monitoring import Chart, distances, suspects
 from bigpca.analysis.rows import gather, gather_layout, room_for, rows_that_fit
-from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.blocks.base import FLOAT64, SAMPLES, Workspace
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.scaling import Recipe
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.statistics import Recipe
+from bigpca.engine.heap import free_memory
+from bigpca.engine.operator import Matrix
+from bigpca.engine.planner.passes import product_layout
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
 from bigpca.errors import InputError
-from bigpca.fit.coordinates import coordinates, summarise
-from bigpca.fit.variant_sites import on_uncalled
-from bigpca.labels import Labels
+from bigpca.genetics.quality import on_uncalled
+from bigpca.io.labels import Labels
+from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.passes.matrix import Matrix
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.streaming import product_layout
-from bigpca.sources.base import Source
 from bigpca.words import few
 
 _TRACED = 200  # The most flagged samples whose faults are traced to a feature.

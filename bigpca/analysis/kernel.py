@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from bigpca.analysis.rows import drawn, gather
+from bigpca.engine.fit import fit, request_for
+from bigpca.engine.runner import Passes
+from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, InputError
-from bigpca.fit.fitting import fit, request_for
-from bigpca.fit.settings import Settings
+from bigpca.io.source import Source
 from bigpca.model.model import Model
 from bigpca.model.nystrom import Kernel, Nystrom
-from bigpca.passes.runner import Passes
-from bigpca.sizes import format_size
-from bigpca.sources.base import Source
+from bigpca.resources import format_size
 
 
 def fit_kernel(source: Source, kernel: Kernel, landmarks: int | None, settings: Settings, passes: Passes) -> Model:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri, fdtri
 
-from bigpca.analysis.spectrum import dimensions, known_variances
+from bigpca.analysis.choosing import dimensions, known_variances
 from bigpca.errors import InputError
 from bigpca.model.model import Model
 

@@ -7,21 +7,21 @@ from functools import partial
 
 import numpy as np
 
+from bigpca.analysis.choosing import dimensions
+from bigpca.analysis.coordinates import coordinates, rowwise, summarise
 from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, rounding_floor
-from bigpca.analysis.spectrum import dimensions
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
+from bigpca.engine.matching import match
+from bigpca.engine.planner.passes import product_layout, view_height
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.transform import _blanked
 from bigpca.errors import InputError
-from bigpca.fit.coordinates import coordinates, rowwise, summarise
-from bigpca.fit.projecting import _blanked
-from bigpca.fit.variant_sites import plan_screening, screen_calls
-from bigpca.labels import Labels
-from bigpca.model.matching import match
+from bigpca.genetics.quality import plan_screening, screen_calls
+from bigpca.io.labels import Labels
+from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.streaming import product_layout, view_height
-from bigpca.sources.base import Source
 
 _MAPPED_ENTRIES = 1_000_000  # At once, where the storage and the budget allow.
 

@@ -13,18 +13,18 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtri, ndtri
 
+from bigpca.analysis.coordinates import coordinates, rowwise
 from bigpca.analysis.limits import check_confidence, hotelling_limit, rounding_floor
 from bigpca.analysis.monitoring import distances
 from bigpca.analysis.rows import drawn, held, room_for
+from bigpca.engine.fit import fit, request_for
+from bigpca.engine.runner import Passes
+from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, ConvergenceError, InputError
-from bigpca.fit.coordinates import coordinates, rowwise
-from bigpca.fit.fitting import fit, request_for
-from bigpca.fit.settings import Settings
+from bigpca.io.arrays.write import to_numpy
+from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.outputs.arrays import to_numpy
-from bigpca.passes.runner import Passes
-from bigpca.sizes import format_size
-from bigpca.sources.base import Source
+from bigpca.resources import format_size
 
 _SAMPLE = 2000
 _SPARE = 20  # Components beyond k in which the sample is searched: outliers may have taken the leading ones.

@@ -7,18 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigpca.arrays.base import PLAIN_RATE
-from bigpca.blocks.base import FLOAT64, SAMPLES, Block
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import FLOAT64, SAMPLES, Block, Workspace
+from bigpca.engine.planner.layouts import Need, any_direction, quickest_to_read
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
-from bigpca.passes.lanes import Blocks
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.layouts import Need, any_direction, quickest_to_read
-from bigpca.sizes import format_size
-from bigpca.sources.base import Source, Storage, Tile, Traits
-from bigpca.sources.memory import MemorySource
+from bigpca.io.memory import MemorySource
+from bigpca.io.metadata import PLAIN_RATE, Storage, Tile, Traits
+from bigpca.io.source import Source
+from bigpca.resources import format_size
 
 _TASK = "holding some samples"
 

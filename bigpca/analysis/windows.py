@@ -8,11 +8,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from bigpca.engine.incremental import Stream
+from bigpca.engine.runner import Passes
+from bigpca.engine.settings import Settings
 from bigpca.errors import InputError
-from bigpca.fit.settings import Settings
-from bigpca.fit.streaming import Stream
-from bigpca.passes.runner import Passes
-from bigpca.sources.base import Source
+from bigpca.io.source import Source
 
 
 def window_spans(length: int, window: int, step: int) -> Iterator[slice]:

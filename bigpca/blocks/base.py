@@ -6,16 +6,15 @@ added to, are C-ordered float64; the products themselves are made in the block's
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from bigpca.blocks.moments import Moments
-from bigpca.blocks.products import gram_product
-from bigpca.blocks.scaling import Scaling
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.statistics import Moments, Scaling
 
 SAMPLES, FEATURES = 0, 1
 EVERY = slice(None)
@@ -121,3 +120,80 @@ class Standardised(ABC):
         """Each sample's squared length."""
         z = self.dense()
         return np.einsum("ij,ij->i", z, z, dtype=FLOAT64)
+
+
+_ALIGNMENT = 64
+
+
+class Workspace:
+    """Named buffers. An array from `array` is valid until the same name is asked for again.
+
+    Work that goes on for long within one block calls `pulse` now and then. It raises if the pass has been stopped.
+    """
+
+    pulse: Callable[[], None] = staticmethod(lambda: None)
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, np.ndarray] = {}
+        self._children: dict[str, Workspace] = {}
+
+    def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike, order: Literal["C", "F"] = "C") -> np.ndarray:
+        """An uninitialised array that starts on a cache line."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers.pop(name, None)
+            raw = np.empty(size + _ALIGNMENT, np.uint8)
+            self._buffers[name] = raw[-raw.ctypes.data % _ALIGNMENT :][:size]
+        return self._buffers[name][:size].view(dtype).reshape(shape, order=order)
+
+    def __reduce__(self) -> tuple[type[Workspace], tuple[()]]:
+        """A block that is sent elsewhere leaves its buffers behind."""
+        return Workspace, ()
+
+    def child(self, name: str) -> Workspace:
+        """A separate set of buffers, for a source that another one wraps."""
+        if name not in self._children:
+            self._children[name] = Workspace()
+        return self._children[name]
+
+
+RUN = 256  # Terms that BLAS adds.
+_RUNS = 32  # Runs that are added in the working precision before the sum moves to float64.
+LONGEST_SUM = 320  # Additions in the working precision behind an entry of any product: a run, and the sums of runs.
+WIDEST_GRAM = 64  # Columns of a Gram matrix that is made in runs.
+SYRK_PANEL = 512  # The most terms that syrk adds in a wider one: 320 to 512 with the x86 kernels of OpenBLAS.
+
+
+def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> np.ndarray:
+    """Set `out` to a @ b, and return it. All three have one dtype."""
+    terms = len(b)
+    if terms <= RUN + _RUNS:  # No more additions than in runs.
+        return np.matmul(a, b, out=out)
+    if terms > RUN * _RUNS:
+        total = np.zeros(out.shape)
+        for start in range(0, terms, RUN * _RUNS):
+            total += product(a[:, start : start + RUN * _RUNS], b[start : start + RUN * _RUNS], out, space)
+        np.copyto(out, total, casting="same_kind")
+        return out
+    count = -(-terms // RUN)
+    length = -(-terms // count)  # Even runs: a short last one would cost as many additions as a long one.
+    whole = (count - 1) * length
+    np.matmul(a[:, whole:], b[whole:], out=out)
+    left = a[:, :whole].reshape(len(a), count - 1, length).swapaxes(0, 1)
+    right = b[:whole].reshape(count - 1, length, b.shape[1])
+    batch = max(1, a.size // max(1, 8 * out.size))  # Runs a call. Their results take an eighth of the memory of `a`.
+    for start in range(0, count - 1, batch):
+        runs = slice(start, start + batch)
+        parts = np.matmul(left[runs], right[runs], out=space.array("runs", (len(left[runs]), *out.shape), out.dtype))
+        out += parts[0] if len(parts) == 1 else parts.sum(axis=0)
+    return out
+
+
+def gram_product(z: np.ndarray, space: Workspace) -> np.ndarray:
+    """zᵀz, in the dtype of `z`. It is valid until the next call with this `space`.
+
+    A wide one is left whole to BLAS's syrk, which sums it in panels of rows to stay in cache. In runs it would
+    take up to twice as long, since NumPy mirrors the triangle of each.
+    """
+    out = space.array("gram", (z.shape[1], z.shape[1]), z.dtype)
+    return product(z.T, z, out, space) if z.shape[1] <= WIDEST_GRAM else np.matmul(z.T, z, out=out)

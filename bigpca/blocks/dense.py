@@ -7,11 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, Block, Index, Standardised
-from bigpca.blocks.moments import Moments
-from bigpca.blocks.products import gram_product, product
-from bigpca.blocks.scaling import Scaling
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, Block, Index, Standardised, Workspace, gram_product, product
+from bigpca.blocks.statistics import Moments, Scaling
 from bigpca.errors import BadValue, OutOfRange
 
 _RUN = 128  # Rows summed in the working precision before the sum moves to float64.

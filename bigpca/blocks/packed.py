@@ -8,15 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from bigpca.blocks import packed_kernels as kernels
-from bigpca.blocks.base import FEATURES, FLOAT32, Block, Index, Standardised
+from bigpca.blocks.base import FEATURES, FLOAT32, Block, Index, Standardised, Workspace
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.moments import Moments
+from bigpca.blocks.kernels import packed as kernels
+from bigpca.blocks.kernels.packed import keep_samples
+from bigpca.blocks.kernels.simd import LANES
 from bigpca.blocks.packing import ALLELE_COUNTS
-from bigpca.blocks.scaling import Scaling
-from bigpca.blocks.simd import LANES
-from bigpca.blocks.thinning_kernels import keep_samples
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.statistics import Moments, Scaling
 from bigpca.errors import BadValue
 
 MISSING = 1

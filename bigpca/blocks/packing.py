@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
 
 ALLELE_COUNTS = np.array([2, np.nan, 1, 0])  # What each code stands for.
 CALLS_AT_ONCE = 500_000  # To hand to these functions: what stays in cache.

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64, Block
-from bigpca.blocks.moments import Moments
-from bigpca.blocks.scaling import Scaling
+from bigpca.blocks.statistics import Moments, Scaling
 
 _PENDING = 64  # Rank-one corrections saved up for one matrix product.
 
 
 def triangle(*parts: np.ndarray) -> np.ndarray:
     """`householder.triangle`. Its import of SciPy takes longer than a small fit by any other solver."""
-    from bigpca.blocks import householder
+    from bigpca.blocks.kernels import householder
 
     return householder.triangle(*parts)
 

@@ -68,7 +68,7 @@ def command(
     long-range LD and fits again, projects the relatives, and flags outliers. Writes covariates.tsv, pca.eigenvec,
     pca.eigenval, kinship.tsv, each sample's and variant's status, and a model that names no sample.
     """
-    from bigpca.fit.settings import Settings
+    from bigpca.engine.settings import Settings
     from bigpca.genetics.ancestry import DEFAULT_FILTERS, find_ancestry
     from bigpca.genetics.ancestry_result import ancestry_folder
 

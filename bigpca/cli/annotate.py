@@ -39,10 +39,10 @@ def command(
 
     Writes obsm/X_pca, varm/PCs and uns/pca in place, and leaves X as it is. Here -k defaults to 50.
     """
-    from bigpca.analysis.annotating import annotate, open_target
-    from bigpca.analysis.cells import COMPONENTS, prepare
-    from bigpca.fit.fitting import fit
+    from bigpca.engine.fit import fit
     from bigpca.model.file import load_model
+    from bigpca.single_cell.annotation import annotate, open_target
+    from bigpca.single_cell.preprocessing import COMPONENTS, prepare
 
     origin = click.get_current_context().get_parameter_source
     if model_path and any(origin(name) is click.core.ParameterSource.COMMANDLINE for name in (*fitting, *preparing)):

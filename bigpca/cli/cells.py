@@ -9,8 +9,8 @@ import click
 from bigpca.cli.options import group
 
 if TYPE_CHECKING:
-    from bigpca.passes.runner import Passes
-    from bigpca.sources.base import Source
+    from bigpca.engine.runner import Passes
+    from bigpca.io.source import Source
 
 
 def _total(text: str) -> bool | float:
@@ -43,6 +43,6 @@ def prepare(source: Source, preparing: dict[str, Any], passes: Passes) -> Source
     asked = any(value is not None and value is not False for value in preparing.values())
     if not asked and "highly_variable" not in source.features.columns:
         return source
-    from bigpca.analysis import cells
+    from bigpca.single_cell import preprocessing
 
-    return cells.prepare(source, passes, **preparing)
+    return preprocessing.prepare(source, passes, **preparing)

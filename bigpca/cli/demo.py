@@ -10,7 +10,7 @@ import click
 from bigpca.cli.fit import check_budget, fit_into
 from bigpca.cli.plan import imagined
 from bigpca.cli.summary import describe
-from bigpca.sizes import MB, format_size
+from bigpca.resources import MB, format_size
 
 _FEATURES, _COMPONENTS = 256, 8
 _SCORES_READER = 40 * MB  # Zarr's buffers for a chunk of the scores.
@@ -22,18 +22,18 @@ _SCORES_READER = 40 * MB  # Zarr's buffers for a chunk of the scores.
 @click.option("--memory", default="300MB", show_default=True, metavar="SIZE", help="The budget of the fit.")
 def command(folder: Path, samples: int, memory: str) -> None:
     """Simulate a matrix several times larger than a memory budget, fit it inside that budget, and report."""
-    from bigpca.analysis.heap import free_memory
-    from bigpca.atomic import staged_files
-    from bigpca.fit.settings import Settings
-    from bigpca.machine import peak_memory
-    from bigpca.passes.runner import Passes
-    from bigpca.passes.runtime import Resources, Runtime
-    from bigpca.planner.commands import beside
+    from bigpca.engine.heap import free_memory
+    from bigpca.engine.planner.commands import beside
+    from bigpca.engine.runner import Passes
+    from bigpca.engine.runtime import Resources, Runtime
+    from bigpca.engine.settings import Settings
+    from bigpca.io.atomic import staged_files
+    from bigpca.io.open import open_source
     from bigpca.report.charts import plan_scores_chart
     from bigpca.report.memory import page_memory
     from bigpca.report.page import REPORT, write_report
+    from bigpca.resources import peak_memory
     from bigpca.simulate import simulate
-    from bigpca.sources.opening import open_source
 
     runtime, settings = Runtime(memory, progress=True, whole_process=True), Settings(_COMPONENTS)
     source, scores = imagined((samples, _FEATURES)), imagined((samples, _COMPONENTS))

@@ -20,12 +20,12 @@ from bigpca.errors import InputError, TooLittleMemory
 if TYPE_CHECKING:
     import numpy as np
 
-    from bigpca.fit.settings import Settings
+    from bigpca.engine.planner.commands import Step
+    from bigpca.engine.runner import Passes
+    from bigpca.engine.runtime import Resources
+    from bigpca.engine.settings import Settings
+    from bigpca.io.source import Source
     from bigpca.model.model import Model
-    from bigpca.passes.runner import Passes
-    from bigpca.passes.runtime import Resources
-    from bigpca.planner.commands import Step
-    from bigpca.sources.base import Source
 
 
 @click.command("fit")
@@ -71,8 +71,8 @@ def _filtered(source: Source, filtering: dict[str, Any], fitting: dict[str, Any]
     """`source` after the genotype filters, and the bytes of its own copy of the variants' labels."""
     if not source.traits.genotypes:
         return genotype_filters.apply(source, filtering, passes), 0
+    from bigpca.engine.planner.commands import beside
     from bigpca.genetics.calls import plan_counting
-    from bigpca.planner.commands import beside
 
     resources = passes.resources(source)
     try:
@@ -85,7 +85,7 @@ def _filtered(source: Source, filtering: dict[str, Any], fitting: dict[str, Any]
 
 
 def default_scores_name(source: Source) -> str:
-    from bigpca.genetics.eigenvec import EIGENVEC
+    from bigpca.genetics.formats.eigenvec import EIGENVEC
 
     return EIGENVEC if source.traits.genotypes else "scores.tsv" if source.samples else "scores.zarr"
 
@@ -93,10 +93,10 @@ def default_scores_name(source: Source) -> str:
 def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str | None, passes: Passes) -> Model:
     """Fit, and write the folder of results."""
     from bigpca.cli.transform import scores_writer
-    from bigpca.fit.fitting import fit
-    from bigpca.genetics.eigenvec import EIGENVAL, write_eigenval
-    from bigpca.outputs.folder import rescuing, results_folder, write_fit
-    from bigpca.outputs.writing import input_paths
+    from bigpca.engine.fit import fit
+    from bigpca.genetics.formats.eigenvec import EIGENVAL, write_eigenval
+    from bigpca.io.write import input_paths
+    from bigpca.model.folder import rescuing, results_folder, write_fit
 
     inputs = input_paths(source)
     with rescuing(folder) as fitted, results_folder(folder, [scores_name] if scores_name else [], inputs) as stage:
@@ -117,11 +117,11 @@ def check_budget(
 ) -> None:
     """Refuse, before any work, a budget that cannot hold the fit, its `scores` and any `later` steps."""
     from bigpca.blocks.base import FLOAT64
-    from bigpca.fit.fitting import request_for
-    from bigpca.planner.commands import require_memory
-    from bigpca.planner.fitting import described, plan_fit
-    from bigpca.planner.methods import natural_dtype
-    from bigpca.planner.streaming import product_layout
+    from bigpca.engine.fit import request_for
+    from bigpca.engine.planner.commands import require_memory
+    from bigpca.engine.planner.fit import described, plan_fit
+    from bigpca.engine.planner.methods import natural_dtype
+    from bigpca.engine.planner.passes import product_layout
 
     request = request_for(source.storage, source.traits, settings)
     width = 1 if request.wanted.fraction else request.wanted.count

@@ -10,9 +10,9 @@ import click
 from bigpca.cli.options import Decorator, group
 
 if TYPE_CHECKING:
+    from bigpca.engine.runner import Passes
     from bigpca.genetics.filters import Filters
-    from bigpca.passes.runner import Passes
-    from bigpca.sources.base import Source
+    from bigpca.io.source import Source
 
 
 def _rate(name: str, text: str) -> Decorator:

@@ -10,7 +10,7 @@ import click
 from bigpca.cli.options import choice, group
 
 if TYPE_CHECKING:
-    from bigpca.sources.base import Source
+    from bigpca.io.source import Source
 
 
 def _names(flag: str, help: str) -> Any:
@@ -60,14 +60,14 @@ reading = group(
 
 
 def open_inputs(inputs: tuple[str, ...], reading: dict[str, Any], running: dict[str, Any]) -> Source:
-    from bigpca.sources.opening import open_source
+    from bigpca.io.open import open_source
 
     return open_source(_in_order(inputs), storage_options=running["storage_options"], **reading)
 
 
 def _in_order(inputs: tuple[str, ...]) -> list[str]:
     """`inputs` as given, or in natural order if they are sorted as a shell expands a pattern, in any locale."""
-    from bigpca.sources.paths import natural
+    from bigpca.io.open import natural
 
     given = list(inputs)
     expanded = given in (sorted(given), sorted(given, key=lambda name: re.sub(r"[\W_]", "", name).casefold()))

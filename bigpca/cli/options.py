@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from bigpca.fit.settings import Settings
+    from bigpca.engine.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -81,7 +81,7 @@ fitting = group(
 
 
 def settings_from(fitting: dict[str, Any], shape: tuple[int, int], default: int = 10) -> Settings:
-    from bigpca.fit.settings import Settings
+    from bigpca.engine.settings import Settings
 
     count = min(default, *shape) if fitting["n_components"] is None else fitting["n_components"]
     chosen: dict[str, Any] = {**fitting, "n_components": count}

@@ -15,7 +15,7 @@ from bigpca.cli.running import local_threads, running, runtime_from, start_passe
 from bigpca.errors import InputError, TooLittleMemory
 
 if TYPE_CHECKING:
-    from bigpca.sources.base import Source
+    from bigpca.io.source import Source
 
 
 def _shape(text: str) -> tuple[int, int]:
@@ -49,11 +49,11 @@ def command(
     No values are read, unless a filter such as --maf or --top-genes depends on them. --workers plans for that many
     workers, each with --memory and --threads, and starts none.
     """
-    from bigpca.fit.fitting import request_for
-    from bigpca.machine import resident_memory
-    from bigpca.passes.runner import late_imports
-    from bigpca.passes.runtime import Worker
-    from bigpca.planner.fitting import plan_fit
+    from bigpca.engine.fit import request_for
+    from bigpca.engine.planner.fit import plan_fit
+    from bigpca.engine.runner import late_imports
+    from bigpca.engine.runtime import Worker
+    from bigpca.resources import resident_memory
 
     runtime = runtime_from(running)
     if bool(inputs) == bool(shape) or (dtype and not shape):
@@ -87,9 +87,10 @@ def imagined(shape: tuple[int, int], dtype: str | None = None, genotypes: bool =
     """A source without values that is stored like a .npy file, or like a .bed file of `genotypes`."""
     import numpy as np
 
-    from bigpca.arrays.base import plain_grain
-    from bigpca.sources.base import Source, Storage, Traits
-    from bigpca.sources.bed import packed_storage
+    from bigpca.genetics.formats.bed import packed_storage
+    from bigpca.io.arrays.base import plain_grain
+    from bigpca.io.metadata import Storage, Traits
+    from bigpca.io.source import Source
 
     kind = np.dtype(dtype or "float32")
     rows, columns = plain_grain(shape, kind)

@@ -43,8 +43,8 @@ def command(
 
     Matches variants, puts swapped and flipped alleles right, allows for missing calls, and corrects shrinkage.
     """
+    from bigpca.genetics.matching import Matching
     from bigpca.genetics.projection import project_genotypes, stored_size
-    from bigpca.model.variants import Matching
 
     matching = Matching(min_match, ambiguous)
     with start_passes(running) as passes:

@@ -15,8 +15,8 @@ from bigpca.cli.options import group
 from bigpca.errors import InputError
 
 if TYPE_CHECKING:
-    from bigpca.passes.runner import Passes
-    from bigpca.passes.runtime import Runtime
+    from bigpca.engine.runner import Passes
+    from bigpca.engine.runtime import Runtime
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _ALWAYS_TEXT = ("key", "secret", "token", "username", "password")  # Even if they look like numbers.
@@ -83,7 +83,7 @@ running_without_checkpoint = group("running", *_OPTIONS)
 
 def runtime_from(running: dict[str, Any]) -> Runtime:
     """The checked options, without a client."""
-    from bigpca.passes.runtime import Runtime
+    from bigpca.engine.runtime import Runtime
 
     places = [f"--{name.replace('_', '-')}" for name in ("workers", "scheduler", "scheduler_file") if running[name]]
     if len(places) > 1:
@@ -110,7 +110,7 @@ def local_threads(running: dict[str, Any], runtime: Runtime) -> int:
 
 @contextmanager
 def start_passes(running: dict[str, Any]) -> Iterator[Passes]:
-    from bigpca.passes.runner import Passes
+    from bigpca.engine.runner import Passes
 
     runtime = runtime_from(running)
     with _client(running, runtime) as client, Passes(replace(runtime, client=client)) as passes:
@@ -125,10 +125,10 @@ def start_passes(running: dict[str, Any]) -> Iterator[Passes]:
 def _client(running: dict[str, Any], runtime: Runtime) -> AbstractContextManager[Any]:
     if not (running["workers"] or running["scheduler"] or running["scheduler_file"]):
         return nullcontext()
-    from bigpca.passes import connecting
+    from bigpca.engine.distributed import connect
 
     if workers := running["workers"]:
-        return connecting.local_client(workers, local_threads(running, runtime))
-    keys = connecting.tls_keys(*(running[name] for name in _TLS))
-    address = running["scheduler"] or connecting.scheduler_address(running["scheduler_file"], runtime)
-    return connecting.remote_client(address, keys)
+        return connect.local_client(workers, local_threads(running, runtime))
+    keys = connect.tls_keys(*(running[name] for name in _TLS))
+    address = running["scheduler"] or connect.scheduler_address(running["scheduler_file"], runtime)
+    return connect.remote_client(address, keys)

@@ -15,10 +15,10 @@ from bigpca.errors import InputError
 
 if TYPE_CHECKING:
     from bigpca.analysis.monitoring import Chart
+    from bigpca.engine.planner.commands import Step
+    from bigpca.engine.runtime import Resources
+    from bigpca.io.source import Source
     from bigpca.model.model import Model
-    from bigpca.passes.runtime import Resources
-    from bigpca.planner.commands import Step
-    from bigpca.sources.base import Source
 
 
 @click.command("score")
@@ -49,13 +49,13 @@ def command(
     T2 is a sample's distance along the components, and SPE its squared distance from them. The limits are for
     Gaussian data unless there is a --reference.
     """
+    from bigpca.analysis.choosing import cut
     from bigpca.analysis.drift import drift, plan_drift
-    from bigpca.analysis.heap import free_memory
     from bigpca.analysis.monitoring import Chart
-    from bigpca.analysis.spectrum import cut
+    from bigpca.engine.heap import free_memory
+    from bigpca.engine.planner.commands import require_memory
+    from bigpca.io.write import input_paths, write, writer_for
     from bigpca.model.file import load_model
-    from bigpca.outputs.writing import input_paths, write, writer_for
-    from bigpca.planner.commands import require_memory
 
     if out and contributions and out.resolve() == contributions.resolve():
         raise InputError(f"--out and --contributions both name {out}. Give each its own file.")
@@ -98,13 +98,13 @@ def _model_bytes(model: Model) -> int:
 
 def _writer_bytes(source: Source, path: Path, budget: int) -> int:
     """What writing a column for each feature to `path` takes beside the rows."""
-    from bigpca.planner.streaming import table_memory
+    from bigpca.engine.planner.passes import table_memory
 
     ending = path.suffix.lower()
     return table_memory(source.shape, ending == ".parquet", budget) if ending in (".tsv", ".csv", ".parquet") else 0
 
 
 def _plan_contributions(source: Source, chart: Chart, path: Path, resources: Resources) -> None:
-    from bigpca.planner.commands import beside
+    from bigpca.engine.planner.commands import beside
 
     chart.plan_contributions(source, beside(resources, _writer_bytes(source, path, resources.memory)))

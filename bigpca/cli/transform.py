@@ -13,9 +13,9 @@ from bigpca.cli.running import running_without_checkpoint, start_passes
 from bigpca.words import counted
 
 if TYPE_CHECKING:
+    from bigpca.engine.runner import Passes
+    from bigpca.io.source import Source
     from bigpca.model.model import Model
-    from bigpca.passes.runner import Passes
-    from bigpca.sources.base import Source
 
 
 @click.command("transform")
@@ -34,10 +34,10 @@ def command(
     running: dict[str, Any],
 ) -> None:
     """Write the scores of INPUT under MODEL, to .zarr, .h5, .npy, .parquet, .tsv, .csv or .eigenvec."""
-    from bigpca.atomic import refuse_inputs, staged
-    from bigpca.fit.projecting import reconstruction
+    from bigpca.engine.transform import reconstruction
+    from bigpca.io.atomic import refuse_inputs, staged
+    from bigpca.io.write import input_paths, write
     from bigpca.model.file import load_model
-    from bigpca.outputs.writing import input_paths, write
 
     with start_passes(running) as passes:
         model, source = load_model(model_path), open_inputs(inputs, reading, running)
@@ -55,11 +55,11 @@ def command(
 
 def scores_writer(path: Path, inputs: list[str]) -> Callable[[Source, Model, Path, Passes], tuple[str, ...]]:
     """Check `path` now. The result writes a source's scores in that format, and returns notes on the input."""
-    from bigpca.atomic import refuse_inputs
-    from bigpca.fit.projecting import scores
-    from bigpca.genetics.eigenvec import unit_scores, write_eigenvec
-    from bigpca.outputs.arrays import to_numpy
-    from bigpca.outputs.writing import writer_for
+    from bigpca.engine.transform import scores
+    from bigpca.genetics.formats.eigenvec import unit_scores, write_eigenvec
+    from bigpca.io.arrays.write import to_numpy
+    from bigpca.io.atomic import refuse_inputs
+    from bigpca.io.write import writer_for
 
     refuse_inputs(path, inputs)
     writer = None if path.suffix.lower() == ".eigenvec" else writer_for(path, inputs)

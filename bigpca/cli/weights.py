@@ -27,8 +27,8 @@ def command(model_path: Path, folder: Path, skip_check: str | None) -> None:
 
     Refuses a model in which one sample is over a quarter of a component, since the weights would reveal its genotypes.
     """
-    from bigpca.atomic import staged_files
     from bigpca.genetics.weights import FREQUENCIES, WEIGHTS, check_exportable, write_weights
+    from bigpca.io.atomic import staged_files
     from bigpca.model.file import load_model
 
     check_exportable(model := load_model(model_path))
@@ -40,8 +40,8 @@ def command(model_path: Path, folder: Path, skip_check: str | None) -> None:
 
 
 def _check_privacy(model: Model, path: Path) -> None:
-    from bigpca.genetics.eigenvec import EIGENVEC
-    from bigpca.genetics.sharing import DO_NOT_SHARE, on_revealing, revealing_components
+    from bigpca.genetics.formats.eigenvec import EIGENVEC
+    from bigpca.genetics.weights import DO_NOT_SHARE, on_revealing, revealing_components
 
     components = revealing_components(model, (path if path.is_dir() else path.parent) / EIGENVEC)
     if components is not None:

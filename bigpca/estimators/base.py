@@ -17,22 +17,22 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array, estimator_html_repr
 
-from bigpca.allowance import allowed
 from bigpca.analysis import choosing
-from bigpca.analysis.spectrum import cut
+from bigpca.analysis.choosing import cut
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
+from bigpca.engine.transform import scores
 from bigpca.errors import ConvergenceError, InputError
 from bigpca.estimators.options import collect
-from bigpca.fit.projecting import scores
 from bigpca.genetics.filters import for_fit
-from bigpca.labels import Labels
+from bigpca.io.arrays.write import to_numpy
+from bigpca.io.labels import Labels
+from bigpca.io.limits import allowed
+from bigpca.io.open import is_whole_input, open_source
+from bigpca.io.source import Source
+from bigpca.io.write import check_output, write
 from bigpca.model.file import save_model
 from bigpca.model.model import Model
-from bigpca.outputs.arrays import to_numpy
-from bigpca.outputs.writing import check_output, write
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
-from bigpca.sources.base import Source
-from bigpca.sources.opening import is_whole_input, open_source
 
 T = TypeVar("T")
 _Maker = Callable[[Source, Passes, bool], Source]
@@ -237,7 +237,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 return result.to_dask(min(_LAZY_CHUNK, passes.runtime.budget // (8 * passes.runtime.threads)))
             values = to_numpy(result, passes)
         if container == "pandas" and (source.traits.files or isinstance(data, Source)):
-            from bigpca.sources.frames import to_pandas
+            from bigpca.io.tables.frames import to_pandas
 
             return to_pandas(values, result.samples)
         return values
@@ -309,7 +309,7 @@ def _is_dask_frame(data: Any) -> bool:
 
 def _by_partition(frame: Any, make: _Maker, runtime: Runtime, framed: bool) -> Any:
     """`make` applied lazily to each partition of a Dask frame, in the task that holds the partition."""
-    from bigpca.sources.frames import map_dask
+    from bigpca.io.tables.frames import map_dask
 
     runtime = replace(runtime, client=None, n_jobs=1, checkpoint=None, progress=False)
 

@@ -6,18 +6,18 @@ import os
 from typing import Any
 
 import bigpca
+from bigpca.engine.fit import request_for
+from bigpca.engine.planner.fit import plan_fit
+from bigpca.engine.planner.plan import Plan
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
+from bigpca.engine.settings import Settings
 from bigpca.errors import InputError
 from bigpca.estimators.options import sort_options
-from bigpca.fit.fitting import request_for
-from bigpca.fit.settings import Settings
 from bigpca.genetics.filters import Filters, apply_filters, for_fit
+from bigpca.io.open import open_source
+from bigpca.io.source import Source
 from bigpca.model.file import load_model
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
-from bigpca.planner.fitting import plan_fit
-from bigpca.planner.plan import Plan
-from bigpca.sources.base import Source
-from bigpca.sources.opening import open_source
 
 
 def load(path: str | os.PathLike[str]) -> Any:

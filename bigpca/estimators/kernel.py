@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from bigpca.analysis.kernel import fit_kernel
+from bigpca.engine.runner import Passes
+from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, InputError
 from bigpca.estimators.base import Estimator, of_model
-from bigpca.fit.settings import Settings
-from bigpca.labels import Labels
+from bigpca.io.labels import Labels
+from bigpca.io.source import Source
 from bigpca.model.model import Model
 from bigpca.model.nystrom import Kernel, Nystrom
-from bigpca.passes.runner import Passes
-from bigpca.sources.base import Source
 
 
 class KernelPCA(Estimator):

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.analysis import choosing
+from bigpca.analysis import choosing, likelihood
+from bigpca.analysis.coordinates import summarise
+from bigpca.engine.runtime import Runtime
+from bigpca.engine.transform import reconstruction
 from bigpca.errors import InputError
 from bigpca.estimators.base import Estimator, of_model
 from bigpca.estimators.monitor import Monitor
-from bigpca.fit import likelihood
-from bigpca.fit.coordinates import summarise
-from bigpca.fit.projecting import reconstruction
-from bigpca.passes.runtime import Runtime
 
 
 def _assignable(name: str, doc: str) -> Any:

@@ -8,8 +8,8 @@ from bigpca.estimators.base import Estimator
 
 if TYPE_CHECKING:
     from bigpca.analysis.drift import Drift
-    from bigpca.passes.runner import Passes
-    from bigpca.sources.base import Source
+    from bigpca.engine.runner import Passes
+    from bigpca.io.source import Source
 
 
 class Monitor:

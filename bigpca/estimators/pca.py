@@ -10,15 +10,15 @@ from typing import Any, Self
 import numpy as np
 
 from bigpca.analysis.windows import sliding, window_spans
+from bigpca.engine.fit import fit
+from bigpca.engine.incremental import Stream
+from bigpca.engine.runner import Passes
+from bigpca.engine.settings import Settings
 from bigpca.estimators.base import of_model
 from bigpca.estimators.linear import LinearEstimator
-from bigpca.fit.fitting import fit
-from bigpca.fit.settings import Settings
-from bigpca.fit.streaming import Stream
+from bigpca.io.source import Source
 from bigpca.model.file import load_model
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
-from bigpca.sources.base import Source
 
 
 class PCA(LinearEstimator):

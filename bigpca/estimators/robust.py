@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from bigpca.analysis.robust import fit_robustly
+from bigpca.engine.runner import Passes
+from bigpca.engine.settings import Settings
 from bigpca.estimators.linear import LinearEstimator
-from bigpca.fit.settings import Settings
+from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
-from bigpca.sources.base import Source
 
 
 class RobustPCA(LinearEstimator):

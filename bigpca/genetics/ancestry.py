@@ -9,30 +9,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigpca.blocks.base import EVERY
+from bigpca.engine.fit import fit, request_for
+from bigpca.engine.planner.fit import plan_fit
+from bigpca.engine.runner import Passes
+from bigpca.engine.settings import Settings
+from bigpca.engine.transform import scores as plain_scores
 from bigpca.errors import InputError, TooLittleMemory
-from bigpca.fit.fitting import fit, request_for
-from bigpca.fit.projecting import scores as plain_scores
-from bigpca.fit.settings import Settings
-from bigpca.fit.variant_sites import refuse_lost_calls
 from bigpca.genetics import outliers
 from bigpca.genetics.ancestry_result import SCORED, Ancestry
 from bigpca.genetics.filters import Filters, apply_filters
-from bigpca.genetics.kinship import Kinship, related_pairs, without_excess_heterozygosity
-from bigpca.genetics.least_squares import place
-from bigpca.genetics.long_range import Region, long_range_regions
+from bigpca.genetics.formats.kept_codes import KeptCodes
+from bigpca.genetics.kinship import Kinship, related_pairs, unrelated, without_excess_heterozygosity
+from bigpca.genetics.least_squares import place, shrinkage
 from bigpca.genetics.memory import MORE_KERNELS, held_beside_fits, plan_writing, require_ancestry_memory, variant_bytes
+from bigpca.genetics.outliers import Region, long_range_regions
 from bigpca.genetics.pruning import Window, prune
-from bigpca.genetics.sharing import DO_NOT_SHARE, on_revealing
-from bigpca.genetics.shrinkage import shrinkage
-from bigpca.genetics.unrelated import unrelated
-from bigpca.labels import Labels
+from bigpca.genetics.quality import refuse_lost_calls
+from bigpca.genetics.weights import DO_NOT_SHARE, on_revealing
+from bigpca.io.arrays.write import to_numpy
+from bigpca.io.labels import Labels
+from bigpca.io.source import Source
 from bigpca.model.model import Model
 from bigpca.notes import anonymous
-from bigpca.outputs.arrays import to_numpy
-from bigpca.passes.runner import Passes
-from bigpca.planner.fitting import plan_fit
-from bigpca.sources.base import Source
-from bigpca.sources.kept_codes import KeptCodes
 from bigpca.words import counted, few
 
 DEFAULT_FILTERS = {"maf": 0.01, "geno": 0.1, "mind": 0.1}

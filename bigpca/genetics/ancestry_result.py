@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.genetics import eigenvec as tables
-from bigpca.genetics.eigenvec import EIGENVAL, EIGENVEC
+from bigpca.genetics.formats import eigenvec as tables
+from bigpca.genetics.formats.eigenvec import EIGENVAL, EIGENVEC
 from bigpca.genetics.kinship import Kinship
-from bigpca.genetics.long_range import Region
+from bigpca.genetics.outliers import Region
 from bigpca.genetics.weights import FREQUENCIES, WEIGHTS, has_alleles, write_weights
-from bigpca.labels import Labels
+from bigpca.io.labels import Labels
+from bigpca.io.source import Source
+from bigpca.io.write import input_paths
+from bigpca.model.folder import results_folder, write_fit
 from bigpca.model.model import Model
-from bigpca.outputs.folder import results_folder, write_fit
-from bigpca.outputs.writing import input_paths
-from bigpca.sources.base import Source
 
 # The statuses of the samples that pass the filters, and so have a row of scores.
 SCORED = ("related", "excess_het", "outlier", "fitted", "no_calls")

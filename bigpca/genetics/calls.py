@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64
+from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.passes.folds import merge_rows
-from bigpca.passes.lanes import Blocks
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.layouts import Need, any_direction, quickest_to_read
-from bigpca.sources.base import Source, Storage
+from bigpca.blocks.kernels.jit import Kernel
+from bigpca.blocks.kernels.simd import popcount
+from bigpca.blocks.packed import PackedBlock
+from bigpca.engine.planner.layouts import Need, any_direction, quickest_to_read
+from bigpca.engine.reductions import merge_rows
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.tasks import Blocks, Layout
+from bigpca.io.metadata import Storage
+from bigpca.io.source import Source
 
 # By the first variant of a stretch: its calls and its ALT alleles, as two rows.
 _Counted = tuple[dict[int, np.ndarray], np.ndarray]
@@ -50,7 +53,7 @@ def _count(blocks: Blocks, samples: int) -> _Counted:
     gaps = np.zeros(samples, np.int64)
     for tile, block in blocks:
         if samples and hasattr(block, "codes"):
-            from bigpca.blocks.gap_kernels import count_gaps
+            from bigpca.blocks.kernels.packed import count_gaps
 
             count_gaps(block.codes, gaps[tile.rows])
         elif samples and isinstance(block, DenseBlock):
@@ -63,3 +66,32 @@ def _count(blocks: Blocks, samples: int) -> _Counted:
 
 def _merge(earlier: _Counted, later: _Counted) -> _Counted:
     return merge_rows(earlier[0], later[0]), earlier[1] + later[1]
+
+
+_EVEN_BITS = np.uint64(0x5555555555555555)
+
+
+def add_where_missing(block: Block, rows: np.ndarray, out: np.ndarray) -> None:
+    """out[i] += rows[v] for each feature v that sample i lacks."""
+    if isinstance(block, PackedBlock):
+        _add_where_uncalled(block.codes, rows, out)
+    elif (gaps := np.isnan(block.to_array())).any():
+        out += gaps @ rows
+
+
+@Kernel
+def _add_where_uncalled(codes: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    one = np.uint64(1)
+    for left in range(0, codes.shape[1], 8):  # These 32 samples' sums stay in cache.
+        for v in range(len(codes)):
+            word, source = np.uint64(0), codes[v, left : left + 8]
+            for byte in range(len(source)):
+                word |= np.uint64(source[byte]) << np.uint64(8 * byte)
+            gaps = word & ~(word >> one) & _EVEN_BITS
+            while gaps:
+                i = 4 * left + popcount(~gaps & (gaps - one)) // 2
+                gaps &= gaps - one
+                if i < len(out):
+                    row, target = rows[v], out[i]
+                    for x in range(len(row)):
+                        target[x] += row[x]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from bigpca.errors import InputError
-from bigpca.labels import chromosome_runs
-from bigpca.sources.base import Source
+from bigpca.io.labels import Labels, chromosome_runs
+from bigpca.io.source import Source
 from bigpca.words import few
 
 HUMAN_AUTOSOMES = 22
@@ -61,3 +63,24 @@ def _unlike_human(source: Source, names: list[str], edges: np.ndarray, numbers: 
         return False
     on_26 = np.repeat([name == "26" for name in names], np.diff(edges))
     return bool(source.features["POS"][on_26].max() > _HUMAN_MT_LENGTH)
+
+
+@dataclass(frozen=True, eq=False)
+class Genome:
+    """`order` sorts the variants. Chromosome `names[c]` is then those from `edges[c]` to `edges[c + 1]`."""
+
+    order: np.ndarray
+    names: list[str]
+    edges: np.ndarray
+    positions: np.ndarray  # In sorted order.
+
+    @classmethod
+    def of(cls, variants: Labels, count: int) -> Genome:
+        """Variants that do not say where they lie are taken as one chromosome, in order, all at position 0."""
+        if not {"CHROM", "POS"} <= variants.columns.keys():
+            return cls(np.arange(count), ["0"], np.array([0, count]), np.zeros(count, np.int64))
+        names, edges = chromosome_runs(variants["CHROM"])
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        chromosomes = np.repeat([numbers[name] for name in names], np.diff(edges))
+        order = np.lexsort((variants["POS"], chromosomes))
+        return cls(order, list(numbers), np.append(0, np.bincount(chromosomes).cumsum()), variants["POS"][order])

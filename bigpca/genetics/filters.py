@@ -10,15 +10,15 @@ from typing import Literal
 import numpy as np
 
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
+from bigpca.engine.runner import Passes
 from bigpca.errors import InputError
-from bigpca.fit.variant_sites import refuse_lost_calls
 from bigpca.genetics.calls import count_calls
 from bigpca.genetics.chromosomes import HUMAN_AUTOSOMES, autosomal
 from bigpca.genetics.lists import Listed, in_regions, listed_samples, listed_variants
-from bigpca.labels import TEXT, Labels
+from bigpca.genetics.quality import refuse_lost_calls
+from bigpca.io.labels import TEXT, Labels
+from bigpca.io.source import Source
 from bigpca.notes import Note
-from bigpca.passes.runner import Passes
-from bigpca.sources.base import Source
 
 REASONS = ("", "chromosome", "extract", "exclude", "region", "keep", "remove", "mind", "geno", "maf")
 _NOUNS = ("sample", "variant")

@@ -12,6 +12,7 @@ differ at under a fifth as many variants as two random ones, so a subpopulation 
 
 from __future__ import annotations
 
+import heapq
 import math
 import operator
 from collections.abc import Iterator
@@ -19,19 +20,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigpca.blocks import kinship_kernels as kernels
-from bigpca.blocks.base import EVERY, FLOAT32
-from bigpca.blocks.simd import LANES
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import EVERY, FLOAT32, Workspace
+from bigpca.blocks.kernels import kinship as kernels
+from bigpca.blocks.kernels.simd import LANES
+from bigpca.engine.planner.layouts import Need
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
+from bigpca.genetics.formats.allele_counts import hard_calls
 from bigpca.genetics.sweeps import Sweeper, largest_band
-from bigpca.passes.lanes import Blocks
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.layouts import Need
-from bigpca.sources.allele_counts import hard_calls
-from bigpca.sources.base import Source, Storage, Tile, spans
+from bigpca.io.metadata import Storage, Tile, spans
+from bigpca.io.source import Source
 
 _WORDS = 64  # Of each sample's planes, compared at once: a group of 16 samples then stays in the first-level cache.
 _WIDEST_BAND = 8192
@@ -244,3 +244,31 @@ class _Search:
             kernels.add_pair_counts(kernels.planes_of(block.take(samples, EVERY)), first, second, counts)
         counts = np.column_stack([pairs, counts])
         return counts[_estimate(counts, self.stand_ins) > self.cutoff]
+
+
+def unrelated(pairs: Kinship, samples: int) -> np.ndarray:
+    """A mask of samples that holds no related pair, and to which none can be added.
+
+    The sample with the fewest undecided relatives is kept and those relatives are set aside, until none is left. That
+    keeps the most wherever that sample's relatives are all related to each other, as in trios and sibships.
+    """
+    ours, theirs = np.concatenate([pairs.first, pairs.second]), np.concatenate([pairs.second, pairs.first])
+    degrees = np.bincount(ours, minlength=samples)
+    relatives, edges = theirs[np.argsort(ours, kind="stable")], np.append(0, degrees.cumsum())
+    kept, undecided = np.ones(samples, bool), degrees > 0
+    queue = sorted((int(degrees[sample]), sample) for sample in np.flatnonzero(undecided).tolist())
+
+    def left_of(sample: int) -> np.ndarray:
+        family = relatives[edges[sample] : edges[sample + 1]]
+        return family[undecided[family]]
+
+    while queue:
+        _, sample = heapq.heappop(queue)
+        if undecided[sample]:
+            aside = left_of(sample)
+            kept[aside] = undecided[aside] = undecided[sample] = False
+            affected, losses = np.unique(np.concatenate([aside[:0], *map(left_of, aside)]), return_counts=True)
+            degrees[affected] -= losses
+            for entry in zip(degrees[affected].tolist(), affected.tolist(), strict=True):
+                heapq.heappush(queue, entry)
+    return kept

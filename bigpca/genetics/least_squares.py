@@ -12,16 +12,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64
-from bigpca.blocks.gap_sums import add_where_missing
-from bigpca.blocks.scaling import Scaling
+from bigpca.blocks.statistics import Scaling
+from bigpca.engine.planner.layouts import Need
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.tasks import Blocks, Layout
+from bigpca.genetics.calls import add_where_missing
 from bigpca.genetics.sweeps import largest_band
+from bigpca.io.metadata import Storage, Tile, spans
+from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.passes.lanes import Blocks
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.layouts import Need
-from bigpca.sources.base import Source, Storage, Tile, spans
 
 _SOLVED_AT_ONCE = 256
 _RIDGE = 1e-9  # Leaves at 0 a component of which no called variant says anything.
@@ -88,3 +88,23 @@ def _sums(blocks: Blocks, scaling: Scaling, loadings: np.ndarray, rows: slice) -
 
 def _merge(earlier: tuple[np.ndarray, ...], later: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
     return tuple(map(operator.add, earlier, later))
+
+
+def shrinkage(model: Model) -> np.ndarray:
+    """For each component, a new sample's expected score over that of a fitted sample of the same ancestry.
+
+    With γ variants a sample and noise of variance σ², a true variance s is estimated as d = s (1 + γσ² / (s − σ²)),
+    and the ratio is s / d. With many variants that tends to 1 − γσ² / d. A component that noise alone could have made,
+    with d up to σ² (1 + √γ)², gets 1: there is nothing in it to restore.
+    """
+    degrees, variants, k = model.n_samples - 1, int(np.count_nonzero(model.spread)), model.n_components
+    rest = model.total_variance - model.variances.sum()
+    if min(degrees, variants) <= k or rest <= 0:
+        return np.ones(k)
+    noise, ratio = rest / (variants - k) * degrees / (degrees - k), variants / degrees
+    found = model.variances / noise
+    # The largest eigenvalue of noise varies about its limit on this scale (Tracy and Widom).
+    wobble = (1 + np.sqrt(ratio)) * (variants**-0.5 + degrees**-0.5) ** (1 / 3) / np.sqrt(degrees)
+    half = (found + 1 - ratio) / 2
+    true = half + np.sqrt(np.maximum(half**2 - found, 0))
+    return np.divide(true, found, out=np.ones(k), where=found > (1 + np.sqrt(ratio)) ** 2 + 2 * wobble)

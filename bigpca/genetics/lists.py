@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import InputError
-from bigpca.labels import Labels, chromosome_runs, plain_chromosome
+from bigpca.io.labels import Labels, chromosome_runs, plain_chromosome
 
 # A file, or several entries: each a name, a tuple of fields, or a `Path` to a file.
 Listed = str | os.PathLike[str] | Iterable[Any]

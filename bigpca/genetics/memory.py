@@ -10,22 +10,21 @@ from functools import partial
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64
-from bigpca.fit.fitting import request_for
-from bigpca.fit.settings import Settings
-from bigpca.fit.variant_sites import plan_screening
+from bigpca.engine.fit import request_for
+from bigpca.engine.planner.commands import Step, beside, require_memory
+from bigpca.engine.planner.fit import plan_fit
+from bigpca.engine.planner.layouts import USABLE, too_little_memory
+from bigpca.engine.planner.passes import product_layout
+from bigpca.engine.runtime import Resources
+from bigpca.engine.settings import Settings
 from bigpca.genetics.calls import plan_counting
+from bigpca.genetics.formats.allele_counts import hard_calls
 from bigpca.genetics.kinship import plan_kinship
 from bigpca.genetics.least_squares import plan_placing
 from bigpca.genetics.pruning import Window, plan_pruning
-from bigpca.passes.runtime import Resources
-from bigpca.planner.commands import Step, beside, require_memory
-from bigpca.planner.fitting import plan_fit
-from bigpca.planner.layouts import USABLE, too_little_memory
-from bigpca.planner.streaming import product_layout
-from bigpca.sizes import MB
-from bigpca.sources.allele_counts import hard_calls
-from bigpca.sources.base import Source
-from bigpca.sources.subset import Subset
+from bigpca.genetics.quality import plan_screening
+from bigpca.io.source import Source, Subset
+from bigpca.resources import MB
 
 MORE_KERNELS = 40 * MB  # What compiling those of pruning, kinship and projection leaves, beyond those of a fit.
 _PAIRING_BYTES = 120  # For each of the model's variants, once they are matched. The allocator keeps them.

@@ -12,23 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.atomic import refuse_inputs, staged
+from bigpca.engine.matching import match
+from bigpca.engine.runner import Passes
 from bigpca.errors import InputError
-from bigpca.fit.variant_sites import on_lost_calls, refuse_absent_sites, screen_calls
-from bigpca.genetics.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
-from bigpca.genetics.least_squares import Placement, place
+from bigpca.genetics.formats.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
+from bigpca.genetics.least_squares import Placement, place, shrinkage
+from bigpca.genetics.matching import Matching, line_up
 from bigpca.genetics.memory import require_projection_memory
-from bigpca.genetics.shrinkage import shrinkage
+from bigpca.genetics.quality import on_lost_calls, refuse_absent_sites, screen_calls
 from bigpca.genetics.weights import has_alleles
-from bigpca.labels import Labels
+from bigpca.io.atomic import refuse_inputs, staged
+from bigpca.io.labels import Labels
+from bigpca.io.npy_format import UNREADABLE
+from bigpca.io.source import Source
+from bigpca.io.write import input_paths
 from bigpca.model.file import load_model
-from bigpca.model.matching import match
 from bigpca.model.model import Model
-from bigpca.model.variants import Matching, line_up
-from bigpca.npy_format import UNREADABLE
-from bigpca.outputs.writing import input_paths
-from bigpca.passes.runner import Passes
-from bigpca.sources.base import Source
 from bigpca.words import counted
 
 Place = str | os.PathLike[str]

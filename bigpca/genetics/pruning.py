@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigpca.blocks import pruning_kernels as kernels
 from bigpca.blocks.base import FLOAT32
-from bigpca.blocks.simd import LANES
+from bigpca.blocks.kernels import pruning as kernels
+from bigpca.blocks.kernels.simd import LANES
+from bigpca.engine.planner.layouts import Need
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
-from bigpca.genetics.genome import Genome
+from bigpca.genetics.chromosomes import Genome
+from bigpca.genetics.formats.allele_counts import hard_calls
 from bigpca.genetics.sweeps import Sweeper, reading_layout
-from bigpca.labels import Labels
-from bigpca.passes.lanes import Blocks
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.layouts import Need
-from bigpca.sources.allele_counts import hard_calls
-from bigpca.sources.base import Source, Storage, Tile, spans
+from bigpca.io.labels import Labels
+from bigpca.io.metadata import Storage, Tile, spans
+from bigpca.io.source import Source
 
 
 @dataclass(frozen=True)

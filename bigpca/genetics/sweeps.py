@@ -8,15 +8,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES
+from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES, Workspace
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.packed import PackedBlock
-from bigpca.blocks.workspace import Workspace
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.layouts import Need, best_layout, layouts
-from bigpca.sources.base import Source, Storage, Tile, spans
+from bigpca.engine.planner.layouts import Need, best_layout, layouts
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.tasks import Layout
+from bigpca.io.metadata import Storage, Tile, spans
+from bigpca.io.source import Source
 
 
 def largest_band(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import zipfile
@@ -11,18 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.archive import read_archive, write_archive
-from bigpca.atomic import staged
-from bigpca.blocks.moments import Moments
-from bigpca.blocks.scaling import Recipe
 from bigpca.blocks.scatter import ScatterRoot
-from bigpca.errors import InputError
-from bigpca.labels import Labels
-from bigpca.model.budget import require_room_for_model
-from bigpca.model.checks import MOMENTS, check
+from bigpca.blocks.statistics import Moments, Recipe
+from bigpca.errors import InputError, TooLittleMemory
+from bigpca.io.archive import read_archive, write_archive
+from bigpca.io.atomic import staged
+from bigpca.io.grids.coordinates import INDEX, UNNAMED
+from bigpca.io.labels import Labels
+from bigpca.io.limits import allowance
+from bigpca.io.npy_format import UNREADABLE
 from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
-from bigpca.npy_format import UNREADABLE
-from bigpca.sources.coordinates import INDEX, UNNAMED
+from bigpca.resources import MB, format_size, resident_memory
 
 VERSION = 1
 _DIMENSIONS_IN_0_2 = re.compile(r", and its features along (.+)\.$")
@@ -109,3 +109,92 @@ def _with_dimensions(model: Model) -> Model:
         elif not UNNAMED.fullmatch(name):
             columns[name.rpartition("/")[2] + INDEX] = np.broadcast_to(index, shape).flatten()
     return replace(model, features=Labels(columns))
+
+
+MOMENTS = ("count", "origin", "offset", "squares")
+_MAY_BE_UNKNOWN = ("residuals", "fill")
+_STEP_FIELDS: dict[str, dict[str, Any]] = {
+    "normalize_total": {"total": float, "of": int},
+    "log1p": {},
+    "select": {"index": list, "of": int, "named": bool},
+}
+
+
+def check(model: Model) -> None:
+    """Raise ValueError, or the error of looking up what is not there, for a model that no fit could have made."""
+    k, d = model.components.shape
+    _require(min(k, d) > 0 and 0 < model.n_samples < 2**63 and 0 <= model.total_variance < math.inf, "sizes")
+    check_floats("components", model.components, (k, d))
+    for name in (*PER_COMPONENT, *PER_FEATURE):
+        check_floats(
+            name, getattr(model, name), (k if name in PER_COMPONENT else d,), finite=name not in _MAY_BE_UNKNOWN
+        )
+    _require(min(model.variances.min(), model.spread.min(), model.present.min()) >= 0, "variances or counts")
+    _require(model.scale.all() and not np.isinf(model.fill).any(), "scales or fill values")
+    _require(model.precision in ("float32", "float64") and 0 <= model.scatter_epsilon < 1, "precisions")
+    _require(all(isinstance(note, str) for note in model.notes), "notes")
+    _require(all(isinstance(value, str | int | float | None) for value in model.parameters.values()), "parameters")
+    recipe = model.recipe
+    chosen = recipe.scale in (None, "std", "binomial") and recipe.missing in ("error", "mean", "median")
+    _require(chosen and {recipe.center, recipe.masked} <= {True, False}, "settings")
+    if isinstance(model.scatter, ScatterRoot):
+        check_floats("scatter", model.scatter.factor, (len(model.scatter.factor), d))
+        for name in MOMENTS:
+            check_floats(name, getattr(model.scatter.moments, name), (d,))
+    for name, dimensions in (("spectrum", 1), ("input_epsilon", 0)):
+        if name in model.extras:
+            check_floats(name, model.extras[name], (model.extras[name].size,) * dimensions)
+    _check_features(model)
+    for step in model.steps:
+        _check_step(step)
+
+
+def _check_features(model: Model) -> None:
+    features, grid = model.features, model.feature_shape or (model.n_features,)
+    _require(all(column.shape == (model.n_features,) for column in features.columns.values()), "labels")
+    _require(features.key in (None, *features.columns) and all(type(n) is str for n in features.columns), "labels")
+    _require(all(type(n) is int and n > 0 for n in grid) and math.prod(grid) == model.n_features, "dimensions")
+    if model.genotypes and "ALT" in features.columns:
+        kinds = {features[name].dtype.kind for name in ("ID", "CHROM", "REF", "ALT")}
+        _require(kinds == {"T"} and features["POS"].dtype.kind == "i", "variants")
+        # Scripts may rescale loadings, but with such as these the least squares of `project` are singular.
+        _require(max(model.components.max(), -model.components.min()) < 1e6, "loadings")
+
+
+def _check_step(step: dict[str, Any]) -> None:
+    """One of an unknown kind is refused when it would be applied."""
+    kinds = _STEP_FIELDS.get(step["step"], {})
+    _require(type(step["step"]) is str and all(type(step[name]) is kind for name, kind in kinds.items()), "steps")
+    _require(type(genes := step.get("genes", [])) is list and all(type(name) is str for name in genes), "steps")
+    _require(0 < step.get("total", 1) < math.inf, "steps")
+    _require(all(type(at) is int and 0 <= at < step["of"] for at in step.get("index", ())), "steps")
+
+
+def check_floats(name: str, array: np.ndarray, shape: tuple[int, ...], finite: bool = True) -> None:
+    kinds = (np.float32, np.float64, np.int64) if name in ("present", "count") else (np.float32, np.float64)
+    if array.shape != shape or array.dtype not in kinds:
+        raise ValueError(f"{name} is {array.dtype} of shape {array.shape}, and should be floats of shape {shape}")
+    if finite and not np.isfinite(array.sum()):
+        raise ValueError(f"{name} holds values that are not finite")
+
+
+def _require(condition: object, parts: str) -> None:
+    if not condition:
+        raise ValueError(f"its {parts} are not ones that a fit gives")
+
+
+_SMALL_MODEL = 8 * MB  # Up to here it is loaded, and the plan names the exact minimum.
+_COMPILED_LIBRARIES = 350 * MB  # Of the readers, Numba and the writers.
+_MODEL_COPIES = 10  # Scoring holds float32 components several times over, in float64.
+
+
+def require_room_for_model(size: int) -> None:
+    """Refuse to load a model file of `size` bytes that would itself pass a command's budget."""
+    limits = allowance()
+    if limits.whole_process and size > _SMALL_MODEL and (needed := resident_memory() + size * 5 // 4) > limits.budget:
+        enough = needed + _COMPILED_LIBRARIES + _MODEL_COPIES * size
+        raise TooLittleMemory(
+            f"A memory budget of {format_size(limits.budget)} is too small for a model of {format_size(size)}. To "
+            f"leave room for using it, raise memory (--memory) to at least {format_size(enough)}.",
+            enough,
+        )

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.scaling import Recipe, Scaling
 from bigpca.blocks.scatter import Scatter, ScatterRoot
-from bigpca.labels import Labels
+from bigpca.blocks.statistics import Recipe, Scaling
+from bigpca.io.labels import Labels
 
 PER_COMPONENT = ("variances", "residuals")
 PER_FEATURE = ("mean", "scale", "spread", "fill", "present")

@@ -9,12 +9,12 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.scaling import Scaling
+from bigpca.blocks.statistics import Scaling
 from bigpca.errors import BadValue, InputError, OutOfRange
-from bigpca.labels import Labels
-from bigpca.model.checks import check_floats
+from bigpca.io.labels import Labels
+from bigpca.io.source import Source
+from bigpca.model.file import check_floats
 from bigpca.model.model import Model
-from bigpca.sources.base import Source
 
 _GRID = "input_coordinates."  # Starts the names of the extras that hold the coordinates of the input's features.
 _KERNELS = ("linear", "poly", "rbf", "sigmoid", "cosine")

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.arrays.location import Location
 from bigpca.errors import InputError, listing
-from bigpca.labels import TEXT, Labels, as_text
+from bigpca.io.labels import TEXT, Labels, as_text
+from bigpca.io.location import Location
+from bigpca.io.source import Source
 from bigpca.plot.colours import Colouring, colouring_of, plain
-from bigpca.sources.base import Source
 
 PARQUET = (".parquet", ".pq")
 _BATCH = 65_536
@@ -43,8 +43,14 @@ def table_reader(location: Location) -> ModuleType:
     if not location.exists():
         raise InputError(f"{location} does not exist. Check the path.")
     name = location.name.lower()
-    module = "parquet" if name.endswith(PARQUET) else "anndata" if name.endswith(".h5ad") else "text"
-    return importlib.import_module(f"bigpca.sources.{module}")
+    module = (
+        "io.tables.parquet"
+        if name.endswith(PARQUET)
+        else "single_cell.formats.anndata"
+        if name.endswith(".h5ad")
+        else "io.tables.text"
+    )
+    return importlib.import_module(f"bigpca.{module}")
 
 
 def _batches(location: Location) -> Iterator[Labels]:

@@ -11,20 +11,20 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
+from bigpca.engine import reductions
+from bigpca.engine.planner.commands import beside
+from bigpca.engine.planner.layouts import Need, quickest_to_read
+from bigpca.engine.planner.passes import rowwise_height
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError, TooLittleMemory
-from bigpca.outputs.arrays import to_numpy
-from bigpca.passes import folds
-from bigpca.passes.lanes import Blocks
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.commands import beside
-from bigpca.planner.layouts import Need, quickest_to_read
-from bigpca.planner.streaming import rowwise_height
+from bigpca.io.arrays.write import to_numpy
+from bigpca.io.memory import MemorySource
+from bigpca.io.metadata import Storage
+from bigpca.io.source import Source
 from bigpca.plot.colours import Colouring
-from bigpca.sizes import MB
-from bigpca.sources.base import Source, Storage
-from bigpca.sources.memory import MemorySource
+from bigpca.resources import MB
 
 MOST_POINTS = 30_000  # Up to here every sample is drawn.
 _RANDOM_POINTS = 15_000
@@ -115,9 +115,11 @@ def cloud_of(
         apart = np.concatenate([grid.apart(most_apart) for grid in grids.values()])
         rows = np.union1d(_sample(count, colouring), apart)
     rows = np.setdiff1d(rows, unscored, assume_unique=True) if len(unscored) else rows
-    pieces = passes.run(scores, layout, _pick, folds.merge_rows, rows, label="picking points")
+    pieces = passes.run(scores, layout, _pick, reductions.merge_rows, rows, label="picking points")
     passes.release()
-    return Cloud(rows, folds.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids, count - len(unscored))
+    return Cloud(
+        rows, reductions.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids, count - len(unscored)
+    )
 
 
 def cloud_layout(storage: Storage, resources: Resources, cells: int, inked: bool = False) -> Layout:
@@ -191,7 +193,7 @@ def _merge_grids(earlier: dict[Pair, Grid], later: dict[Pair, Grid]) -> dict[Pai
     return {pair: grid.merge(later[pair]) for pair, grid in earlier.items()}
 
 
-def _pick(blocks: Blocks, rows: np.ndarray) -> folds.RowPieces:
+def _pick(blocks: Blocks, rows: np.ndarray) -> reductions.RowPieces:
     pieces = {}
     for tile, block in blocks:
         first, last = np.searchsorted(rows, [tile.rows.start, tile.rows.stop]).tolist()

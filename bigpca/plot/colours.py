@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import InputError
-from bigpca.sources.paths import natural
+from bigpca.io.open import natural
 
 BLUE, VERMILION, GREY = "#0072b2", "#d55e00", "#b8b8b8"
 # Okabe and Ito's colours, then Paul Tol's, which both stay apart for colour-blind readers. Shapes double them up.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.errors import InputError
-from bigpca.labels import chromosome_runs
+from bigpca.io.labels import chromosome_runs
+from bigpca.io.open import natural
 from bigpca.model.model import Model
-from bigpca.sources.paths import natural
 
 _NORTHWARD = ("lat", "latitude", "rlat", "y")
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.arrays.location import Location
+from bigpca.engine.transform import component_names
 from bigpca.errors import InputError
-from bigpca.fit.projecting import component_names
-from bigpca.labels import Labels, as_text, extend
+from bigpca.io.labels import Labels, as_text, extend
+from bigpca.io.location import Location
+from bigpca.io.open import open_source
+from bigpca.io.source import Source
+from bigpca.model.folder import SUMMARY
 from bigpca.model.model import Model
-from bigpca.outputs.folder import SUMMARY
 from bigpca.plot.annotating import PARQUET, table_reader
-from bigpca.sources.base import Source
-from bigpca.sources.opening import open_source
 
 TEXT_TABLES = (".tsv", ".csv", ".eigenvec")
 TABLES = (*TEXT_TABLES, *PARQUET)
@@ -69,7 +69,7 @@ def score_values(path: Path, model: Model) -> Source:
     wanted, labels = component_names(model.n_components)["name"].tolist(), _label_columns(path, model)
     if ending in PARQUET:
         return open_source(path, columns=wanted, drop_columns=labels)
-    from bigpca.sources import text
+    from bigpca.io.tables import text
 
     return text.open_file(
         Location.of(path),

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.engine import transform
+from bigpca.engine.runner import Passes
 from bigpca.errors import InputError
-from bigpca.fit import projecting
+from bigpca.io.open import open_source
+from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
 from bigpca.plot import features, marks
 from bigpca.plot.annotating import colouring_for
 from bigpca.plot.axes import component_title, literal, new_axes, new_figure
@@ -22,8 +24,6 @@ from bigpca.plot.cloud import Cloud, cloud_of
 from bigpca.plot.colours import Colouring
 from bigpca.plot.results import scores_file, stored_scores
 from bigpca.plot.subject import components_of, model_of, passes_for
-from bigpca.sources.base import Source
-from bigpca.sources.opening import open_source
 
 _MOST_APART = 4000
 _MOST_IN_PAIRS = 10
@@ -165,7 +165,7 @@ def _scores_of(pca: Any, model: Model, needed: int, data: Any, given: Any, passe
     if data is not None and given is not None:
         raise InputError("Give the data X or their scores, not both.")
     if data is not None:
-        return projecting.scores(open_source(data), model.leading(needed), passes)
+        return transform.scores(open_source(data), model.leading(needed), passes)
     if given is None and hasattr(pca, "eigenvec"):
         return open_source(pca.eigenvec).described(pca.samples)
     if given is None and isinstance(pca, str | os.PathLike) and Path(pca).expanduser().is_dir():

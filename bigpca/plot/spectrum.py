@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bigpca.analysis.choosing import elbow, for_variance, reconstruction_errors
+from bigpca.io.open import open_source
 from bigpca.model.model import Model
 from bigpca.plot.axes import new_axes, percent
 from bigpca.plot.colours import BLUE, VERMILION
 from bigpca.plot.subject import model_of, passes_for
-from bigpca.sources.opening import open_source
 
 _MOST_MARKERS = 60
 

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
 from bigpca.errors import InputError
 from bigpca.model.file import load_model
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
 
 
 def model_of(pca: Any) -> Model:

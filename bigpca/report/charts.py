@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from bigpca.analysis.choosing import elbow, for_variance
+from bigpca.engine.planner.passes import rowwise_height
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Resources
+from bigpca.io.metadata import Storage
+from bigpca.io.source import Source, mapped_storage
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Resources
-from bigpca.planner.streaming import rowwise_height
 from bigpca.plot import features
 from bigpca.plot.axes import component_title, shortened
 from bigpca.plot.cloud import MOST_POINTS, cloud_layout, cloud_of
 from bigpca.plot.colours import RAMP, Colouring, hex_of
 from bigpca.plot.components import ALTERNATING, possible_kinds
 from bigpca.plot.spectrum import needs_own_scale, unexplained
-from bigpca.sources.base import Source, Storage
-from bigpca.sources.mapped import mapped_storage
 
 _COMPONENTS = 20  # That the reader can pick from...
 _COMPONENTS_OF_MANY = 10  # ...and where each pair of them needs a grid.

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigpca.analysis.choosing import elbow, for_variance, noise_edge
-from bigpca.analysis.spectrum import known_variances
+from bigpca.analysis.choosing import elbow, for_variance, known_variances, noise_edge
 from bigpca.errors import listing
 from bigpca.model.model import Model
 from bigpca.plot.axes import percent, shortened

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from bigpca.allowance import allowance, allowed
-from bigpca.arrays.location import Location
 from bigpca.blocks.base import FLOAT64
-from bigpca.labels import Labels
+from bigpca.engine.planner.commands import require_memory
+from bigpca.engine.runner import Passes
+from bigpca.io.labels import Labels
+from bigpca.io.limits import allowance, allowed
+from bigpca.io.location import Location
+from bigpca.io.metadata import Storage
+from bigpca.io.open import open_source
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
-from bigpca.planner.commands import require_memory
 from bigpca.plot.annotating import table_reader
 from bigpca.plot.results import TABLES, TEXT_TABLES, score_labels, score_values
 from bigpca.report.charts import plan_scores_chart
-from bigpca.sizes import MB
-from bigpca.sources.base import Storage
-from bigpca.sources.opening import open_source
+from bigpca.resources import MB
 
 _PAGE = 20 * MB  # Plotly's script, and the page that is made of it.
 _TABLE_READER = 100 * MB  # The most that the buffers of a table's parser take. The allocators keep them.

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import bigpca
-from bigpca.atomic import refuse_inputs, staged
+from bigpca.engine.runner import Passes
 from bigpca.errors import InputError
+from bigpca.io.atomic import refuse_inputs, staged
+from bigpca.io.source import Source
 from bigpca.model.file import load_model
 from bigpca.model.model import Model
-from bigpca.passes.runner import Passes
 from bigpca.plot.annotating import colouring_for
 from bigpca.plot.features import refuse_kernel
 from bigpca.plot.results import glimpse, read_summary, scores_file, scores_path
 from bigpca.report import charts, findings
 from bigpca.report.memory import reserve
 from bigpca.report.templating import template
-from bigpca.sources.base import Source
 
 REPORT = "report.html"
 _TABLE_ROWS = 500

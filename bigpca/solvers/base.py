@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bigpca.blocks.products import LONGEST_SUM
+from bigpca.blocks.base import LONGEST_SUM
 
 EPSILON = float(np.finfo(np.float64).eps)
 # Products add a few hundred terms in a row. On data with few distinct values the roundings do not cancel, and

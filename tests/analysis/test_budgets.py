@@ -14,7 +14,7 @@ MEASURE = """
 import sys
 from pathlib import Path
 import bigpca.analysis.drift, bigpca.estimators.kernel, bigpca.estimators.robust, bigpca.estimators.pca
-from bigpca.machine import peak_memory, resident_memory
+from bigpca.resources import peak_memory, resident_memory
 Path("/proc/self/clear_refs").write_text("5")
 before, x, memory = resident_memory(), sys.argv[1], int(sys.argv[2])
 eval(sys.argv[3])

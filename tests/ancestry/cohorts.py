@@ -9,8 +9,8 @@ import pytest
 
 import bigpca
 from bigpca.cli import commands
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
 from tests.samples import shared, write_bed
 
 HAPMAP = "hapmap3_1kg_pair"

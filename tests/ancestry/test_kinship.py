@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.genetics.kinship import Kinship, related_pairs
-from bigpca.genetics.unrelated import unrelated
+from bigpca.genetics.kinship import Kinship, related_pairs, unrelated
 from tests.ancestry.cohorts import bed, children, passes
 from tests.conftest import EXAMPLES
 from tests.samples import genotypes

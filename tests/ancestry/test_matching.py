@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.model.variants import Matching, line_up
+from bigpca.genetics.matching import Matching, line_up
 from tests.ancestry.cohorts import bed, on_chromosomes
 from tests.samples import genotypes
 

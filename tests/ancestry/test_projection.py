@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.genetics.shrinkage import shrinkage
+from bigpca.genetics.least_squares import shrinkage
 from tests.ancestry.cohorts import bed, command, components, hapmap, plink2, slopes, table
 from tests.samples import genotypes, shared, write_bed
 

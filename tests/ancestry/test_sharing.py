@@ -5,7 +5,7 @@ import pytest
 
 import bigpca
 from bigpca.blocks.base import FEATURES
-from bigpca.fit import fitting
+from bigpca.engine import fit
 from bigpca.model.file import load_model, save_model
 from tests.ancestry.cohorts import command
 from tests.samples import genotypes, write_bed
@@ -27,8 +27,8 @@ def forget_shares(path):
 @pytest.mark.parametrize("solver", ["covariance", "tsqr", "randomized", "on the features"])
 def test_a_fit_records_the_largest_share_of_each_component(tmp_path, solver, monkeypatch):
     if solver == "on the features":
-        plain, solver = fitting.request_for, "randomized"
-        monkeypatch.setattr(fitting, "request_for", lambda *args: replace(plain(*args), sides=(FEATURES,)))
+        plain, solver = fit.request_for, "randomized"
+        monkeypatch.setattr(fit, "request_for", lambda *args: replace(plain(*args), sides=(FEATURES,)))
     pca = bigpca.PCA(2, svd_solver=solver)
     squares = np.asarray(pca.fit_transform(cohort(tmp_path, True))) ** 2
     np.testing.assert_allclose(pca.model_.extras["largest_shares"], squares.max(0) / squares.sum(0), atol=1e-3)

@@ -12,8 +12,8 @@ import scipy.sparse
 import zarr
 
 import bigpca
-from bigpca.passes import checkpoints
-from bigpca.sources import parquet
+from bigpca.engine.checkpoint import store as checkpoints
+from bigpca.io.tables import parquet
 from tests.genotypes.making import write_vcf, write_vcz
 from tests.samples import write_bed
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import bigpca
-from bigpca.sources.base import Source
+from bigpca.io.source import Source
 
 
 class Spy(Source):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.passes import fingerprints
+from bigpca.engine.checkpoint import keys
 from tests.cluster import resumable
 from tests.cluster.resumable import FIT, INPUTS, SOLVERS, stop_early
 from tests.oracle import assert_matches_svd
@@ -54,7 +54,7 @@ def test_another_selection_from_the_same_file_starts_afresh(
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_one_changed_value_is_noticed_in_a_file_of_the_same_size_time_and_inode(solver, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(fingerprints, "_PIECE", 1 << 17)
+    monkeypatch.setattr(keys, "_PIECE", 1 << 17)
     np.save(path := tmp_path / "x.npy", x := matrix(1000, 40))
     stop_early(monkeypatch, path, solver, tmp_path / "saved")
     before = path.stat()
@@ -65,9 +65,9 @@ def test_one_changed_value_is_noticed_in_a_file_of_the_same_size_time_and_inode(
 
 
 def test_a_file_that_nothing_has_touched_is_hashed_by_the_first_run_only(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(fingerprints, "SETTLED", -1)
+    monkeypatch.setattr(keys, "SETTLED", -1)
     np.save(path := tmp_path / "x.npy", matrix(100, 40))
     stop_early(monkeypatch, path, "randomized", tmp_path / "saved")
-    monkeypatch.delattr(fingerprints, "_hash_piece")
+    monkeypatch.delattr(keys, "_hash_piece")
     bigpca.PCA(**FIT, svd_solver="randomized", checkpoint=tmp_path / "saved").fit(path)
     assert "resuming" in capsys.readouterr().err

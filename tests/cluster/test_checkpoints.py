@@ -16,15 +16,16 @@ import scipy.sparse
 import zarr
 
 import bigpca
-from bigpca.fit import fitting
-from bigpca.passes import checkpoints, rounds
-from bigpca.passes.checksum import checksum
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
-from bigpca.passes.threads import Threads
-from bigpca.passes.trees import rebuild
-from bigpca.planner.fitting import plan_fit
+from bigpca.engine import fit as fitting
+from bigpca.engine.checkpoint import rounds
+from bigpca.engine.checkpoint import store as checkpoints
+from bigpca.engine.checkpoint.checksum import checksum
+from bigpca.engine.checkpoint.store import rebuild
+from bigpca.engine.local import Threads
+from bigpca.engine.planner.fit import plan_fit
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
+from bigpca.engine.tasks import Layout
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
 from tests.storage.servers import serving
@@ -154,8 +155,8 @@ def h5py_like(values):
 
 
 def test_several_fits_in_one_call_all_resume(interrupter, path, tmp_path):
-    from bigpca.fit.fitting import fit
-    from bigpca.fit.settings import Settings
+    from bigpca.engine.fit import fit
+    from bigpca.engine.settings import Settings
 
     class Both:
         def fit(self, path):

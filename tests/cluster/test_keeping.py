@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
+from bigpca.engine.tasks import Layout
 from tests.cluster.spies import Spy, count_rows
 from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd

@@ -19,8 +19,8 @@ import pytest
 import bigpca
 from bigpca.cli import commands
 from bigpca.cli.running import running, start_passes
-from bigpca.passes.connecting import _workers_folder
-from bigpca.sizes import parse_size
+from bigpca.engine.distributed.connect import _workers_folder
+from bigpca.resources import parse_size
 from tests.cluster.spies import eventually
 from tests.oracle import assert_matches_svd
 from tests.samples import matrix

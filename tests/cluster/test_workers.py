@@ -17,9 +17,9 @@ import pytest
 import zarr
 
 import bigpca
-from bigpca.passes.layout import Layout
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime, Worker
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime, Worker
+from bigpca.engine.tasks import Layout
 from tests.cluster.spies import Spy, count_rows, eventually, own_cluster
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
@@ -46,7 +46,7 @@ def rows_of(source, passes):
 
 
 def stays():
-    from bigpca.passes import worker
+    from bigpca.engine.distributed import worker
 
     return len(worker._stays)
 

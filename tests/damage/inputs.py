@@ -10,7 +10,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import bigpca
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
 from tests.damage import harm
 from tests.engine.stores import SOLVERS
 from tests.oracle import assert_matches_svd

@@ -10,10 +10,10 @@ import scipy.sparse as sp
 
 import bigpca
 import bigpca.single_cell
-from bigpca.passes.checkpoints import Checkpoints
-from bigpca.passes.digests import digest
-from bigpca.passes.inputs import Inputs
-from bigpca.sizes import parse_size
+from bigpca.engine.checkpoint.keys import digest
+from bigpca.engine.checkpoint.store import Checkpoints
+from bigpca.engine.inputs import Inputs
+from bigpca.resources import parse_size
 from tests.damage import harm
 from tests.samples import genotypes, matrix, write_bed
 from tests.sparse.matrices import counts

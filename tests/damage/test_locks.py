@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca import atomic
-from bigpca.atomic import staged, staged_files
-from bigpca.sources.scratch import ScratchFile
+from bigpca.io import atomic
+from bigpca.io.atomic import staged, staged_files
+from bigpca.io.scratch import ScratchFile
 
 ELSEWHERE = """
 import socket, sys

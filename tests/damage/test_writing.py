@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.atomic import staged_files
 from bigpca.cli import commands
+from bigpca.io.atomic import staged_files
 from tests.samples import matrix
 
 # Kills itself at the call of a function whose number it is given.
@@ -31,7 +31,7 @@ last = sys.argv.pop(1)
 """
 MOVING = """
 from pathlib import Path
-from bigpca.atomic import staged_files
+from bigpca.io.atomic import staged_files
 os.replace = fatal(os.replace)
 with staged_files(Path(sys.argv[1])) as stage:
     (stage / "folder").mkdir()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bigpca
-from bigpca.sizes import parse_size
+from bigpca.resources import parse_size
 from tests.engine.stores import SOLVERS, STORES, hdf5, npy
 from tests.samples import genotypes, matrix, write_bed
 

@@ -17,10 +17,10 @@ import pytest
 import zarr
 
 import bigpca
-from bigpca import machine
+from bigpca import resources
 from bigpca.cli import commands
-from bigpca.fit import fitting
-from bigpca.planner import fitting as planner
+from bigpca.engine import fit
+from bigpca.engine.planner import fit as planner
 from bigpca.simulate import simulate
 from tests.engine.stores import npy, zarr_store
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
@@ -119,7 +119,7 @@ def test_a_full_disk_leaves_the_earlier_results_and_the_new_model_if_that_fits(r
 ENDLESS_READS = """
 import time
 from bigpca import cli
-from bigpca.passes.lanes import Lanes
+from bigpca.engine.tasks import Lanes
 
 def read(lanes, job, tile, chunk, space):
     print(flush=True)
@@ -204,13 +204,13 @@ def test_the_default_budget_is_half_of_a_cgroup_limit(membership, files, tmp_pat
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
-    machine.permitted_memory.cache_clear()
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
+    resources.permitted_memory.cache_clear()
     try:
         assert 500_000 < bigpca.plan(matrix(50_000, 30), 3).peak_memory <= 1_500_000
     finally:
-        machine.permitted_memory.cache_clear()
+        resources.permitted_memory.cache_clear()
 
 
 def fit_genotypes(bed, out, **environment):
@@ -246,7 +246,7 @@ def in_process(*arguments):
 
 def test_a_fit_with_scores_is_planned_once(tmp_path, monkeypatch):
     plans, plan_fit = [], planner.plan_fit
-    for module in (planner, fitting):
+    for module in (planner, fit):
         monkeypatch.setattr(module, "plan_fit", lambda *arguments: plans.append(plan_fit(*arguments)) or plans[-1])
     in_process("fit", npy(matrix(50, 5), tmp_path), "-o", tmp_path / "out")
     assert len(plans) == 1 and (tmp_path / "out/scores.zarr").exists()
@@ -270,7 +270,7 @@ def test_plinks_options_for_the_input_are_explained(tmp_path):
 
 
 def test_a_stopped_run_with_a_checkpoint_says_how_to_resume(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(fitting, "fit", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(fit, "fit", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(click.Abort):
         in_process("fit", npy(matrix(50, 5), tmp_path), "-o", tmp_path / "out", "--checkpoint", tmp_path / "saved")
     assert "same command" in capsys.readouterr().err

@@ -9,12 +9,12 @@ import pytest
 import zarr
 
 from bigpca.cli import commands
-from bigpca.sizes import MB, parse_size
+from bigpca.resources import MB, parse_size
 from tests.samples import command_line, genotypes, matrix, write_bed
 from tests.sparse.matrices import counts, make_anndata, write
 
 # A child's ru_maxrss starts from its parent's, so the process reports its own peak.
-REPORT_PEAK = "import atexit, bigpca.machine as m; atexit.register(lambda: print('peak', m.peak_memory()))"
+REPORT_PEAK = "import atexit, bigpca.resources as m; atexit.register(lambda: print('peak', m.peak_memory()))"
 CELLS = "--normalize-total --log1p --top-genes 50 -k 3"
 # Each command, after a budget that holds the libraries which it needs to open its input, and no more.
 COMMANDS = [

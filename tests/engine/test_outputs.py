@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 import bigpca
-from bigpca.atomic import staged
+from bigpca.io.atomic import staged
 from tests.engine.stores import STORES, hdf5, npy
 from tests.samples import matrix
 

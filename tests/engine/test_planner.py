@@ -15,16 +15,17 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info
 
 import bigpca
-from bigpca.arrays.coding import Coding
 from bigpca.blocks.dense import DenseBlock
 from bigpca.cli.fit import check_budget
-from bigpca.fit.fitting import request_for
-from bigpca.fit.settings import Settings
-from bigpca.passes.runtime import Resources, Runtime, Worker
-from bigpca.planner.fitting import plan_fit
-from bigpca.sizes import parse_size
-from bigpca.sources.base import Source, Storage, Traits
-from bigpca.sources.bed import packed_storage
+from bigpca.engine.fit import request_for
+from bigpca.engine.planner.fit import plan_fit
+from bigpca.engine.runtime import Resources, Runtime, Worker
+from bigpca.engine.settings import Settings
+from bigpca.genetics.formats.bed import packed_storage
+from bigpca.io.arrays.codecs import Coding
+from bigpca.io.metadata import Storage, Traits
+from bigpca.io.source import Source
+from bigpca.resources import parse_size
 from tests.engine.stores import SOLVERS, npy, zarr_store
 from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd
@@ -179,9 +180,9 @@ def test_a_blas_that_qr_loads_late_is_limited_too():
     script = """
 import numpy as np, threadpoolctl
 from bigpca.blocks import scatter
-from bigpca.fit.fitting import Passes, Settings, fit
-from bigpca.passes.runtime import Runtime
-from bigpca.sources.memory import MemorySource
+from bigpca.engine.fit import Passes, Settings, fit
+from bigpca.engine.runtime import Runtime
+from bigpca.io.memory import MemorySource
 def watched(*parts, triangle=scatter.triangle):
     result = triangle(*parts)
     print(*(library["num_threads"] for library in threadpoolctl.threadpool_info()))
@@ -196,7 +197,7 @@ with Passes(Runtime(n_jobs=2)) as passes:
 
 @pytest.mark.parametrize(("memory", "told"), [("400kB", True), ("1GB", False)])
 def test_a_long_fit_that_reads_chunks_again_says_so(memory, told, monkeypatch, capsys):
-    monkeypatch.setattr("bigpca.fit.fitting._LONG", 0)
+    monkeypatch.setattr("bigpca.engine.fit._LONG", 0)
     source = Watched(matrix(8000, 30))
     source.storage = dense(8000, 30, (8000, 30))
     bigpca.PCA(2, memory=memory).fit(source)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bigpca
-from bigpca.planner import methods
+from bigpca.engine.planner import methods
 from tests.engine.stores import SOLVERS, hdf5, npy, zarr_store
 from tests.oracle import assert_matches_svd, standardise
 from tests.samples import genotypes, write_bed

@@ -5,11 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import bigpca
-from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES
+from bigpca.blocks.base import FEATURES, FLOAT32, LONGEST_SUM, SAMPLES, SYRK_PANEL, Workspace, gram_product, product
 from bigpca.blocks.packed import PackedBlock
-from bigpca.blocks.products import LONGEST_SUM, SYRK_PANEL, gram_product, product
-from bigpca.blocks.scaling import Scaling
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.statistics import Scaling
 from tests.oracle import assert_matches_svd
 from tests.samples import write_bed
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import zarr
 
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
 
 HEADER = (
     "##fileformat=VCFv4.2\n##contig=<ID=1>\n"

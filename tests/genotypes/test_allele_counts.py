@@ -6,11 +6,11 @@ import scipy.sparse
 import zarr
 
 import bigpca
+from bigpca.blocks.base import Workspace
+from bigpca.blocks.kernels.packed import keep_samples
 from bigpca.blocks.packed import PackedBlock
 from bigpca.blocks.packing import pack_counts
-from bigpca.blocks.thinning_kernels import keep_samples
-from bigpca.blocks.workspace import Workspace
-from bigpca.sources import allele_counts
+from bigpca.genetics.formats import allele_counts
 from tests.genotypes.making import values
 from tests.oracle import assert_matches_svd
 

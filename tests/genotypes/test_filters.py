@@ -6,10 +6,10 @@ import pytest
 import bigpca
 from bigpca import filter_genotypes
 from bigpca.cli import commands
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
 from bigpca.genetics.filters import Filters, apply_filters, for_fit
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
-from bigpca.sources import allele_counts
+from bigpca.genetics.formats import allele_counts
 from tests.genotypes.making import tool, values
 from tests.samples import genotypes, matrix, shared, write_bed
 

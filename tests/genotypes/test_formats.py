@@ -9,9 +9,9 @@ import pytest
 import zarr
 
 import bigpca
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
 from bigpca.cli import commands
-from bigpca.sources.base import Tile
+from bigpca.io.metadata import Tile
 from tests.genotypes.making import tool, values, write_records, write_vcf, write_vcz
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
 from tests.samples import genotypes, shared

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.sources import plink_tables
+from bigpca.genetics.formats import plink_tables
 from tests.genotypes.making import values
 from tests.samples import genotypes, write_bed
 

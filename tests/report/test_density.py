@@ -6,8 +6,8 @@ import pytest
 
 import bigpca
 from bigpca import plot
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
 from bigpca.plot.cloud import MOST_POINTS, cloud_of
 from bigpca.plot.colours import colouring_of, plain
 

@@ -4,7 +4,7 @@ import pytest
 
 import bigpca
 from bigpca import plot
-from bigpca.labels import Labels
+from bigpca.io.labels import Labels
 from bigpca.plot.colours import GREY, colouring_of, hex_of
 from tests.oracle import assert_equal_up_to_sign, standardise
 from tests.samples import genotypes, matrix, write_bed

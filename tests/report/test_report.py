@@ -6,7 +6,7 @@ import pytest
 
 import bigpca as library
 from bigpca import InputError, plot
-from bigpca.labels import Labels
+from bigpca.io.labels import Labels
 from bigpca.report.notebook import model_html
 from tests.oracle import assert_equal_up_to_sign, standardise
 from tests.report.folders import bigpca, data_of, fitted_table, groups_of, text_of, unpack, write_csv

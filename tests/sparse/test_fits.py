@@ -5,9 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 import bigpca
-from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES
-from bigpca.blocks.scaling import Recipe
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES, Workspace
+from bigpca.blocks.statistics import Recipe
 from tests.oracle import assert_matches_svd, standardise
 from tests.sparse.matrices import counts
 

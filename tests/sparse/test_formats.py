@@ -13,7 +13,7 @@ import scipy.sparse as sp
 import zarr
 
 import bigpca
-from bigpca.sources import matrix_market, triples
+from bigpca.io.sparse import coo, matrix_market
 from tests.oracle import assert_matches_svd
 from tests.samples import shared
 from tests.sparse.matrices import FORMS, counts, dense, make_anndata, write
@@ -101,7 +101,7 @@ def test_antibody_counts_are_left_out_unless_asked_for(tmp_path):
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "dense"])
 def test_npz(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(triples, "BATCH", 500)
+    monkeypatch.setattr(coo, "BATCH", 500)
     x, path = counts(), tmp_path / "x.npz"
     if form == "dense":
         np.savez(path, x=np.asfortranarray(x), y=x[0])
@@ -115,7 +115,7 @@ def test_npz(form, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["real", "integer", "pattern", "symmetric"])
 def test_matrix_market_in_many_batches(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(triples, "BATCH", 500)
+    monkeypatch.setattr(coo, "BATCH", 500)
     monkeypatch.setattr(matrix_market, "_BATCH_BYTES", 3000)
     x = counts(60, 60).astype(float)
     x = {"real": x / 8, "integer": x.astype(int), "pattern": np.sign(x), "symmetric": x + x.T}[kind]

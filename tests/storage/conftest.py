@@ -9,7 +9,7 @@ from tests.storage.servers import serving
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("bigpca.arrays.remote.PAUSES", (0,) * 5)
+    monkeypatch.setattr("bigpca.io.remote.PAUSES", (0,) * 5)
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 
-from bigpca.arrays.hdf5 import hdf5_array, open_hdf5
-from bigpca.arrays.location import Location
-from bigpca.arrays.zarr import open_zarr, zarr_array
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
+from bigpca.io.arrays.hdf5 import hdf5_array, open_hdf5
+from bigpca.io.arrays.zarr import open_zarr, zarr_array
+from bigpca.io.location import Location
 from tests.conftest import EXAMPLES
 
 

@@ -12,7 +12,7 @@ import pytest
 import zarr
 from zarr import codecs
 
-from bigpca.arrays.chunked import ChunkedArray
+from bigpca.io.arrays.chunked import ChunkedArray
 from tests.conftest import EXAMPLES
 from tests.storage.reading import assert_reads, from_hdf5, from_zarr, values
 
@@ -100,7 +100,7 @@ def naming(seed):
 
 
 def test_hdf5_reads_as_in_h5py(tmp_path, monkeypatch):
-    monkeypatch.setattr("bigpca.arrays.hdf5._SMALLEST_DIRECT_CHUNK", 0)
+    monkeypatch.setattr("bigpca.io.arrays.hdf5._SMALLEST_DIRECT_CHUNK", 0)
     direct = []
     for seed in range(200 * EXAMPLES):
         with naming(seed) as rng:

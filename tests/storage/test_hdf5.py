@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bigpca import InputError
-from bigpca.arrays.hdf5 import LibraryArray
+from bigpca.io.arrays.hdf5 import LibraryArray
 from tests.storage.reading import assert_reads, from_hdf5, read, values
 
 CHUNKED, GZIP = {"chunks": (64, 70)}, {"chunks": (64, 70), "compression": "gzip"}

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import bigpca
-from bigpca.arrays.location import Location
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
+from bigpca.io.location import Location
 
 
 @pytest.mark.parametrize(

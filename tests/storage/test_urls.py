@@ -12,9 +12,9 @@ import zarr
 
 import bigpca
 from bigpca import InputError
-from bigpca.arrays.location import Location
-from bigpca.arrays.zarr import zarr_array
 from bigpca.cli import commands
+from bigpca.io.arrays.zarr import zarr_array
+from bigpca.io.location import Location
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
 from tests.storage import test_hdf5, test_zarr

@@ -9,11 +9,11 @@ import zstandard
 from zarr import codecs
 
 from bigpca import InputError
-from bigpca.arrays.chunked import ChunkedArray
-from bigpca.arrays.coding import Coding
-from bigpca.arrays.location import Location
-from bigpca.arrays.zarr import open_zarr, zarr_array
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
+from bigpca.io.arrays.chunked import ChunkedArray
+from bigpca.io.arrays.codecs import Coding
+from bigpca.io.arrays.zarr import open_zarr, zarr_array
+from bigpca.io.location import Location
 from tests.memory import traced_peak
 from tests.storage.reading import assert_reads, from_zarr, read, values
 

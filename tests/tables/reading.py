@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bigpca.blocks.workspace import Workspace
+from bigpca.blocks.base import Workspace
 from bigpca.cli import commands
-from bigpca.sources.base import Tile
+from bigpca.io.metadata import Tile
 from tests.conftest import EXAMPLES
 
 

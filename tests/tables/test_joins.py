@@ -8,10 +8,10 @@ import scipy.sparse
 import zarr
 
 import bigpca
-from bigpca.blocks.workspace import Workspace
-from bigpca.labels import Labels
-from bigpca.sources import subset
-from bigpca.sources.base import spans
+from bigpca.blocks.base import Workspace
+from bigpca.io import source as subset
+from bigpca.io.labels import Labels
+from bigpca.io.metadata import spans
 from tests.conftest import EXAMPLES
 from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd

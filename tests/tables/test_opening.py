@@ -10,11 +10,11 @@ import pytest
 import scipy.sparse as sp
 
 import bigpca
-from bigpca.allowance import Allowance, allowed
+from bigpca.engine.runner import Passes
+from bigpca.engine.runtime import Runtime
 from bigpca.errors import TooLittleMemory
-from bigpca.passes.runner import Passes
-from bigpca.passes.runtime import Runtime
-from bigpca.sources import streams
+from bigpca.io import streams
+from bigpca.io.limits import Allowance, allowed
 from tests.memory import traced_peak
 from tests.tables.reading import values
 

@@ -4,10 +4,10 @@ import pandas as pd
 import pytest
 
 import bigpca
-from bigpca.arrays.location import Location
-from bigpca.outputs import tables
-from bigpca.outputs.folder import results_folder
-from bigpca.sources.text import read_labels
+from bigpca.io.location import Location
+from bigpca.io.tables import write
+from bigpca.io.tables.text import read_labels
+from bigpca.model.folder import results_folder
 from tests.samples import matrix
 from tests.tables.reading import command, values
 
@@ -23,8 +23,8 @@ def pca():
 
 @pytest.mark.parametrize("ending", ["csv", "tsv", "parquet"])
 def test_tables_hold_the_labels_and_the_exact_scores_in_order(ending, pca, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_TEXT_BATCH", 1)
-    monkeypatch.setattr("bigpca.planner.streaming._ROW_GROUP", 1)
+    monkeypatch.setattr(write, "_TEXT_BATCH", 1)
+    monkeypatch.setattr("bigpca.engine.planner.passes._ROW_GROUP", 1)
     path = tmp_path / f"scores.{ending}"
     pca.transform(FRAME, out=path)
     text = {"sep": "," if ending == "csv" else "\t", "float_precision": "round_trip"}
@@ -91,8 +91,8 @@ def test_results_go_neither_into_a_file_nor_over_the_results_that_are_the_input(
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 @pytest.mark.parametrize("where", ["lanes", "cluster"])
 def test_a_table_is_the_same_wherever_its_rows_are_computed(where, ending, request, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_TEXT_BATCH", 1000)
-    monkeypatch.setattr("bigpca.planner.streaming._ROW_GROUP", 1000)
+    monkeypatch.setattr(write, "_TEXT_BATCH", 1000)
+    monkeypatch.setattr("bigpca.engine.planner.passes._ROW_GROUP", 1000)
     np.save(tmp_path / "x.npy", x := matrix(700, 6))
     client = request.getfixturevalue("client") if where == "cluster" else None
     pca = bigpca.PCA(3, n_jobs=3, memory="2GB", client=client).fit(x)

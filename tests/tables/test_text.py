@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import bigpca
-from bigpca.arrays.location import Location
-from bigpca.sources import text, text_lines, text_parser
+from bigpca.io.location import Location
+from bigpca.io.tables import text, text_lines, text_parser
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
 from tests.samples import matrix, shared
 from tests.tables.reading import command, values
@@ -283,7 +283,7 @@ def test_a_wide_table_is_refused_before_it_fills_the_budget_and_fits_in_the_one_
     lines = [",".join(f"g{j}" for j in range(100_000)), *(",".join(map(str, row)) for row in rows)]
     (path := tmp_path / "t.csv").write_text("\n".join(lines))
     code = (
-        "import atexit, bigpca.cli, bigpca.machine as m, runpy; atexit.register(lambda: print(m.peak_memory()));"
+        "import atexit, bigpca.cli, bigpca.resources as m, runpy; atexit.register(lambda: print(m.peak_memory()));"
         "runpy.run_module('bigpca', run_name='__main__')"
     )
 

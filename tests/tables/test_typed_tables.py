@@ -11,7 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bigpca
-from bigpca.sources import parquet, parquet_groups
+from bigpca.io.tables import parquet
+from bigpca.io.tables import parquet as parquet_groups
 from tests.oracle import assert_matches_svd
 from tests.samples import matrix, shared
 from tests.tables.reading import assert_any_tile_is_right, values

@@ -1,0 +1,59 @@
+"""The model as a Gaussian: probabilistic PCA (Tipping and Bishop), in the units of the input."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from bigpca.analysis.coordinates import coordinates, rowwise
+from bigpca.engine.matching import match
+from bigpca.engine.runner import Passes
+from bigpca.errors import InputError
+from bigpca.io.source import Source
+from bigpca.model.model import Model
+from bigpca.resources import format_size
+
+
+def covariance(model: Model, budget: int, inverse: bool = False) -> np.ndarray:
+    """The model's covariance matrix, or its inverse."""
+    if (needed := 16 * model.n_features**2) > budget:
+        raise InputError(f"A {model.n_features:,}-square matrix needs {format_size(needed)}. Raise memory.")
+    variances, noise = _variances(model), model.noise_variance
+    if inverse:
+        _check_invertible(model)
+        variances, noise = 1 / variances, 1 / noise if noise else 0.0
+    matrix = model.components.T * (variances - noise) @ model.components
+    matrix[np.diag_indices_from(matrix)] += noise
+    scale = 1 / model.scale if inverse else model.scale
+    matrix *= scale
+    matrix *= scale[:, None]
+    return matrix
+
+
+def log_likelihoods(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
+    """One column: each sample's log density."""
+    model, source = match(model, source, passes)
+    _check_invertible(model)
+    variances, noise, d = _variances(model), model.noise_variance, model.n_features
+    log_volume = np.log(variances).sum() + (d - len(variances)) * np.log(noise or 1) + 2 * np.log(model.scale).sum()
+    density = partial(_density, variances, noise, float(log_volume + d * np.log(2 * np.pi)))
+    return rowwise(coordinates(source, model, passes, lazy), density, 1)
+
+
+def _variances(model: Model) -> np.ndarray:
+    return np.maximum(model.variances, model.noise_variance)
+
+
+def _check_invertible(model: Model) -> None:
+    lost = model.noise_variance <= 1e-13 * model.total_variance / model.n_features
+    if model.variances[-1] == 0 or (lost and model.n_components < model.n_features):
+        raise InputError(
+            "The model's covariance is singular, because its components hold all the variance of the data in fewer "
+            "dimensions than there are features. It has no likelihood or precision. Fit fewer components."
+        )
+
+
+def _density(variances: np.ndarray, noise: float, constant: float, values: np.ndarray) -> np.ndarray:
+    outside = values[:, -1] / noise if noise else 0
+    return -(np.square(values[:, :-1]) @ (1 / variances) + outside + constant)[:, None] / 2

@@ -1,0 +1,93 @@
+"""Matrices and columns in HDF5 and Zarr groups, which single-cell formats use alike."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bigpca.blocks.base import FEATURES, SAMPLES
+from bigpca.errors import InputError
+from bigpca.io.arrays.base import STORED_ROWS, ArraySource, SampleDims, StoredArray
+from bigpca.io.labels import Labels, as_text, extend
+from bigpca.io.location import Location
+from bigpca.io.source import Source
+
+_SPARSE_AXES = {"csr": SAMPLES, "csr_matrix": SAMPLES, "csc": FEATURES, "csc_matrix": FEATURES}
+
+
+def is_group(node: Any) -> bool:
+    return node is not None and not hasattr(node, "dtype")
+
+
+def text_attribute(node: Any, *names: str) -> str | None:
+    """The first of these attributes that `node` has."""
+    return next((str(as_text([node.attrs[name]])[0]) for name in names if name in node.attrs), None)
+
+
+def sparse_axis(node: Any) -> int | None:
+    """The axis along which `node` is compressed, if it is a sparse matrix in AnnData's encoding."""
+    return _SPARSE_AXES.get(text_attribute(node, "encoding-type", "h5sparse_format") or "") if is_group(node) else None
+
+
+def matrix_shape_of(node: Any) -> tuple[int, ...]:
+    """The shape of a numeric array or a sparse matrix, and () for anything else."""
+    if sparse_axis(node) is not None:
+        return tuple(map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape", ()))))
+    return () if node is None or is_group(node) or node.dtype.kind not in "biuf" else node.shape or ()
+
+
+def member(group: Any, name: str, location: Location | None) -> Any:
+    if (node := group.get(name)) is None:
+        raise InputError(f"{location or 'The file'} lacks {group.name.rstrip('/')}/{name}. Copy or write it again.")
+    return node
+
+
+def stored(array: Any, location: Location | None) -> StoredArray:
+    """A description of an open h5py or Zarr array."""
+    if hasattr(array, "store"):
+        from bigpca.io.arrays.zarr import zarr_array
+
+        return zarr_array(array)
+    from bigpca.io.arrays.hdf5 import LibraryArray, hdf5_array
+
+    return hdf5_array(array, location) if location else LibraryArray(array, None)
+
+
+def compressed_matrix(group: Any, shape: tuple[int, ...], axis: int, location: Location | None) -> Source:
+    """The matrix in a group of `data`, `indices` and `indptr`."""
+    from bigpca.io.sparse.compressed import SparseSource
+
+    data, indices, indptr = (member(group, name, location) for name in ("data", "indices", "indptr"))
+    return SparseSource(stored(data, location), stored(indices, location), indptr[...], shape, axis, location)
+
+
+def matrix(node: Any, location: Location | None) -> Source:
+    """A dense array, or a sparse matrix in AnnData's encoding."""
+    if (axis := sparse_axis(node)) is None:
+        return ArraySource(stored(node, location), location)
+    return compressed_matrix(node, matrix_shape_of(node), axis, location)
+
+
+def by_rows(source: Source, sample_dims: SampleDims) -> Source:
+    """`source`, whose format says what its samples are. Naming a dimension for them is refused."""
+    if sample_dims not in (None, STORED_ROWS):
+        raise InputError("The option sample_dims applies only to dense arrays and grids. Leave it out.")
+    return source
+
+
+def text_column(array: Any) -> np.ndarray:
+    """An array of names, read in parts: HDF5 makes a Python object of each."""
+    column = {"names": as_text([])}
+    for start in range(0, array.shape[0], 65_536):
+        extend(column, {"names": as_text(array[start : start + 65_536])})
+    return column["names"]
+
+
+def labelled(source: Source, samples: Labels, features: Labels, where: object) -> Source:
+    """`source` with labels that come from elsewhere in its file or folder."""
+    for labels, count, noun in zip((samples, features), source.shape, ("cells", "genes"), strict=True):
+        for column in labels.columns.values():
+            if len(column) != count:
+                raise InputError(f"{where} names {len(column):,} {noun}, and its matrix has {count:,}. Write it again.")
+    return source.described(samples, features)

@@ -1,0 +1,56 @@
+"""NumPy's .npy files and memory maps, read with plain reads."""
+
+from __future__ import annotations
+
+import mmap
+from typing import Any
+
+import numpy as np
+
+from bigpca.errors import InputError, brief
+from bigpca.io.arrays.base import ArraySource, PlainArray, matrix_shape
+from bigpca.io.location import Location
+from bigpca.io.memory import MemorySource
+from bigpca.io.npy_format import UNREADABLE, read_header
+from bigpca.io.source import Source
+from bigpca.words import counted
+
+
+def open_file(location: Location) -> Source:
+    with location.open() as file:
+        try:
+            header = read_header(file, size := location.size(), padded=True)
+        except InputError:
+            raise
+        except UNREADABLE as error:
+            raise InputError(
+                f"{location} is not a .npy file, or is damaged ({brief(error)}). Copy it, or write it again with one "
+                "numpy.save."
+            ) from error
+    source = _plain(location, header.offset, header.shape, header.dtype, header.fortran)
+    padding = size - header.offset - header.nbytes
+    return source.noted(f"Passed over {counted(padding, 'byte')} of padding after the array.") if padding else source
+
+
+def from_memmap(array: np.memmap) -> Source:
+    """The file behind `array`, if it is contiguous: pages read through the map would count as memory."""
+    whole: Any = array
+    while isinstance(whole.base, np.memmap):
+        whole = whole.base
+    if not (array.filename and (location := Location.of(array.filename)).exists()):
+        return MemorySource(array)
+    if not isinstance(whole.base, mmap.mmap) or array.mode == "c" or not array.flags.forc:
+        return MemorySource(array).described(behind=(location.path,))
+    whole.flush()
+    offset = whole.offset + array.ctypes.data - whole.ctypes.data
+    return _plain(location, offset, array.shape, array.dtype, not array.flags.c_contiguous)
+
+
+def _plain(location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool) -> Source:
+    samples, features = matrix_shape(shape, dtype, location)
+    if fortran:
+        source = ArraySource(PlainArray(location, offset, (features, samples), dtype), location).T
+        source = source.select(features=np.arange(features).reshape(shape[:0:-1]).T.ravel() if shape[2:] else None)
+    else:
+        source = ArraySource(PlainArray(location, offset, (samples, features), dtype), location)
+    return source.described(feature_shape=shape[1:] if shape[2:] else None)

@@ -1,0 +1,112 @@
+"""Zarr stores, and arrays that the user has open."""
+
+from __future__ import annotations
+
+import contextlib
+import posixpath
+import struct
+from typing import Any
+
+import numpy as np
+import zarr
+
+from bigpca.errors import InputError, brief, optional
+from bigpca.io.arrays import groups
+from bigpca.io.arrays.base import SampleDims, choose_key, matrix_shape
+from bigpca.io.arrays.zarr import location_of, open_zarr
+from bigpca.io.grids.decoding import CODING, Decoder, by_xarray
+from bigpca.io.grids.grid import Coordinate, Grid, auxiliary, coordinate_names
+from bigpca.io.location import Location
+from bigpca.io.source import Source
+from bigpca.single_cell.formats import anndata
+
+_NAN = "AAAAAAAA+H8="  # The _FillValue that xarray gives floats in version 3.
+
+
+def open_file(location: Location, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+    return _from_node(open_zarr(location), key, sample_dims, location)
+
+
+def from_object(node: Any, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+    """An open array or group. Unless its store is in memory, workers read it themselves."""
+    source = _from_node(node, key, sample_dims, location_of(node))
+    return source.described(local=False) if isinstance(node.store, zarr.storage.ZipStore) else source
+
+
+def _from_node(node: Any, key: str | None, sample_dims: SampleDims, location: Location | None) -> Source:
+    if isinstance(node, zarr.Array):
+        return _from_array(
+            node, _group_above(node, location) if any(_dimensions(node)) else None, sample_dims, location
+        )
+    if groups.sparse_axis(node) is not None:
+        return groups.by_rows(groups.matrix(node, location), sample_dims)
+    if key is None and "call_genotype" in node:
+        from bigpca.genetics.formats.vcf_zarr import from_group
+
+        return groups.by_rows(from_group(node, location), sample_dims)
+    if anndata.recognises(node):
+        return groups.by_rows(anndata.from_group(node, key, location), sample_dims)
+    if key is None or not isinstance(node.get(key.strip("/")), zarr.Array):
+        members = dict(node.members(max_depth=None))
+        links = ((posixpath.dirname(name), auxiliary([item.attrs])) for name, item in members.items())
+        others = {posixpath.join(folder, name) for folder, names in links for name in names}
+        shapes = {name: groups.matrix_shape_of(members[name]) for name in sorted(members.keys() - others)}
+        key = choose_key(shapes, key, location or "The Zarr group")
+    folder, item = posixpath.dirname(key.strip("/")), node[key.strip("/")]
+    if isinstance(item, zarr.Array):
+        return _from_array(item, node[folder] if folder and any(_dimensions(item)) else node, sample_dims, location)
+    return groups.by_rows(groups.matrix(item, location), sample_dims)
+
+
+def _group_above(array: zarr.Array, location: Location | None) -> Any:
+    """The group that holds `array` and its coordinates, or None if it stands alone."""
+    with contextlib.suppress(FileNotFoundError, InputError):
+        if array.path:
+            return zarr.open_group(array.store, mode="r", path=posixpath.dirname(array.path))
+        if location and isinstance(above := open_zarr(location.parent), zarr.Group):
+            return above
+    return None
+
+
+def _from_array(array: zarr.Array, group: Any, sample_dims: SampleDims, location: Location | None) -> Source:
+    matrix_shape(array.shape, array.dtype, location or "The array")
+    dimensions, attributes, coordinates = _dimensions(array), _attributes(array), {}
+    for name in coordinate_names(dimensions, attributes) if group is not None else ():
+        if isinstance(member := group.get(name), zarr.Array) and 0 < member.ndim < array.ndim:
+            values = np.asarray(member[...])
+            coordinates[name] = Coordinate.decoded(_dimensions(member), values, _attributes(member), by_xarray)
+    name = array.basename or (location.name if location and group is not None else "")
+    grid = Grid(name, dimensions, array.shape, coordinates)
+    decoder = Decoder.of(by_xarray, array.dtype, attributes) if attributes.keys() & CODING else None
+    source = grid.source(groups.stored(array, location), decoder, location, grid.sample_axes(sample_dims))
+    return source.described(masked=True) if _fill_value(array) is not None else source
+
+
+def _dimensions(array: Any) -> tuple[str, ...]:
+    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
+    return tuple(str(name or "") for name in names) if len(names) == array.ndim else ("",) * array.ndim
+
+
+def _fill_value(array: Any) -> Any:
+    """The mark of missing entries, as it is stored. In version 2, xarray uses the array's own fill value for it."""
+    own = array.fill_value if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs else None
+    return array.attrs.get("_FillValue", own)
+
+
+def _attributes(array: Any) -> dict[str, Any]:
+    """The attributes, with the _FillValue that xarray finds. One of NaN is left out where it changes nothing."""
+    attributes, fill = dict(array.attrs), _fill_value(array)
+    if array.dtype.kind not in "iuf" or fill is None:
+        return attributes
+    attributes.pop("_FillValue", None)
+    if (fill == _NAN or fill != fill) and not attributes.keys() & CODING:
+        return attributes
+    if not isinstance(fill, str):
+        return attributes | {"_FillValue": fill}
+    xarray, store = optional("xarray", "formats", "A Zarr array with a fill value"), zarr.storage.MemoryStore()
+    twin = {"dtype": array.dtype, "dimension_names": ["n"], "attributes": {"_FillValue": fill}}
+    zarr.create_group(store).create_array("v", shape=(1,), **twin)
+    try:
+        return attributes | xarray.open_zarr(store, decode_cf=False, consolidated=False, chunks=None)["v"].attrs
+    except (TypeError, ValueError, struct.error) as error:
+        raise InputError(f"xarray cannot read the _FillValue {fill!r} ({brief(error)}). Correct it.") from error

@@ -1,0 +1,381 @@
+"""Where a file is, on disk or behind an fsspec URL, and positional reads from it."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import io
+import os
+import re
+from bisect import bisect
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from bigpca.errors import InputError
+
+if TYPE_CHECKING:
+    from bigpca.io.remote import Remote
+
+# What the backends call a file's version and the time of its last change.
+_VERSIONS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "mtime", "created")
+# By these, a folder is known to exist on a server that lists none.
+_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """An absolute path, or a URL with the `storage_options` that open it. Only `path` shows a URL's secrets."""
+
+    path: str
+    options: dict[str, Any] = field(default_factory=dict, compare=False)
+    opened_as: list[str] = field(default_factory=list, compare=False, init=False)  # Its fingerprint then, if noted.
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Location:
+        text = normalized(os.fspath(path).removeprefix("file://"))
+        return cls(text if "://" in text else os.path.abspath(os.path.expanduser(text)), dict(options or {}))
+
+    @property
+    def local(self) -> bool:
+        return "://" not in self.path
+
+    @property
+    def name(self) -> str:
+        start = split_query(str(self))[0]
+        return (str(self) if start.endswith("://") else start).rstrip("/").rpartition("/")[2]
+
+    def with_suffix(self, suffix: str) -> Location:
+        start, query = split_query(self.path)
+        return replace(self, path=os.path.splitext(start)[0] + suffix + query)
+
+    def __truediv__(self, name: str) -> Location:
+        return replace(self, path=joined(self.path, name))
+
+    def __str__(self) -> str:
+        start, _, query = self.path.partition("?")
+        return redacted(self.path if self.local or "@" in query else start)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+    @property
+    def parent(self) -> Location:
+        start, rest = split_query(self.path)
+        folder = start.rpartition("/")[0]
+        return replace(self, path=(f"{folder}/" if folder.endswith(":/") else folder) + rest)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path) if self.local else self._info() is not None
+
+    def is_folder(self) -> bool:
+        return os.path.isdir(self.path) if self.local else (self._info() or {}).get("type") == "directory"
+
+    def size(self) -> int:
+        if self.local:
+            return os.path.getsize(self.path)
+        if (info := self.remote().info()) is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+        if info.get("size") is None:
+            raise InputError(f"The server does not give the size of {self}. Download the file.")
+        return info["size"]
+
+    def open(self) -> IO[bytes]:
+        """An unbuffered binary file."""
+        return io.FileIO(self.path) if self.local else cast(IO[bytes], RemoteFile(self))
+
+    def read(self, start: int, size: int) -> bytes | None:
+        """At most `size` bytes, or None if there is no such file. A `start` of -size means the last ones."""
+        if not self.local:
+            from bigpca.io.remote import Request
+
+            return self.remote().get([Request("", start, size)])[0]
+        try:
+            with open(self.path, "rb") as file:
+                file.seek(start if start >= 0 else max(0, self.size() + start))
+                return file.read(size)
+        except FileNotFoundError:
+            return None
+
+    def keys(self) -> Iterator[str] | None:
+        """The relative paths of all files under this folder, or None if its server does not list them."""
+        if self.local:
+            return (key for key, _ in _walk(self.path, "", frozenset()))
+        files = self.remote().files()
+        return None if files is None else iter(files)
+
+    def fingerprint(self) -> str:
+        """Text that changes when this file, or any under this folder, is written, replaced, added or removed.
+
+        It comes from sizes, times and inodes or ETags, so no data is read. It holds no secret and not the path.
+        """
+        digests = (hashlib.blake2b(repr(stamp).encode(), digest_size=16).digest() for stamp in self._stamps())
+        return f"{sum(map(int.from_bytes, digests)) % 2**128:032x}"  # A sum, because listings come in any order.
+
+    def vouches(self) -> bool:
+        """Whether `fingerprint` would see a change of the values. Some servers give no listing, or no version."""
+        if self.local:
+            return True
+        info = self._info() or {}
+        return self.remote().files() is not None if info.get("type") == "directory" else any(map(info.get, _VERSIONS))
+
+    def check_unchanged(self, since: str) -> None:
+        if self.fingerprint() != since:
+            raise InputError(
+                f"{self} changed while it was being read, or after it was opened, so the result would mix old and new "
+                "values. Open it again once nothing is writing to it."
+            )
+
+    def remote(self) -> Remote:
+        from bigpca.io.remote import Remote
+
+        return Remote(self.path, self.options)
+
+    def _stamps(self) -> Iterator[tuple[Any, ...]]:
+        if not self.local:
+            info = self._info()
+            files = self.remote().files() if info and info["type"] == "directory" else None
+            for key, item in (files or ({"": info} if info else {})).items():
+                yield key, item.get("size"), *(str(item.get(name)) for name in _VERSIONS)
+                if "CRC" in item:  # A member of a zip file.
+                    yield key, item["CRC"]
+            return
+        for key, path in _walk(self.path, "", frozenset()) if self.is_folder() else [("", self.path)]:
+            try:
+                status = os.stat(path)
+            except FileNotFoundError:
+                continue
+            yield key, status.st_size, status.st_mtime_ns, status.st_ino
+
+    def _info(self) -> dict[str, Any] | None:
+        """A folder that cannot be listed is described by the file that marks it."""
+        from bigpca.io.remote import Denied
+
+        remote, info, refusal = self.remote(), None, None
+        try:
+            info = remote.info()
+        except Denied as error:
+            refusal = error
+        if refusal or (remote.http and (info is None or info.get("mimetype") == "text/html")):
+            for marker in _MARKERS:
+                try:
+                    if found := remote.info(marker):
+                        return found | {"type": "directory"}
+                except Denied:
+                    continue
+        if refusal:
+            raise refusal
+        return info
+
+
+def _walk(folder: str, prefix: str, above: frozenset[int]) -> Iterator[tuple[str, str]]:
+    """The key and path of each file under `folder`. Links are followed, except back to a folder `above`."""
+    inode = os.stat(folder).st_ino
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir():
+                if entry.name != ".DS_Store":  # Written when a folder is merely looked at.
+                    yield prefix + entry.name, entry.path
+            elif not (entry.is_symlink() and entry.stat().st_ino in above | {inode}):
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {inode})
+
+
+def read_into(file: Any, offset: int, out: np.ndarray) -> None:
+    """Fill the C-contiguous `out` from `offset`. Unlike mapped pages, the page cache does not count as memory."""
+    read_bytes(file, offset, bytes_of(out))
+
+
+def read_bytes(file: Any, offset: int, rest: memoryview) -> None:
+    file.seek(offset)
+    while rest:
+        count = file.readinto(rest)
+        if not count:
+            raise InputError(f"{getattr(file, 'name', file)} ends before its data does. Copy or write it again.")
+        rest = rest[count:]
+
+
+def bytes_of(array: np.ndarray) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def write_bytes(descriptor: int, offset: int, rest: memoryview) -> None:
+    """All of `rest`. Threads may write to one file at the same time."""
+    while rest:
+        count = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[count:], offset + count
+
+
+# A password may hold a slash; a port followed by a path is not one.
+_SECRETS = re.compile(r"(?<=://)(?:[^/\s]*@|[^/:\s]*:(?!\d+/|:)[^@\s]*@)|\?\S*")
+
+
+def normalized(url: str) -> str:
+    """`url` with "://" in each link of a chain that names a file, and not in those that pass a name on, as caches."""
+    if not re.match(r"\w+(::|://.*::)", url):
+        return url
+    from fsspec import available_protocols, get_filesystem_class
+    from fsspec.implementations.cached import CachingFileSystem
+
+    *links, last = url.split("::")
+    for number, link in enumerate(links):
+        if (protocol := link.removesuffix("://")) in available_protocols():
+            with suppress(ImportError):  # It is reported when the URL is opened.
+                links[number] = (
+                    protocol if issubclass(get_filesystem_class(protocol), CachingFileSystem) else f"{protocol}://"
+                )
+    return "::".join([*links, last])
+
+
+def split_chain(url: str) -> tuple[str, str, str]:
+    """The links of a chained URL before the one that names the file, that link, and those after it, with their "::".
+
+    For "simplecache::zip://x.npy::s3://b/a.zip" these are "simplecache::", "zip://x.npy" and "::s3://b/a.zip".
+    """
+    match = re.fullmatch(r"((?:\w+::)*)(\w+://.*?)(::.*)?", url, re.DOTALL)
+    return (match[1], match[2], match[3] or "") if match else ("", url, "")
+
+
+def split_query(path: str) -> tuple[str, str]:
+    """`path` up to the end of its file's name, and the rest: a URL's query, or the archive that holds the file."""
+    before, link, after = split_chain(path)
+    start, mark, query = link.partition("?") if "://" in link else (link, "", "")
+    return before + start, mark + query + after
+
+
+def joined(path: str, name: str) -> str:
+    """The file `name` in the folder `path`, or `path` itself if `name` is empty."""
+    start, rest = split_query(path)
+    folder = start if start.endswith("://") else f"{start.rstrip('/')}/"
+    return f"{folder}{name}{rest}" if name else path
+
+
+def redacted(text: str) -> str:
+    """`text` without the user names, passwords and queries of the URLs in it."""
+    return _SECRETS.sub("", text) if "://" in text else text
+
+
+def scrubbed(message: str, url: str) -> str:
+    """A library's `message` about `url`, which may quote the secrets without the rest."""
+    for secret in _SECRETS.findall(url):
+        for part in (secret.strip("?@"), secret.strip("?@").partition(":")[2]):
+            message = message.replace(part, "...") if len(part) > 3 else message
+    return redacted(message)
+
+
+REQUEST_BYTES = 4_000_000  # Neighbouring ranges are joined up to this size...
+_GAP_BYTES = 256_000  # ...across gaps that take less time than a request's latency.
+BATCH_BYTES, _BATCH_REQUESTS = 16_000_000, 32  # In flight at once from one thread.
+_FIRST_READ_AHEAD = 65_536
+
+
+class Address(NamedTuple):
+    """`size` bytes from `offset` in the file `key` of a folder; with `whole`, a file of at most `size` bytes."""
+
+    key: str
+    offset: int
+    size: int
+    whole: bool = False
+
+
+def remote_scratch(largest: int, total: int) -> int:
+    """Bytes that `fetch` holds for ranges of at most `largest` out of `total`. Backends copy what they receive."""
+    return 3 * max(min(BATCH_BYTES, total), largest) + 4_000_000
+
+
+def fetch(location: Location, wanted: Iterable[tuple[Address, Any]]) -> Iterator[tuple[Any, memoryview | None]]:
+    """For each (address, tag), in any order: the tag and as many of the bytes as there are, or None for no file."""
+    from fsspec.utils import merge_offset_ranges
+
+    from bigpca.io.remote import Request
+
+    remote, rest = location.remote(), iter(wanted)
+    while some := sorted(islice(rest, 4096), key=lambda item: item[0]):
+        spans = zip(*((key, offset, offset + size) for (key, offset, size, _), _ in some), strict=True)
+        keys, starts, ends = merge_offset_ranges(*map(list, spans), _GAP_BYTES, REQUEST_BYTES, sort=False)
+        requests = [Request(key, start, end - start) for key, start, end in zip(keys, starts, ends, strict=True)]
+        served: dict[Request, list[tuple[Address, Any]]] = {request: [] for request in requests}
+        for address, tag in some:
+            served[requests[bisect(requests, address[:2], key=lambda request: request[:2]) - 1]].append((address, tag))
+        for batch in _batches(served):
+            for request, data in zip(batch, remote.get(batch), strict=True):
+                for address, tag in served[request]:
+                    start = address.offset - request.start
+                    yield tag, None if data is None else memoryview(data)[start : start + address.size]
+
+
+def _batches(requests: Iterable[Any]) -> Iterator[list[Any]]:
+    """Lists of as many requests as may be in flight at once."""
+    batch: list[Any] = []
+    size = 0
+    for request in requests:
+        if batch and (size + request.size > BATCH_BYTES or len(batch) == _BATCH_REQUESTS):
+            yield batch
+            batch, size = [], 0
+        batch.append(request)
+        size += request.size
+    yield batch
+
+
+def fill(location: Location, targets: Iterable[tuple[int, memoryview]]) -> None:
+    """Fill each buffer of bytes from its offset in the file at a URL."""
+    parts = (
+        (offset + start, target[start : start + REQUEST_BYTES])
+        for offset, target in targets
+        for start in range(0, len(target), REQUEST_BYTES)
+    )
+    for part, data in fetch(location, ((Address("", offset, len(part)), part) for offset, part in parts)):
+        if data is None:
+            raise InputError(f"{location} no longer exists. Restore it and run again.")
+        if len(data) != len(part):
+            raise InputError(f"{location} ends before its data does. Copy or write it again.")
+        part[:] = data
+
+
+class RemoteFile(io.RawIOBase):
+    """A file at a URL, for parsers. It reads further ahead the longer that small reads follow each other.
+
+    fsspec's files have one block size, and HDF5's scattered metadata needs a small one where text needs a large one.
+    """
+
+    def __init__(self, location: Location) -> None:
+        self.location, self.name, self.size, self.position = location, str(location), location.size(), 0
+        self._blocks: deque[tuple[int, memoryview]] = deque(maxlen=3)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.size)[whence]
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        start = self.position
+        target = memoryview(buffer).cast("B")[: max(0, self.size - start)]
+        if len(target) >= REQUEST_BYTES // 4:
+            fill(self.location, [(start, target)])
+        elif target:
+            offset, block = self._block(start, len(target))
+            target[:] = block[start - offset : start - offset + len(target)]
+        self.position += len(target)
+        return len(target)
+
+    def _block(self, start: int, size: int) -> tuple[int, memoryview]:
+        ahead = _FIRST_READ_AHEAD
+        for offset, block in self._blocks:
+            if offset <= start and start + size <= offset + len(block):
+                return offset, block
+            if offset <= start <= offset + len(block):
+                ahead = min(4 * len(block), REQUEST_BYTES)
+        block = memoryview(bytearray(min(max(size, ahead), self.size - start)))
+        fill(self.location, [(start, block)])
+        self._blocks.append((start, block))
+        return start, block

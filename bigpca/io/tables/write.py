@@ -1,0 +1,176 @@
+"""Writing a source as a table, with its labels in the first columns."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigpca.blocks.base import SAMPLES, Workspace
+from bigpca.engine.inputs import Inputs
+from bigpca.engine.planner.commands import beside
+from bigpca.engine.planner.passes import copy_layout, row_group_bytes, table_memory
+from bigpca.engine.runner import Passes
+from bigpca.io.arrays import npy
+from bigpca.io.arrays.write import write_npy
+from bigpca.io.dask_array import DaskSource
+from bigpca.io.labels import Labels, as_cell, as_text
+from bigpca.io.location import Location
+from bigpca.io.metadata import Tile, spans
+from bigpca.io.source import Source
+from bigpca.io.streams import in_order
+from bigpca.resources import MB, blas_threads
+
+# The bytes of numbers in a batch, and of the memory budget for each lane that holds one.
+_TEXT_BATCH, _TEXT_LANE = 1 * MB, 100 * MB
+_PARQUET_LANE = 400 * MB
+_TURNED_AT_ONCE = 250_000  # Bytes of rows that stay in cache while they become columns.
+_SUSPECT = re.compile(r"\0[-+=@\t\r']")  # The start of what `as_cell` may change, in cells joined by NUL.
+
+
+class _Encoder(NamedTuple):
+    """An open table. Threads `encode` rows and their columns of numbers, and `write` takes the results in order."""
+
+    encode: Callable[[slice, np.ndarray], Any]
+    write: Callable[[Any], object]
+    batch_bytes: int
+    lane_bytes: int
+
+
+def row_batches(source: Source, scratch: Path, passes: Passes) -> Iterator[tuple[slice, np.ndarray]]:
+    """The rows in order, here. A pass computes them into the file `scratch` first."""
+    with _computed(source, scratch, passes) as stored:
+        for rows in spans(stored.cuts(SAMPLES, _height(stored, _TEXT_BATCH))):
+            yield rows, stored.read(Tile(rows, stored.whole.columns), Workspace()).to_array()
+
+
+def write_text(source: Source, path: Path, passes: Passes) -> None:
+    """Comma-separated if `path` ends in .csv, else tab-separated. Numbers read back exactly."""
+    with _text_file(path, _column_names(source), source.samples, passes) as text:
+        _in_batches(source, path, passes, text)
+
+
+def write_labels(labels: Labels, path: Path, passes: Passes) -> None:
+    """`labels` alone, as `write_text` would write them."""
+    with _text_file(path, list(labels.columns), labels, passes) as text:
+        for start in range(0, len(next(iter(labels.columns.values()))), 65_536):
+            text.write(text.encode(slice(start, start + 65_536), np.empty((0, 0))))
+
+
+def write_parquet(source: Source, path: Path, passes: Passes) -> None:
+    """Labels keep their types. Only they are compressed: scores hardly shrink, and never repeat."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from bigpca.io.tables.arrow import from_numpy, from_rows
+
+    names, labels = _column_names(source), source.samples.columns
+    typed = source.samples.typed
+
+    def table(rows: slice, numbers: np.ndarray) -> Any:
+        columns = (typed[name][rows] if name in typed else from_numpy(text[rows]) for name, text in labels.items())
+        return pa.Table.from_arrays([*columns, *from_rows(numbers)], names)
+
+    schema = table(slice(0), np.empty((source.shape[1], 0), source.dtype)).schema
+    options = {"use_dictionary": list(labels), "write_statistics": list(labels)}
+    with pq.ParquetWriter(path, schema, compression=dict.fromkeys(labels, "snappy") or "none", **options) as writer:
+        size = row_group_bytes(passes.runtime.budget)
+        _in_batches(source, path, passes, _Encoder(table, writer.write_table, size, _PARQUET_LANE))
+
+
+def _column_names(source: Source) -> list[str]:
+    names = source.features.names
+    return [*source.samples.columns, *(map(str, range(source.shape[1])) if names is None else names.tolist())]
+
+
+def _height(source: Source, size: int) -> int:
+    """How many rows take about `size` bytes, with their labels."""
+    return max(1, size // (source.shape[1] * source.dtype.itemsize + 64 * len(source.samples.columns)))
+
+
+@contextmanager
+def _computed(source: Source, scratch: Path, passes: Passes) -> Iterator[Source]:
+    write_npy(source, scratch, passes)
+    passes.release()
+    yield npy.open_file(Location.of(scratch))
+    scratch.unlink()
+
+
+def _in_batches(source: Source, path: Path, passes: Passes, table: _Encoder) -> None:
+    """Write all of `source` to `table`.
+
+    The lanes that encode also compute the rows, unless a pass into a file beside `path` can use more threads or
+    machines, or has to read more rows at once.
+    """
+    resources, height, inputs = passes.resources(source), max(8, _height(source, table.batch_bytes)), Inputs()
+    columns = table_memory(source.shape, path.suffix.lower() == ".parquet", passes.runtime.budget)
+    layout = copy_layout(source.storage, beside(resources, columns))
+    room = 1 + (resources.memory - resources.reserved - columns) // (2 * columns)
+    lanes = max(1, min(passes.runtime.threads, passes.runtime.budget // table.lane_bytes, room))
+    elsewhere = resources.workers or isinstance(source, DaskSource)
+    direct = not elsewhere and lanes == layout.threads and source.storage.grain[SAMPLES] <= min(height, layout.step)
+
+    def work(rows: slice, space: Workspace) -> Any:
+        numbers = space.array("columns", (source.shape[1], rows.stop - rows.start), source.dtype)
+        step = max(32, _height(source, _TURNED_AT_ONCE))
+        for part in spans([rows.start, *edges[(edges > rows.start) & (edges < rows.stop)].tolist(), rows.stop]):
+            values = source.read(Tile(part, source.whole.columns), space.child("rows")).to_array()
+            out = numbers[:, part.start - rows.start : part.stop - rows.start]
+            for start in range(0, len(values), step):
+                out[:, start : start + step] = values[start : start + step].T
+        passes.progress.advance(numbers.shape[1] / source.shape[0])
+        return table.encode(rows, numbers)
+
+    passes.release()
+    with ExitStack() as stack:
+        if not direct:
+            source = stack.enter_context(_computed(source, path.with_name(f"{path.name}.rows"), passes))
+        edges = np.array(source.cuts(SAMPLES, layout.step))
+        inputs.note(source)
+        passes.progress.begin("writing")
+        with blas_threads(1):
+            in_order(spans(source.cuts(SAMPLES, height)), work, table.write, lanes)
+        inputs.check(source)
+
+
+@contextmanager
+def _text_file(path: Path, names: list[str], labels: Labels, passes: Passes) -> Iterator[_Encoder]:
+    """With the header written."""
+    import pyarrow as pa
+    import pyarrow.csv
+
+    from bigpca.io.tables.arrow import from_numpy, from_rows
+
+    separator, header = "," if path.suffix.lower() == ".csv" else "\t", io.StringIO()
+    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(as_cell, names))
+    special, guarded = re.compile(f'["\r\n{separator}]'), [name for name in names if as_cell(name) != name]
+
+    def lines(rows: slice, numbers: np.ndarray) -> Any:
+        columns, quoted = [column[rows] for column in labels.columns.values()], False
+        for number, column in enumerate(columns):
+            if column.dtype.kind in "TU":
+                joined = "\0" + "\0".join(column.tolist())
+                quoted |= special.search(joined) is not None
+                if _SUSPECT.search(joined):
+                    columns[number] = as_text(map(as_cell, column.tolist()))
+                    guarded.extend(column[columns[number] != column][:1].tolist())
+        table = pa.Table.from_arrays([*map(from_numpy, columns), *from_rows(numbers)], names)
+        style, text = "needed" if quoted else "none", pa.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=style)
+        pyarrow.csv.write_csv(table, text, options)
+        return text.getvalue()
+
+    with open(path, "wb") as file:
+        file.write(header.getvalue().encode())
+        yield _Encoder(lines, file.write, _TEXT_BATCH, _TEXT_LANE)
+    if guarded:
+        passes.runtime.say(
+            f"In {path.name}, names such as {min(guarded)!r} have a leading apostrophe, so that a spreadsheet does not "
+            "run them. bigpca takes it off when it reads the table; .parquet and .h5 outputs need none."
+        )

@@ -1,1 +1,0 @@
-"""Writing sources to files, by a pass, whole or not at all."""

@@ -1,0 +1,189 @@
+"""A model's scores, loadings and variances, put into the AnnData that they describe."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigpca.engine.runner import Passes
+from bigpca.engine.transform import scores
+from bigpca.errors import InputError
+from bigpca.io.arrays import groups
+from bigpca.io.arrays.write import to_numpy
+from bigpca.io.atomic import keep_permissions, staged_files
+from bigpca.io.open import open_source
+from bigpca.io.source import Source
+from bigpca.io.tables.write import row_batches
+from bigpca.model.model import Model
+from bigpca.single_cell.formats import anndata
+from bigpca.single_cell.formats.anndata import gene_names
+
+
+def open_target(target: Any, key: str | None, overwrite: bool, skip_checks: str | Sequence[str] = ()) -> Source:
+    """The matrix of an AnnData object or path that a result can be written to."""
+    if not overwrite and str(key).strip("/").removeprefix("obsm/") == PLACES["obsm"]:
+        raise InputError(
+            f"The result would replace its own input, {key}. If that is meant, give --overwrite (overwrite)."
+        )
+    if isinstance(target, str | os.PathLike):
+        if "://" in os.fspath(target):
+            raise InputError("A result can be added only to a local AnnData. For a URL, use `bigpca fit`.")
+        if Path(target).expanduser().exists():
+            check_target(Path(target).expanduser(), overwrite)
+    elif not hasattr(target, "obsm"):
+        raise TypeError(f"The target must be an AnnData or the path of one, not {type(target).__name__}.")
+    return open_source(target, key=key, skip_checks=skip_checks)
+
+
+def annotate(target: Any, source: Source, model: Model, passes: Passes) -> tuple[str, ...]:
+    """Write the PCA of `source`, a matrix of `target` as stored or as prepared. Returns the notes on it."""
+    result, on_disk = scores(source, model, passes), isinstance(target, str | os.PathLike)
+    loadings, used = _loadings(model, gene_names(target))  # varm follows var, even for a fit on raw.
+    summary = {
+        "params": {"zero_center": model.recipe.center, "use_highly_variable": used < len(loadings)},
+        "variance": model.variances,
+        "variance_ratio": model.ratios,
+        "residuals": model.residuals,
+        MARK: True,
+    }
+    if not on_disk:
+        for parent, value in {"obsm": to_numpy(result, passes), "varm": loadings, "uns": summary}.items():
+            getattr(target, parent)[PLACES[parent]] = value
+        return result.traits.notes
+    path = Path(target).expanduser().resolve()
+    with staged_files(path.parent, f"{path.name}.scores") as folder:
+        batches = row_batches(result, folder / "scores.npy", passes)
+        first = next(batches)  # This makes the pass, which reads the file, before the file is locked.
+        rows = Rows(result.shape, result.dtype, (batch for part in ([first], batches) for batch in part))
+        add_to_file(path, {"obsm": rows, "varm": loadings, "uns": summary})
+    return result.traits.notes
+
+
+def _loadings(model: Model, genes: np.ndarray) -> tuple[np.ndarray, int]:
+    """A row for each of `genes`, with zeros for those that the model does not use, and how many it does."""
+    out = np.zeros((len(genes), model.n_components), model.components.dtype)
+    if model.features.names is not None:
+        columns = {name: column for column, name in enumerate(model.features.names.tolist())}
+        at = np.array([columns.get(name, -1) for name in genes.tolist()])
+        out[at >= 0] = model.components.T[at[at >= 0]]
+        return out, int(np.sum(at >= 0))
+    chosen = next((step for step in model.steps if step["step"] == "select"), {"index": slice(None)})
+    if chosen.get("of", model.n_features) == len(genes):
+        out[chosen["index"]] = model.components.T
+    return out, model.n_features
+
+
+PLACES = {"obsm": "X_pca", "varm": "PCs", "uns": "pca"}
+MARK = "bigpca"  # The entry of uns/pca that says who wrote it.
+_DICT = {"encoding-type": "dict", "encoding-version": "0.1.0"}
+
+
+class Rows(NamedTuple):
+    """An array that arrives as runs of rows."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    batches: Iterable[tuple[slice, np.ndarray]]
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Raise unless a PCA can be added to the file or store without losing anything but an earlier one of bigpca's."""
+    import h5py
+
+    from bigpca.io.arrays.hdf5_patch import locked
+
+    if not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write to {path}. Make it writable, or work on a copy.")
+    if path.is_dir():
+        _check_root(_open_store(path, "r"), path, overwrite)
+    elif h5py.is_hdf5(path):
+        with locked(path) as file, h5py.File(file, "r") as root:
+            _check_root(root, path, overwrite)
+    else:
+        raise _not_anndata(path)
+
+
+def add_to_file(path: Path, elements: dict[str, Any]) -> None:
+    """Put each of `elements`, by its group, in its place. Nothing else in the file or store is rewritten."""
+    if path.is_dir():
+        _add_to_store(path, elements)
+        return
+    from bigpca.io.arrays.hdf5_patch import patched
+
+    with patched(path, PLACES) as root:
+        for parent, name in PLACES.items():
+            if not root[parent].attrs:
+                root[parent].attrs.update(_DICT)
+            _write(root[parent], name, elements[parent])
+
+
+def _add_to_store(path: Path, elements: dict[str, Any]) -> None:
+    import zarr
+
+    version = _open_store(path, "r").metadata.zarr_format
+    consolidated = (path / ".zmetadata").exists() or (
+        version == 3 and '"consolidated_metadata": {' in (path / "zarr.json").read_text()
+    )
+    with staged_files(path.parent, path.name) as folder:
+        new = zarr.open_group(folder / "new", mode="w", zarr_format=version)
+        for parent, name in PLACES.items():
+            _write(new, parent, {name: elements[parent]})
+        for parent, name in PLACES.items():
+            keep_permissions(folder / "new" / parent / name, path / parent / name)
+            if not (path / parent).exists():
+                os.replace(folder / "new" / parent, path / parent)
+                continue
+            if (path / parent / name).exists():
+                os.replace(path / parent / name, folder / "new" / f"old {name}")
+            os.replace(folder / "new" / parent / name, path / parent / name)
+        shutil.rmtree(folder / "new")
+    if consolidated:
+        zarr.consolidate_metadata(path)
+
+
+def _open_store(path: Path, mode: Any) -> Any:
+    import zarr
+
+    try:
+        return zarr.open_group(path, mode=mode, use_consolidated=False)
+    except (FileNotFoundError, ValueError) as error:  # Others, such as a lack of permission, say their own cause.
+        raise _not_anndata(path) from error
+
+
+def _not_anndata(path: Path) -> InputError:
+    return InputError(f"{path} is not an .h5ad file or an AnnData .zarr folder. For other input, use `bigpca fit`.")
+
+
+def _check_root(root: Any, path: Path, overwrite: bool) -> None:
+    if not anndata.recognises(root):
+        raise _not_anndata(path)
+    if any(name in root and not groups.is_group(root[name]) for name in ("obs", *PLACES)):
+        raise InputError(f"{path} has the layout of anndata before 0.7. Read and write it once with anndata.")
+    taken = [f"{parent}/{name}" for parent, name in PLACES.items() if f"{parent}/{name}" in root]
+    if taken and not overwrite and f"uns/pca/{MARK}" not in root:
+        raise InputError(
+            f"{path} has {taken[0]} from another program. To replace it, give overwrite=True (--overwrite)."
+        )
+
+
+def _write(group: Any, name: str, value: Any) -> None:
+    """Write a dictionary, a scalar or a numeric array in AnnData's encoding."""
+    if isinstance(value, dict):
+        group.create_group(name).attrs.update(_DICT)
+        for key, item in value.items():
+            _write(group[name], key, item)
+        return
+    value = value if isinstance(value, Rows) else np.asarray(value)
+    if hasattr(group, "store"):
+        chunks = (max(1, 250_000 // value.shape[1]), value.shape[1]) if len(value.shape) == 2 else "auto"
+        array = group.create_array(name, shape=value.shape, dtype=value.dtype, chunks=chunks)
+    else:
+        array = group.create_dataset(name, value.shape, value.dtype)
+    for rows, values in value.batches if isinstance(value, Rows) else [(..., value)]:
+        array[rows] = values
+    array.attrs.update({"encoding-type": "array" if value.shape else "numeric-scalar", "encoding-version": "0.2.0"})

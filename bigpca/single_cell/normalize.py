@@ -1,0 +1,158 @@
+"""Views of counts that are normalised as they are read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigpca.blocks.base import EVERY, FEATURES, FLOAT32, FLOAT64, SAMPLES, Block, Workspace
+from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.sparse import SparseBlock
+from bigpca.errors import BadValue, InputError
+from bigpca.io.dask_array import DaskSource
+from bigpca.io.metadata import Tile
+from bigpca.io.source import Source, apply
+
+
+def needs_totals(source: Source) -> bool:
+    """Whether the samples' totals have to be found beforehand, since no block holds a whole sample."""
+    return SAMPLES not in source.storage.axes and not isinstance(source, DaskSource)
+
+
+def normalised(source: Source, rule: Normaliser, totals: np.ndarray | None = None) -> Source:
+    """`source` under `rule`. `totals` are the samples' own, which a rule with a total needs if `needs_totals`."""
+    by_rows = source.storage.axes == (SAMPLES,) or (rule.total is not None and not needs_totals(source))
+    if rule == Normaliser() and (not by_rows or isinstance(source, DaskSource)):
+        return source
+    if isinstance(source, DaskSource):
+        return source.map(rule, dtype=rule.dtype(source.dtype))
+    totals = totals if rule.total and not by_rows else None
+    view = _WholeRows(source, rule, None) if by_rows else _AnyTile(source, rule, totals)
+    return view.derived("normalise", source, rule.total, rule.function and rule.function.__name__, totals)
+
+
+class CountsView(Source):
+    """`parent` under `rule`."""
+
+    def __init__(self, parent: Source, rule: Normaliser) -> None:
+        self.parent, self.rule, self.traits = parent, rule, parent.traits
+        self.samples, self.features = parent.samples, parent.features
+        stored = parent.storage
+        self.storage = replace(stored, dtype=rule.dtype(stored.dtype))
+        self.storage = replace(self.storage, copies=stored.copies * stored.entry_bytes / self.storage.entry_bytes + 1.5)
+
+    def cuts(self, axis: int, size: int) -> list[int]:
+        return self.parent.cuts(axis, size)
+
+
+class _WholeRows(CountsView):
+    """Totals are taken over all the parent's features, and only those in `kept` are worked on."""
+
+    def __init__(self, parent: Source, rule: Normaliser, kept: np.ndarray | None) -> None:
+        super().__init__(parent, rule)
+        self.kept, width = kept, parent.shape[1] if kept is None else len(kept)
+        share, storage = width / parent.shape[1], self.storage
+        self.storage = replace(
+            storage,
+            shape=(parent.shape[0], width),
+            grain=(storage.grain[SAMPLES], width),
+            axes=(SAMPLES,),
+            rate=storage.rate * min(1, share) / 2,
+            copies=storage.copies if kept is None else (storage.copies + 1) / min(1, share),
+        )
+
+    def cuts(self, axis: int, size: int) -> list[int]:
+        return self.parent.cuts(axis, size) if axis == SAMPLES else Source.cuts(self, axis, size)
+
+    def read(self, tile: Tile, space: Workspace) -> Block:
+        whole = Tile(tile.rows, self.parent.whole.columns)
+        block = self.parent.read(whole, space)
+        totals = apply(self.rule.measure, self.parent, whole, block)
+        columns = tile.columns if self.kept is None else self.kept[tile.columns]
+        return self.rule.apply(block.take(EVERY, columns), totals)
+
+    def _subset(self, axis: int, index: np.ndarray) -> Source:
+        if axis == SAMPLES:
+            return super()._subset(axis, index)
+        view = _WholeRows(self.parent, self.rule, index if self.kept is None else self.kept[index])
+        view.traits = self.traits
+        return view
+
+
+class _AnyTile(CountsView):
+    def __init__(self, parent: Source, rule: Normaliser, totals: np.ndarray | None) -> None:
+        super().__init__(parent, rule)
+        self.totals = totals
+
+    def read(self, tile: Tile, space: Workspace) -> Block:
+        block = self.parent.read(tile, space)
+        apply(check_counts, self.parent, tile, block)
+        return self.rule.apply(block, None if self.totals is None else self.totals[tile.rows])
+
+    def _subset(self, axis: int, index: np.ndarray) -> Source:
+        if axis != FEATURES:
+            return super()._subset(axis, index)
+        view = _AnyTile(self.parent.select(features=index), self.rule, self.totals)
+        view.traits = self.traits
+        return view
+
+
+def stored_values(block: Block) -> np.ndarray:
+    return block.data if isinstance(block, SparseBlock) else block.to_array()
+
+
+def check_counts(block: Block) -> None:
+    values = stored_values(block)
+    if not values.size:
+        return
+    if (least := np.fmin.reduce(values, axis=None)) < 0:
+        raise InputError(
+            f"The input holds the negative value {least:g}, and these steps are for counts. If it has been scaled, "
+            "give the raw counts instead, for example with key='layers/counts' (--key layers/counts)."
+        )
+    if np.fmax.reduce(values, axis=None) == np.inf:
+        at = int(np.isinf(values).argmax())
+        row, column = block.place(at) if isinstance(block, SparseBlock) else divmod(at, block.shape[1])
+        raise BadValue(row, column, np.inf)
+
+
+def row_totals(block: Block) -> np.ndarray:
+    """The sum of each sample's present values."""
+    if isinstance(block, SparseBlock):
+        return block.totals(SAMPLES)
+    values = block.to_array()
+    totals = values.sum(axis=1, dtype=FLOAT64)
+    return np.asarray(np.nansum(values, axis=1, dtype=FLOAT64)) if np.isnan(totals).any() else totals
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    """x ↦ function(x × total / the sample's own total). Either part may be absent."""
+
+    total: float | None = None
+    function: np.ufunc | None = None
+
+    def dtype(self, stored: np.dtype) -> np.dtype:
+        return FLOAT64 if stored.kind == "f" and stored.itemsize > 4 else FLOAT32
+
+    def __call__(self, block: Block) -> Block:
+        """For a block of whole samples."""
+        return self.apply(block, self.measure(block))
+
+    def measure(self, block: Block) -> np.ndarray | None:
+        """Check a block of whole samples, and return their totals if those are needed."""
+        if self != Normaliser():
+            check_counts(block)
+        return None if self.total is None else row_totals(block)
+
+    def apply(self, block: Block, totals: np.ndarray | None) -> Block:
+        values = stored_values(block)
+        dtype = self.dtype(values.dtype)
+        out = values if getattr(block, "owned", False) and values.dtype == dtype else values.astype(dtype)
+        if totals is not None:
+            factors = np.divide(self.total or 1, totals, out=np.ones(len(totals)), where=totals > 0).astype(dtype)
+            out *= block.per_entry(SAMPLES, factors) if isinstance(block, SparseBlock) else factors[:, None]
+        if self.function is not None:
+            self.function(out, out=out)
+        return block.with_data(out) if isinstance(block, SparseBlock) else DenseBlock(out, block.space, owned=True)
