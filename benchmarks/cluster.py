@@ -24,7 +24,7 @@ def fits(path: str, k: str, repeats: str, *options: str) -> None:
     import psutil
 
     import bigpca
-    from bigpca.cli.running import running, start_passes
+    from bigpca.cli.running import running, start_runner
     from bigpca.engine.fit import fit
     from bigpca.engine.settings import Settings
     from bigpca.resources import peak_memory
@@ -34,7 +34,7 @@ def fits(path: str, k: str, repeats: str, *options: str) -> None:
 
     parsed = click.command()(running(lambda running: running)).main(list(options), standalone_mode=False)
     source, settings, seconds = bigpca.open(path), Settings(int(k)), []
-    with start_passes(parsed) as passes:
+    with start_runner(parsed) as passes:
         fit(source.select(features=slice(2000)) if source.traits.genotypes else source, settings, passes)
         before = passes.count, passes.sent, wire()
         for _ in range(int(repeats)):

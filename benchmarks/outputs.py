@@ -50,10 +50,10 @@ def read(path):
 
 def multiply(shape, width):
     def share(_):
-        block, thin = np.ones((1000, shape[1]), "f4"), np.ones((shape[1], width), "f4")
-        out = block @ thin
+        block, vectors = np.ones((1000, shape[1]), "f4"), np.ones((shape[1], width), "f4")
+        out = block @ vectors
         for _ in range(shape[0] // (1000 * THREADS)):
-            np.matmul(block, thin, out=out)
+            np.matmul(block, vectors, out=out)
 
     with threadpool_limits(1):
         start = time.perf_counter()

@@ -21,7 +21,7 @@ from workloads import dense_blocks, write_genotypes
 
 import bigpca
 from bigpca.blocks.base import FLOAT32, SAMPLES, Workspace
-from bigpca.blocks.statistics import Recipe
+from bigpca.blocks.statistics import Preprocessing
 from bigpca.io.metadata import Tile
 
 TALL, SQUARE, WIDE = (700_000, 380), (23_000, 11_000), (500, 2_000_000)
@@ -87,10 +87,13 @@ def arithmetic_seconds(source, plan, pca):
     n, d = plan.shape
     loadings = plan.side == SAMPLES
     if source.storage.kind == "packed":  # The kernel on one core, on a block that stays in cache.
-        block, recipe = source.read(Tile(slice(0, 8192), slice(0, 512)), Workspace()), Recipe(True, "binomial", "mean")
-        moments, thin = block.moments(FLOAT32, True), np.ones((8192, plan.width))
-        z = block.standardised(recipe.scaling(moments, recipe.fill(moments)), FLOAT32)
-        once = min(seconds(lambda: z.gram_times(SAMPLES, thin, thin * 0)) for _ in range(9))
+        block, preprocessing = (
+            source.read(Tile(slice(0, 8192), slice(0, 512)), Workspace()),
+            Preprocessing(True, "binomial", "mean"),
+        )
+        moments, vectors = block.moments(FLOAT32, True), np.ones((8192, plan.width))
+        z = block.standardised(preprocessing.scaling(moments, preprocessing.fill(moments)), FLOAT32)
+        once = min(seconds(lambda: z.gram_times(SAMPLES, vectors, vectors * 0)) for _ in range(9))
         return once * n * d / (8192 * 512) * (pca.n_passes_ - 1) / 2
     products = min(n, d) if pca.solver_ == "covariance" else 4 * plan.width * (pca.n_passes_ - 1)
     return n * d * (products + 2 * pca.n_components_ * loadings) / flops(pca.model_.precision)

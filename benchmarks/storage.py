@@ -62,7 +62,7 @@ def read(path: Path) -> None:
             array = hdf5_array(file["x"], location)
     else:
         array = zarr_array(open_zarr(location))
-    rows, height = array.shape[0], array.grain[0] * max(1, TILE_ROWS // array.grain[0])
+    rows, height = array.shape[0], array.chunk_shape[0] * max(1, TILE_ROWS // array.chunk_shape[0])
     tile, space = np.ones((height, WIDTH), array.dtype), Workspace()
 
     def in_tiles() -> None:

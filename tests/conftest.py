@@ -32,7 +32,7 @@ def ctrl_c_interrupts():
 @pytest.fixture(scope="session")
 def client():
     """Two worker processes on loopback, shared by all tests. It is not the default client."""
-    from tests.cluster.spies import own_cluster
+    from tests.engine.spies import own_cluster
 
     with own_cluster(2) as client:
         yield client

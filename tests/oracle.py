@@ -20,10 +20,10 @@ def standardise(x, center=True, scale=None, missing="error"):
     return z
 
 
-def assert_matches_svd(pca, x, **recipe):
+def assert_matches_svd(pca, x, **preprocessing):
     """The fit has the oracle's variances and total, and residuals that are under `tol` and no less than the truth."""
     x = np.asarray(x)
-    z = standardise(x, **recipe)
+    z = standardise(x, **preprocessing)
     degrees, k = len(z) - 1, pca.n_components_
     singular = np.linalg.svd(z, compute_uv=False)
     truth, found, components = singular[:k] ** 2 / degrees, pca.explained_variance_, pca.components_.astype(float)

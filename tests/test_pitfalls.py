@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_info
 import bigpca
 from bigpca.genetics.formats.bed import packed_storage
 from bigpca.resources import parse_size
-from tests.ancestry.cohorts import slopes
 from tests.engine.stores import SOLVERS, npy
 from tests.engine.test_planner import planned
+from tests.genetics.cohorts import slopes
 from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd, standardise
 from tests.samples import genotypes, matrix, write_bed

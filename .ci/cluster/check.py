@@ -60,7 +60,7 @@ def _is_free(port):
 
 def serve():
     """Serve x.npy so slowly that the fit saves a checkpoint, and from then on not until the file `held` is deleted."""
-    from tests.storage.servers import serving
+    from tests.io.servers import serving
 
     saved = threading.Event()
 

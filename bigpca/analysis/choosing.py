@@ -10,7 +10,7 @@ import numpy as np
 
 from bigpca.analysis.coordinates import coordinates, summarise
 from bigpca.engine.matching import match
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -54,11 +54,11 @@ def noise_edge(model: Model) -> int:
     return model.n_components
 
 
-def reconstruction_errors(source: Source, model: Model, passes: Passes) -> np.ndarray:
+def reconstruction_errors(source: Source, model: Model, runner: Runner) -> np.ndarray:
     """Entry k, from 0 to all the components, is the share of the squared length of `source`, centred and scaled as
     the model's data were, that the first k leave unexplained. One pass."""
-    model, source = match(model, source, passes)
-    parts = summarise(coordinates(source, model, passes), passes, _squares, operator.add)
+    model, source = match(model, source, runner)
+    parts = summarise(coordinates(source, model, runner), runner, _squares, operator.add)
     left = np.cumsum(parts[::-1])[::-1]
     return left / (left[0] or 1.0)
 
@@ -69,8 +69,8 @@ def _squares(first: int, values: np.ndarray) -> np.ndarray:
 
 def dimensions(model: Model) -> tuple[int, int]:
     """The degrees of freedom of the samples, and the number of features that count."""
-    counted = model.spread > 0 if model.recipe.center or model.recipe.scale else model.present > 0
-    return model.n_samples - model.recipe.center, int(np.count_nonzero(counted))
+    counted = model.std > 0 if model.preprocessing.center or model.preprocessing.scale else model.count > 0
+    return model.n_samples - model.preprocessing.center, int(np.count_nonzero(counted))
 
 
 def known_variances(model: Model) -> np.ndarray:

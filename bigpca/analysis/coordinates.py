@@ -11,8 +11,8 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.engine.planner.passes import copy_layout, rowwise_height
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.runner import copy_layout, rowwise_height
+from bigpca.engine.runner import Runner
 from bigpca.engine.tasks import Blocks
 from bigpca.engine.transform import Projection, project
 from bigpca.io.source import Source
@@ -21,14 +21,14 @@ from bigpca.model.model import Model
 T = TypeVar("T")
 
 
-def coordinates(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
+def coordinates(source: Source, model: Model, runner: Runner, lazy: bool = False) -> Source:
     """Each sample's unwhitened scores, and in a last column its squared distance from the components' span.
 
     `source` has the model's features, as `match` leaves it.
     """
     projection = Projection(model.scaling, model.components.T, FLOAT64, squares=True)
     outside = _Outside(16 * float(np.finfo(model.components.dtype).eps))
-    return rowwise(project(source, projection, passes, FLOAT64, lazy), outside, model.n_components + 1)
+    return rowwise(project(source, projection, runner, FLOAT64, lazy), outside, model.n_components + 1)
 
 
 def rowwise(source: Source, function: Callable[[np.ndarray], np.ndarray], width: int) -> Source:
@@ -36,10 +36,10 @@ def rowwise(source: Source, function: Callable[[np.ndarray], np.ndarray], width:
     return source.map(_OnArrays(function), width, FLOAT64, rowwise_height(source.storage))
 
 
-def summarise(source: Source, passes: Passes, summary: Callable[[int, np.ndarray], T], merge: Callable[[T, T], T]) -> T:
+def summarise(source: Source, runner: Runner, summary: Callable[[int, np.ndarray], T], merge: Callable[[T, T], T]) -> T:
     """One pass: `summary(first row, values)` of each run of rows of the dense `source`, merged in order."""
-    layout = copy_layout(source.storage, passes.resources(source))
-    return passes.run(source, layout, _summarise, merge, summary, merge, label="measuring samples")
+    layout = copy_layout(source.storage, runner.resources(source))
+    return runner.run(source, layout, _summarise, merge, summary, merge, label="measuring samples")
 
 
 def _summarise(blocks: Blocks, summary: Callable[[int, np.ndarray], Any], merge: Callable[[Any, Any], Any]) -> Any:

@@ -16,11 +16,11 @@ from bigpca.analysis.monitoring import Chart, distances, suspects
 from bigpca.analysis.rows import gather, gather_layout, room_for, rows_that_fit
 from bigpca.blocks.base import FLOAT64, SAMPLES, Workspace
 from bigpca.blocks.dense import DenseBlock
-from bigpca.blocks.statistics import Recipe
+from bigpca.blocks.statistics import Preprocessing
 from bigpca.engine.heap import free_memory
-from bigpca.engine.operator import Matrix
-from bigpca.engine.planner.passes import product_layout
-from bigpca.engine.runner import Passes
+from bigpca.engine.operator import GramOperator
+from bigpca.engine.planner.runner import product_layout
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.errors import InputError
 from bigpca.genetics.quality import on_uncalled
@@ -115,28 +115,28 @@ def plan_drift(source: Source, chart: Chart, resources: Resources) -> None:
         gather_layout(source.select(samples=np.arange(traced)).storage, resources)
 
 
-def drift(source: Source, chart: Chart, passes: Passes) -> Drift:
+def drift(source: Source, chart: Chart, runner: Runner) -> Drift:
     """Two passes, and a read of the worst samples. `source` and `chart` are as `Chart.matched` returns them."""
     model, count = chart.model, source.shape[0]
-    if (uncalled := chart.uncalled(source, passes)).any():  # They lie at the origin, and add nothing to any sum.
+    if (uncalled := chart.uncalled(source, runner)).any():  # They lie at the origin, and add nothing to any sum.
         source, count = source.noted(on_uncalled(source, uncalled)), count - int(uncalled.sum())
         if not count:
             raise InputError("No sample has a call at any of the model's variants. Is this the right input?")
     summary = partial(_Tally.of, model.variances, chart.limits)
-    tally = summarise(coordinates(source, model, passes), passes, summary, _Tally.merge)
-    free_memory(passes)
-    layout = product_layout(source.storage, 1, FLOAT64, False, passes.resources(source))
-    now = Matrix(source, Recipe(missing="mean"), passes, layout, SAMPLES, FLOAT64).survey
-    free_memory(passes)
-    seen, shift = now.present.count > 0, now.present.mean - model.mean
+    tally = summarise(coordinates(source, model, runner), runner, summary, _Tally.merge)
+    free_memory(runner)
+    layout = product_layout(source.storage, 1, FLOAT64, False, runner.resources(source))
+    now = GramOperator(source, Preprocessing(missing="mean"), runner, layout, SAMPLES, FLOAT64).stats
+    free_memory(runner)
+    seen, shift = now.moments.count > 0, now.moments.mean - model.mean
     # Imputing narrows a feature, so both spreads are taken over the values that were present.
-    before = model.spread * np.sqrt((model.n_samples - 1) / np.maximum(model.present - 1, 1))
-    after = np.sqrt(now.present.squares / np.maximum(now.present.count - 1, 1))
+    before = model.std * np.sqrt((model.n_samples - 1) / np.maximum(model.count - 1, 1))
+    after = np.sqrt(now.moments.squares / np.maximum(now.moments.count - 1, 1))
     with np.errstate(divide="ignore", invalid="ignore"):
         shifts = np.where(seen & (shift != 0), shift / before, 0)
-        spreads = np.where((now.present.count > 1) & (after != before), after / before, 1)
+        spreads = np.where((now.moments.count > 1) & (after != before), after / before, 1)
     along = tally.sums / count / np.sqrt(model.variances)
-    faults = _trace(tally.worst[: room_for(source, passes)], source, model, chart.limits, passes)
+    faults = _trace(tally.worst[: room_for(source, runner)], source, model, chart.limits, runner)
     over_t2, over_spe, either = tally.over.tolist()
     return Drift(
         model,
@@ -178,11 +178,11 @@ def _worst_first(rows: np.ndarray) -> np.ndarray:
     return rows[np.argsort(-rows[:, 0], kind="stable")[:_TRACED]]
 
 
-def _trace(worst: np.ndarray, source: Source, model: Model, limits: Limits, passes: Passes) -> tuple[Fault, ...]:
+def _trace(worst: np.ndarray, source: Source, model: Model, limits: Limits, runner: Runner) -> tuple[Fault, ...]:
     if not len(worst):
         return ()
     rows, order = np.unique(worst[:, 1].astype(np.int64), return_inverse=True)
-    block = DenseBlock(gather(source.select(samples=rows), passes), Workspace(), owned=True)
+    block = DenseBlock(gather(source.select(samples=rows), runner), Workspace(), owned=True)
     z = block.standardised(model.scaling, FLOAT64).dense()
     columns = np.concatenate([suspects(part, model, limits) for part in np.array_split(z, 4)])  # It makes 3 copies.
     found = zip(rows[order].tolist(), worst[:, 2:].tolist(), columns[order].tolist(), strict=True)

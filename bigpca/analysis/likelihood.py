@@ -8,7 +8,7 @@ import numpy as np
 
 from bigpca.analysis.coordinates import coordinates, rowwise
 from bigpca.engine.matching import match
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -31,14 +31,14 @@ def covariance(model: Model, budget: int, inverse: bool = False) -> np.ndarray:
     return matrix
 
 
-def log_likelihoods(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
+def log_likelihoods(source: Source, model: Model, runner: Runner, lazy: bool = False) -> Source:
     """One column: each sample's log density."""
-    model, source = match(model, source, passes)
+    model, source = match(model, source, runner)
     _check_invertible(model)
     variances, noise, d = _variances(model), model.noise_variance, model.n_features
     log_volume = np.log(variances).sum() + (d - len(variances)) * np.log(noise or 1) + 2 * np.log(model.scale).sum()
     density = partial(_density, variances, noise, float(log_volume + d * np.log(2 * np.pi)))
-    return rowwise(coordinates(source, model, passes, lazy), density, 1)
+    return rowwise(coordinates(source, model, runner, lazy), density, 1)
 
 
 def _variances(model: Model) -> np.ndarray:

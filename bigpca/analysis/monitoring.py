@@ -13,8 +13,8 @@ from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, ro
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.engine.matching import match
-from bigpca.engine.planner.passes import product_layout, view_height
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.runner import product_layout, view_height
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.transform import _blanked
 from bigpca.errors import InputError
@@ -40,7 +40,7 @@ class Chart:
     def of(cls, model: Model, confidence: float, has_reference: bool) -> Chart:
         """With limits for Gaussian data. If it `has_reference`, those of `reference_limits` are to replace them."""
         check_confidence(confidence)
-        if "landmarks" in model.extras or not model.recipe.center:
+        if "landmarks" in model.extras or not model.preprocessing.center:
             raise InputError("Monitoring needs a linear model of centred data. Fit a PCA with centring left on.")
         if not model.variances.any():
             raise InputError("The model's data did not vary, so it has no control limits. Fit it on more samples.")
@@ -53,9 +53,9 @@ class Chart:
             )
         return cls(model, gaussian_limits(model, confidence))
 
-    def matched(self, source: Source, passes: Passes) -> tuple[Chart, Source]:
+    def matched(self, source: Source, runner: Runner) -> tuple[Chart, Source]:
         """This chart and `source` with the same features, and `source` preprocessed as the fitted data were."""
-        model, source = match(self.model, source, passes)
+        model, source = match(self.model, source, runner)
         return replace(self, model=model), source
 
     def plan_statistics(self, source: Source, resources: Resources) -> None:
@@ -64,39 +64,39 @@ class Chart:
         if source.traits.genotypes:
             plan_screening(source.storage, resources)
 
-    def uncalled(self, source: Source, passes: Passes) -> np.ndarray:
+    def uncalled(self, source: Source, runner: Runner) -> np.ndarray:
         """A mask of the samples with no genotype call, which have no statistics. It is empty for other data."""
         genotypes = self.model.genotypes and source.traits.genotypes
-        return screen_calls(source, passes, self.model).uncalled if genotypes else np.zeros(0, bool)
+        return screen_calls(source, runner, self.model).uncalled if genotypes else np.zeros(0, bool)
 
     def plan_contributions(self, source: Source, resources: Resources) -> int:
         """How many samples' `contributions` to compute at once."""
         storage, width = source.storage, source.shape[1]
-        return view_height(storage, width, max(storage.grain[SAMPLES], _MAPPED_ENTRIES // width), resources)
+        return view_height(storage, width, max(storage.chunk_shape[SAMPLES], _MAPPED_ENTRIES // width), resources)
 
-    def statistics(self, source: Source, passes: Passes, lazy: bool = False) -> Source:
+    def statistics(self, source: Source, runner: Runner, lazy: bool = False) -> Source:
         """Three columns: T², the SPE, and 1 where either is over its limit."""
-        model, uncalled = self.model, self.uncalled(source, passes)
-        view = rowwise(coordinates(source, model, passes, lazy), partial(_judge, model.variances, self.limits), 3)
+        model, uncalled = self.model, self.uncalled(source, runner)
+        view = rowwise(coordinates(source, model, runner, lazy), partial(_judge, model.variances, self.limits), 3)
         view = _blanked(view, uncalled) if uncalled.any() else view
         return view.described(features=Labels.named(["T2", "SPE", "flagged"]))
 
-    def contributions(self, source: Source, statistic: str, passes: Passes) -> Source:
+    def contributions(self, source: Source, statistic: str, runner: Runner) -> Source:
         """A column a feature. Each row sums to the sample's "spe" or "t2"."""
         if statistic not in ("spe", "t2"):
             raise InputError(f"statistic must be 'spe' or 't2', not {statistic!r}.")
         parts = _Contributions(replace(self.model, scatter=None, features=Labels()), statistic)
-        height = self.plan_contributions(source, passes.resources(source))
-        view, uncalled = source.map(parts, source.shape[1], FLOAT64, height), self.uncalled(source, passes)
+        height = self.plan_contributions(source, runner.resources(source))
+        view, uncalled = source.map(parts, source.shape[1], FLOAT64, height), self.uncalled(source, runner)
         view = _blanked(view, uncalled) if uncalled.any() else view
         return view.described(features=self.model.features)
 
-    def reference_limits(self, reference: Source, passes: Passes) -> Limits:
+    def reference_limits(self, reference: Source, runner: Runner) -> Limits:
         """The limits that the share 1 − confidence of `reference` exceeds.
 
         A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law.
         """
-        if (uncalled := self.uncalled(reference, passes)).any():
+        if (uncalled := self.uncalled(reference, runner)).any():
             reference = reference.select(samples=~uncalled)
         risk, count = 1 - self.limits.confidence, reference.shape[0]
         rank = int(risk * (count + 1) + 1e-9)
@@ -105,7 +105,7 @@ class Chart:
                 f"Limits at confidence {self.limits.confidence:g} need at least {round(1 / risk):,} reference "
                 f"samples, and there are {count:,}. Give more, lower the confidence, or give no reference."
             )
-        top = summarise(self.statistics(reference, passes), passes, partial(_top_of, rank), partial(_top, rank))
+        top = summarise(self.statistics(reference, runner), runner, partial(_top_of, rank), partial(_top, rank))
         spe = max(float(top[0, 1]), rounding_floor(self.model))
         return Limits(self.limits.confidence, float(top[0, 0]), spe)
 

@@ -18,7 +18,7 @@ from bigpca.analysis.limits import check_confidence, hotelling_limit, rounding_f
 from bigpca.analysis.monitoring import distances
 from bigpca.analysis.rows import drawn, held, room_for
 from bigpca.engine.fit import fit, request_for
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, ConvergenceError, InputError
 from bigpca.io.arrays.write import to_numpy
@@ -34,7 +34,7 @@ _ROW_BYTES = 72  # For each row's two distances, their temporaries and its posit
 _MAD_TO_SD = 1 / ndtri(0.75)
 
 
-def fit_robustly(source: Source, settings: Settings, most: float, confidence: float, passes: Passes) -> Model:
+def fit_robustly(source: Source, settings: Settings, most: float, confidence: float, runner: Runner) -> Model:
     """The model of the inliers, which are all but at most the share `most` of the rows."""
     check_confidence(confidence)
     if not isinstance(most, numbers.Real):
@@ -42,56 +42,56 @@ def fit_robustly(source: Source, settings: Settings, most: float, confidence: fl
     if not 0 <= most <= 0.5:
         raise InputError(f"max_contamination must be from 0 to 0.5, not {most!r}.")
     count = request_for(source.storage, source.traits, settings).wanted.count
-    if (needed := 2 * _ROW_BYTES * source.shape[0]) > passes.resources(source).memory:
+    if (needed := 2 * _ROW_BYTES * source.shape[0]) > runner.resources(source).memory:
         raise InputError(f"RobustPCA of {source.shape[0]:,} rows needs at least {format_size(needed)}. Raise memory.")
     least = max(2, count if isinstance(settings.n_components, numbers.Integral) else 0)
-    judge, first_pass, random = _Judge(most, least, confidence, passes), passes.count, settings.random()
+    judge, first_pass, random = _Judge(most, least, confidence, runner), runner.count, settings.random()
 
-    rows = drawn(source, max(min(_SAMPLE, room_for(source, passes, dense=False)), _SAMPLE // 10, 10 * least), random)
+    rows = drawn(source, max(min(_SAMPLE, room_for(source, runner, dense=False)), _SAMPLE // 10, 10 * least), random)
     view = source.select(samples=rows)
-    sample, read = held(view, passes), passes.count
+    sample, read = held(view, runner), runner.count
     try:
         model, inner = _clean_fit(sample, settings, judge, random)
     except BadValue as error:
         raise source.located(BadValue(int(rows[error.row]), error.column, error.value)) from None
     if sample is not view:  # Work on a sample in memory does not read the data.
-        first_pass += passes.count - read
+        first_pass += runner.count - read
     del sample
-    passes.release()
+    runner.release()
 
     fitted = np.zeros(source.shape[0], bool)
     fitted[rows[inner]] = True
     # The allocator keeps much of what the work on the sample took.
-    with passes.holding(min(passes.runtime.budget // 4, 4 * view.storage.nbytes)):
+    with runner.holding(min(runner.runtime.budget // 4, 4 * view.storage.nbytes)):
         kept, _ = judge.inliers(source, model, fitted)
         for _ in range(_ROUNDS):
-            fitted, model = kept, replace(fit(source.select(samples=kept), settings, passes), scatter=None)
+            fitted, model = kept, replace(fit(source.select(samples=kept), settings, runner), scatter=None)
             kept, far = judge.inliers(source, model, fitted)
             # Rows near a limit come and go for ever, and do not matter.
             if np.count_nonzero(kept != fitted) <= 0.002 * len(kept) and not np.any(fitted & ~kept & far):
                 break
-    return replace(_with_outliers(model, fitted, most), n_passes=passes.since(first_pass))
+    return replace(_with_outliers(model, fitted, most), n_passes=runner.since(first_pass))
 
 
 def _clean_fit(
     sample: Source, settings: Settings, judge: _Judge, random: np.random.Generator
 ) -> tuple[Model, np.ndarray]:
     """A rough model of the sample's inliers, and their mask."""
-    passes, rough = judge.passes, replace(settings, tol=max(settings.tol, 1e-2), svd_solver="auto")
+    runner, rough = judge.runner, replace(settings, tol=max(settings.tol, 1e-2), svd_solver="auto")
     searched = replace(rough, n_components=min(judge.least + _SPARE, *sample.shape))
-    found = to_numpy(coordinates(sample, _rough_fit(sample, searched, passes), passes), passes)
+    found = to_numpy(coordinates(sample, _rough_fit(sample, searched, runner), runner), runner)
     kept = judge.innermost(_outlyingness(found, random))
     for _ in range(_ROUNDS):
-        fitted, model = kept, _rough_fit(sample.select(samples=kept), rough, passes)
+        fitted, model = kept, _rough_fit(sample.select(samples=kept), rough, runner)
         kept, _ = judge.inliers(sample, model, fitted)
         if np.array_equal(kept, fitted):
             break
     return model, fitted
 
 
-def _rough_fit(sample: Source, settings: Settings, passes: Passes) -> Model:
+def _rough_fit(sample: Source, settings: Settings, runner: Runner) -> Model:
     try:
-        return fit(sample, settings, passes)
+        return fit(sample, settings, runner)
     except ConvergenceError as error:  # Gross outliers can leave the lesser components no digits.
         return error.model
 
@@ -123,14 +123,14 @@ class _Judge:
     most: float
     least: int
     confidence: float
-    passes: Passes
+    runner: Runner
 
     def inliers(self, source: Source, model: Model, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which rows to keep, and which are far beyond a limit. `model` is that of the rows `fitted`."""
         n, k = model.n_samples, min(int(np.count_nonzero(model.variances)), max(1, model.n_samples // 4))
         variances = model.variances[:k] if k else np.full(1, np.inf)
-        view = rowwise(coordinates(source, model.leading(max(k, 1)), self.passes), partial(distances, variances), 2)
-        t2, spe = to_numpy(view, self.passes).T
+        view = rowwise(coordinates(source, model.leading(max(k, 1)), self.runner), partial(distances, variances), 2)
+        t2, spe = to_numpy(view, self.runner).T
         # A model lies nearer to the rows that it was fitted on than to others, as a regression does.
         spe /= np.maximum(1 + np.where(fitted, np.int8(-1), np.int8(1)) * (1 / n + t2 / (n - 1)), 1 / n)
         middle = np.median(np.cbrt(spe))  # The cube root is nearly normal.

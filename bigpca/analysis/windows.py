@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from bigpca.engine.incremental import Stream
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.errors import InputError
 from bigpca.io.source import Source
@@ -27,7 +27,7 @@ def window_spans(length: int, window: int, step: int) -> Iterator[slice]:
     return (slice(start, start + window) for start in range(0, length - window + 1, step))
 
 
-def sliding(source: Source, window: int, step: int, settings: Settings, passes: Passes) -> Iterator[Stream]:
+def sliding(source: Source, window: int, step: int, settings: Settings, runner: Runner) -> Iterator[Stream]:
     """The rows of each of `window_spans`.
 
     Subtracting old rows would lose digits, so the stretches in a window form a queue of two stacks, which takes a
@@ -35,11 +35,11 @@ def sliding(source: Source, window: int, step: int, settings: Settings, passes: 
     """
 
     def read(start: int, stop: int) -> Stream:
-        return Stream.of(source.select(samples=np.arange(start, stop)), settings, passes)
+        return Stream.of(source.select(samples=np.arange(start, stop)), settings, runner)
 
     spans = window_spans(source.shape[0], window, step)
     held = (2 * window // step + 4) * (8 * source.shape[1] * (source.shape[1] + 8) + 2000)
-    if step >= window or held > passes.resources(source).memory // 4:
+    if step >= window or held > runner.resources(source).memory // 4:
         yield from (read(span.start, span.stop) for span in spans)
         return
     front: list[tuple[int, Stream]] = []  # Each entry runs from its row to the start of `back`. The oldest is last.

@@ -76,39 +76,39 @@ class Standardised(ABC):
     space: Workspace
 
     @abstractmethod
-    def times(self, thin: np.ndarray, out: np.ndarray) -> None:
+    def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """out += Z @ thin."""
 
     @abstractmethod
-    def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
+    def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """out += Zᵀ @ thin."""
 
     @abstractmethod
     def dense(self) -> np.ndarray:
         """Z written out, in the working precision. Not to be changed."""
 
-    def projected(self, thin: np.ndarray) -> np.ndarray:
+    def projected(self, vectors: np.ndarray) -> np.ndarray:
         """Z @ thin as a new array, in the working precision or better."""
-        self.times(thin, out := np.zeros((self.shape[0], thin.shape[1])))
+        self.matmul(vectors, out := np.zeros((self.shape[0], vectors.shape[1])))
         return out
 
-    def onto(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
+    def multiply(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
         """The one of the two products whose rows are the samples, or the features."""
-        (self.times if side == SAMPLES else self.transpose_times)(thin, out)
+        (self.matmul if side == SAMPLES else self.rmatmul)(vectors, out)
 
-    def gram_times(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
+    def gram_times(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
         """out += ZᵀZ @ thin on the side of the features, or ZZᵀ @ thin on that of the samples."""
-        between = self.space.array("between", (self.shape[1 - side], thin.shape[1]), FLOAT64)
+        between = self.space.array("between", (self.shape[1 - side], vectors.shape[1]), FLOAT64)
         between[:] = 0
-        self.onto(1 - side, thin, between)
-        self.onto(side, between, out)
+        self.multiply(1 - side, vectors, between)
+        self.multiply(side, between, out)
 
     @classmethod
-    def sum_gram_times(cls, blocks: Iterable[Self], side: int, thin: np.ndarray) -> np.ndarray:
+    def sum_gram_times(cls, blocks: Iterable[Self], side: int, vectors: np.ndarray) -> np.ndarray:
         """`gram_times` summed over many blocks."""
-        total = np.zeros(thin.shape)
+        total = np.zeros(vectors.shape)
         for z in blocks:
-            z.gram_times(side, thin, total)
+            z.gram_times(side, vectors, total)
         return total
 
     def gram(self, side: int, out: np.ndarray) -> None:

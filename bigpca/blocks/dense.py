@@ -85,7 +85,7 @@ class DenseBlock(Block):
             gaps = self._gaps(~np.isnan(scaling.fill))
             np.copyto(self.values, (scaling.fill - origin).astype(dtype), where=gaps)
         rest = (scaling.centre - origin) + scaling.remainder
-        if np.any(np.abs(rest) > (_CENTRING_SLACK * scaling.spread if dtype == FLOAT32 else 0)):
+        if np.any(np.abs(rest) > (_CENTRING_SLACK * scaling.std if dtype == FLOAT32 else 0)):
             self._subtract(rest, dtype)
         if scaling.weight is not None:
             self.values *= scaling.weight.astype(dtype)
@@ -134,25 +134,25 @@ class DenseStandardised(Standardised):
         self.values, self.space = values, space
         self.shape = values.shape[0], values.shape[1]
 
-    def times(self, thin: np.ndarray, out: np.ndarray) -> None:
-        out += self._product(self.values, thin, "product")
+    def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
+        out += self._product(self.values, vectors, "product")
 
-    def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
-        out += self._product(self.values.T, thin, "product")
+    def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
+        out += self._product(self.values.T, vectors, "product")
 
-    def projected(self, thin: np.ndarray) -> np.ndarray:
-        out = np.empty((self.shape[0], thin.shape[1]), self.values.dtype)
-        return product(self.values, thin.astype(out.dtype, copy=False), out, self.space)
+    def projected(self, vectors: np.ndarray) -> np.ndarray:
+        out = np.empty((self.shape[0], vectors.shape[1]), self.values.dtype)
+        return product(self.values, vectors.astype(out.dtype, copy=False), out, self.space)
 
     @classmethod
-    def sum_gram_times(cls, blocks: Iterable[Self], side: int, thin: np.ndarray) -> np.ndarray:
-        """Blocks small enough for the cache are no larger than `thin`, so it is rounded once, and a few products are
+    def sum_gram_times(cls, blocks: Iterable[Self], side: int, vectors: np.ndarray) -> np.ndarray:
+        """Blocks small enough for the cache are no larger than `vectors`, so it is rounded once, and a few products are
         summed before they move to float64."""
-        total, rounded, recent = np.zeros(thin.shape), thin, thin
+        total, rounded, recent = np.zeros(vectors.shape), vectors, vectors
         for number, block in enumerate(blocks):
             z = block.values if side == FEATURES else block.values.T
             if number == 0:
-                rounded, recent = thin.astype(z.dtype, copy=False), np.zeros(thin.shape, z.dtype)
+                rounded, recent = vectors.astype(z.dtype, copy=False), np.zeros(vectors.shape, z.dtype)
             recent += block._product(z.T, block._product(z, rounded, "between"), "product")
             if number % _PRODUCTS == _PRODUCTS - 1:
                 total += recent
@@ -163,12 +163,12 @@ class DenseStandardised(Standardised):
     def dense(self) -> np.ndarray:
         return self.values
 
-    def _product(self, z: np.ndarray, thin: np.ndarray, name: str) -> np.ndarray:
-        if thin.dtype != z.dtype:
-            rounded = self.space.array("thin", thin.shape, z.dtype)
-            np.copyto(rounded, thin, casting="same_kind")
-            thin = rounded
-        return product(z, thin, self.space.array(name, (len(z), thin.shape[1]), z.dtype), self.space)
+    def _product(self, z: np.ndarray, vectors: np.ndarray, name: str) -> np.ndarray:
+        if vectors.dtype != z.dtype:
+            rounded = self.space.array("thin", vectors.shape, z.dtype)
+            np.copyto(rounded, vectors, casting="same_kind")
+            vectors = rounded
+        return product(z, vectors, self.space.array(name, (len(z), vectors.shape[1]), z.dtype), self.space)
 
 
 def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:

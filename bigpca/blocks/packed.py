@@ -98,11 +98,11 @@ class PackedStandardised(Standardised):
     def __init__(self, block: PackedBlock, values: np.ndarray) -> None:
         self.codes, self.shape, self.space, self.values = block.codes, block.shape, block.space, values
 
-    def times(self, thin: np.ndarray, out: np.ndarray) -> None:
-        self._run(kernels.times, thin, out, self.values.dtype)
+    def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
+        self._run(kernels.matmul, vectors, out, self.values.dtype)
 
-    def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
-        self._run(kernels.transpose_times, thin, out, np.dtype(f"i{self.values.itemsize}"))
+    def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
+        self._run(kernels.rmatmul, vectors, out, np.dtype(f"i{self.values.itemsize}"))
 
     def dense(self) -> np.ndarray:
         out = self.space.array("centred", self.shape[::-1], self.values.dtype)
@@ -116,8 +116,8 @@ class PackedStandardised(Standardised):
         kernels.interleave(self.codes, words, self.space.array("squares", (kernels.QUADS, 528), np.uint32))
         return words
 
-    def _run(self, kernel: Callable[..., None], thin: np.ndarray, out: np.ndarray, scratch: np.dtype) -> None:
+    def _run(self, kernel: Callable[..., None], vectors: np.ndarray, out: np.ndarray, scratch: np.dtype) -> None:
         rounds = -(-self.shape[0] // _SAMPLES_AT_ONCE)
         rows = self.space.array("rows", (-(-self.shape[0] // rounds), LANES), scratch)
         table = self.space.array("table", (kernels.TABLE_ROWS, LANES), scratch)
-        kernel(self._words, self.values, np.require(thin, requirements=["C", "W"]), out, rows, table)
+        kernel(self._words, self.values, np.require(vectors, requirements=["C", "W"]), out, rows, table)

@@ -78,15 +78,15 @@ class Scatter:
 
 
 @dataclass(frozen=True, eq=False)
-class ScatterRoot:
+class ScatterFactor:
     """A factor R whose RᵀR is the scatter matrix. Nothing is squared, so small directions keep their digits."""
 
     moments: Moments
     factor: np.ndarray
 
     @classmethod
-    def of(cls, blocks: Iterable[Block], dtype: np.dtype = FLOAT64) -> ScatterRoot:
-        total: ScatterRoot | None = None
+    def of(cls, blocks: Iterable[Block], dtype: np.dtype = FLOAT64) -> ScatterFactor:
+        total: ScatterFactor | None = None
         for block in blocks:
             moments = block.moments(dtype, False)
             exact = Scaling(moments.origin, moments.offset, np.zeros(block.shape[1]))
@@ -95,11 +95,11 @@ class ScatterRoot:
         assert total is not None
         return total
 
-    def merge(self, other: ScatterRoot) -> ScatterRoot:
+    def merge(self, other: ScatterFactor) -> ScatterFactor:
         factor = triangle(self.factor, _between(self.moments, other.moments)[None], other.factor)
-        return ScatterRoot(self.moments.merge(other.moments), factor)
+        return ScatterFactor(self.moments.merge(other.moments), factor)
 
-    def root(self, scaling: Scaling) -> np.ndarray:
+    def r_factor(self, scaling: Scaling) -> np.ndarray:
         """A factor of ZᵀZ for the rows standardised by `scaling`."""
         root = np.vstack([self.factor, _from_centre(self.moments, scaling)])
         return root if scaling.weight is None else root * scaling.weight

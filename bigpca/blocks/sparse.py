@@ -251,49 +251,49 @@ class SparseStandardised(Standardised):
         # Where a run has few entries for its breadth, long float64 sums cost less than short float32 ones.
         count, breadth = self.shape[block.axis], self.shape[1 - block.axis]
         self.precision = FLOAT64 if count > _RUN and len(block.data) * _RUN < count * breadth else dtype
-        light = np.abs(scaling.centre) <= scaling.spread
+        light = np.abs(scaling.centre) <= scaling.std
         weight = np.ones(self.shape[1]) if scaling.weight is None else scaling.weight
         self.heavy = np.flatnonzero(~light & (weight != 0))
         ones = np.ones(self.shape[0])
         # By axis: Z = diag(factors[0]) · (S − shifts[0]·shifts[1]ᵀ) · diag(factors[1]), apart from the heavy features.
         self.factors, self.shifts = (ones, weight * light), (ones, (scaling.centre + scaling.remainder) * light)
 
-    def times(self, thin: np.ndarray, out: np.ndarray) -> None:
-        self._light_onto(SAMPLES, thin, out)
+    def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
+        self._light_onto(SAMPLES, vectors, out)
         if len(self.heavy):
-            self._explicit.times(thin[self.heavy], out)
+            self._explicit.matmul(vectors[self.heavy], out)
 
-    def transpose_times(self, thin: np.ndarray, out: np.ndarray) -> None:
-        self._light_onto(FEATURES, thin, out)
+    def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
+        self._light_onto(FEATURES, vectors, out)
         if len(self.heavy):
-            part = np.zeros((len(self.heavy), thin.shape[1]))
-            self._explicit.transpose_times(thin, part)
+            part = np.zeros((len(self.heavy), vectors.shape[1]))
+            self._explicit.rmatmul(vectors, part)
             out[self.heavy] += part
 
-    def gram_times(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
+    def gram_times(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
         if side == self.block.axis:
-            super().gram_times(side, thin, out)
+            super().gram_times(side, vectors, out)
             return
         other, coupled = 1 - side, side == FEATURES and len(self.heavy) > 0
         factors = self.factors[other].astype(self.precision)
-        for first in range(0, thin.shape[1], 2 * LANES):
-            columns = slice(first, min(first + 2 * LANES, thin.shape[1]))
+        for first in range(0, vectors.shape[1], 2 * LANES):
+            columns = slice(first, min(first + 2 * LANES, vectors.shape[1]))
             count = columns.stop - first
             width = LANES if count <= LANES else 2 * LANES
-            source = self.space.array("panel in", (len(thin), width), self.precision)
+            source = self.space.array("panel in", (len(vectors), width), self.precision)
             between = self.space.array("panel between", (self.shape[other], width), self.precision)
-            sums = kernels.lay_out(thin, first, self.factors[side], self.shifts[side], source)
+            sums = kernels.lay_out(vectors, first, self.factors[side], self.shifts[side], source)
             np.multiply(self.shifts[other][:, None], -sums, out=between, casting="same_kind")
             if coupled:
-                between[:, :count] += self._explicit.projected(thin[self.heavy, columns])
+                between[:, :count] += self._explicit.projected(vectors[self.heavy, columns])
             target = self._in_runs(kernels.there_and_back, width, (source,), (factors, between), first, out)
             kernels.collect(target, self.factors[side], self.shifts[side], self.shifts[other] @ between, first, out)
             if coupled:
                 part = np.zeros((len(self.heavy), count))
-                self._explicit.transpose_times(between[:, :count], part)
+                self._explicit.rmatmul(between[:, :count], part)
                 out[self.heavy, columns] += part
         if side == SAMPLES and len(self.heavy):
-            self._explicit.gram_times(SAMPLES, thin, out)
+            self._explicit.gram_times(SAMPLES, vectors, out)
 
     def dense(self) -> np.ndarray:
         block, data = self.block, self.block.data
@@ -342,11 +342,11 @@ class SparseStandardised(Standardised):
     def _data(self) -> np.ndarray:
         return converted(self.block.data, self.precision, self.space, "rounded")
 
-    def _light_onto(self, side: int, thin: np.ndarray, out: np.ndarray) -> None:
+    def _light_onto(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
         block, other = self.block, 1 - side
-        source = self.space.array("panel in", (len(thin), LANES), self.precision)
-        for first in range(0, thin.shape[1], LANES):
-            sums = kernels.lay_out(thin, first, self.factors[other], self.shifts[other], source)
+        source = self.space.array("panel in", (len(vectors), LANES), self.precision)
+        for first in range(0, vectors.shape[1], LANES):
+            sums = kernels.lay_out(vectors, first, self.factors[other], self.shifts[other], source)
             if side == block.axis:
                 target = self.space.array("panel out", (len(out), LANES), self.precision)
                 kernels.gather(self._data, block.indices, block.starts, source, target)

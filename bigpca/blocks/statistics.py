@@ -60,24 +60,24 @@ class Moments:
 class Scaling:
     """z = (x − centre − remainder) × weight for each feature, with `fill` for a missing x.
 
-    `remainder` is what float64 could not hold of the mean. `spread`, the feature's standard deviation, tells a
+    `remainder` is what float64 could not hold of the mean. `std`, the feature's standard deviation, tells a
     block how exactly it must centre. `weight` is None when all are 1. A NaN in `fill` forbids gaps in that
     feature, and no `fill` at all says that the values are known to be finite.
     """
 
     centre: np.ndarray
     remainder: np.ndarray
-    spread: np.ndarray
+    std: np.ndarray
     weight: np.ndarray | None = None
     fill: np.ndarray | None = None
 
     def take(self, index: slice | np.ndarray) -> Scaling:
         weight, fill = (None if part is None else part[index] for part in (self.weight, self.fill))
-        return Scaling(self.centre[index], self.remainder[index], self.spread[index], weight, fill)
+        return Scaling(self.centre[index], self.remainder[index], self.std[index], weight, fill)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Preprocessing:
     """The user's choices, from which moments make a `Scaling`. `masked` lets features be missing everywhere."""
 
     center: bool = True

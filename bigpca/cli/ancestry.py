@@ -10,7 +10,7 @@ import click
 from bigpca.cli.genotype_filters import filtering, filters_from
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import components, group
-from bigpca.cli.running import running, start_passes
+from bigpca.cli.running import running, start_runner
 from bigpca.cli.summary import command_line, describe
 from bigpca.errors import InputError
 
@@ -74,10 +74,10 @@ def command(
 
     defaults = {name: value for name, value in DEFAULT_FILTERS.items() if filtering[name] is None}
     filters, steps = filters_from(filtering | defaults), _steps_from(stepping)
-    with start_passes(running) as passes:
+    with start_runner(running) as runner:
         source = open_inputs(inputs, reading, running)
         with ancestry_folder(folder, source) as stage:
-            result = find_ancestry(source, filters, steps, Settings(**fitting), passes)
+            result = find_ancestry(source, filters, steps, Settings(**fitting), runner)
             result.write(stage, command=command_line())
     click.echo(f"{describe(result.model)}\nResults for {len(result.scores):,} samples are in {folder}")
 

@@ -11,7 +11,7 @@ from bigpca.cli import cells
 from bigpca.cli.fit import check_budget
 from bigpca.cli.inputs import skip_check
 from bigpca.cli.options import fitting, settings_from
-from bigpca.cli.running import running, start_passes
+from bigpca.cli.running import running, start_runner
 from bigpca.cli.summary import describe
 from bigpca.errors import InputError
 
@@ -49,17 +49,17 @@ def command(
         raise InputError(
             "--model brings its own components and steps. Leave out the options for fitting and preparing."
         )
-    with start_passes(running) as passes:
+    with start_runner(running) as runner:
         source = open_target(target, key, overwrite, skip_checks)
         if model_path:
             model = load_model(model_path)
         else:
-            source = prepare(source, passes, **preparing)
+            source = prepare(source, runner, **preparing)
             settings = settings_from(fitting, source.shape, COMPONENTS)
-            check_budget(source, settings, passes.resources(source))
-            model = fit(source, settings, passes)
+            check_budget(source, settings, runner.resources(source))
+            model = fit(source, settings, runner)
             click.echo(describe(model, source.traits.records))
-        notes = annotate(target, source, model, passes)
+        notes = annotate(target, source, model, runner)
     for note in notes if model_path else ():
         click.echo(note)
     click.echo(f"Wrote obsm/X_pca, varm/PCs and uns/pca to {target}")

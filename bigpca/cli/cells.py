@@ -9,7 +9,7 @@ import click
 from bigpca.cli.options import group
 
 if TYPE_CHECKING:
-    from bigpca.engine.runner import Passes
+    from bigpca.engine.runner import Runner
     from bigpca.io.source import Source
 
 
@@ -38,11 +38,11 @@ preparing = group(
 )
 
 
-def prepare(source: Source, preparing: dict[str, Any], passes: Passes) -> Source:
+def prepare(source: Source, preparing: dict[str, Any], runner: Runner) -> Source:
     """Input without steps is left alone, unless it marks genes: then a note says that all of them are used."""
     asked = any(value is not None and value is not False for value in preparing.values())
     if not asked and "highly_variable" not in source.features.columns:
         return source
     from bigpca.single_cell import preprocessing
 
-    return preprocessing.prepare(source, passes, **preparing)
+    return preprocessing.prepare(source, runner, **preparing)

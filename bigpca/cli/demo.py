@@ -24,7 +24,7 @@ def command(folder: Path, samples: int, memory: str) -> None:
     """Simulate a matrix several times larger than a memory budget, fit it inside that budget, and report."""
     from bigpca.engine.heap import free_memory
     from bigpca.engine.planner.commands import beside
-    from bigpca.engine.runner import Passes
+    from bigpca.engine.runner import Runner
     from bigpca.engine.runtime import Resources, Runtime
     from bigpca.engine.settings import Settings
     from bigpca.io.atomic import staged_files
@@ -41,20 +41,20 @@ def command(folder: Path, samples: int, memory: str) -> None:
     def plan_report(resources: Resources) -> None:
         plan_scores_chart(scores.storage, beside(resources, page_memory(_FEATURES) + _SCORES_READER))
 
-    with Passes(runtime) as passes:
-        check_budget(source, settings, passes.resources(source), later=[plan_report])
+    with Runner(runtime) as runner:
+        check_budget(source, settings, runner.resources(source), later=[plan_report])
         with staged_files(folder, "input") as scratch:
             path = scratch / "simulated.npy"
             click.echo(f"Simulating {samples:,} samples × {_FEATURES} features ({format_size(source.storage.nbytes)})")
             planted = simulate(path, samples, _FEATURES)
             click.echo(f"Fitting it within {format_size(runtime.budget)} of memory")
             start = time.perf_counter()
-            model = fit_into(folder, open_source(path), settings, "scores.zarr", passes)
+            model = fit_into(folder, open_source(path), settings, "scores.zarr", runner)
             seconds = time.perf_counter() - start
             path.unlink()
         click.echo(f"\n{describe(model)}\n")
         click.echo(f"The variances planted were {', '.join(f'{value:g}' for value in planted)}, over noise of 1.")
-        free_memory(passes)
-        write_report(folder, passes)
+        free_memory(runner)
+        write_report(folder, runner)
     click.echo(f"Fit and scores took {seconds:.1f} s. Peak memory was {format_size(peak_memory())}.")
     click.echo(f"Results are in {folder}. Open {folder / REPORT} in a browser.")

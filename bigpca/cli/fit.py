@@ -13,7 +13,7 @@ import click
 from bigpca.cli import cells, genotype_filters
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import fitting, settings_from
-from bigpca.cli.running import running, start_passes
+from bigpca.cli.running import running, start_runner
 from bigpca.cli.summary import command_line, describe
 from bigpca.errors import InputError, TooLittleMemory
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from bigpca.engine.planner.commands import Step
-    from bigpca.engine.runner import Passes
+    from bigpca.engine.runner import Runner
     from bigpca.engine.runtime import Resources
     from bigpca.engine.settings import Settings
     from bigpca.io.source import Source
@@ -58,25 +58,25 @@ def command(
         raise InputError("--scores and --no-scores contradict each other. Give one of them.")
     if scores_name and Path(scores_name).name != scores_name:
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
-    with start_passes(running) as passes:
-        source = cells.prepare(open_inputs(inputs, reading, running), preparing, passes)
+    with start_runner(running) as runner:
+        source = cells.prepare(open_inputs(inputs, reading, running), preparing, runner)
         name = None if no_scores else scores_name or default_scores_name(source)
-        source, labels = _filtered(source, filtering, fitting, passes)
-        with passes.holding(labels):
-            model = fit_into(folder, source, settings_from(fitting, source.shape), name, passes)
+        source, labels = _filtered(source, filtering, fitting, runner)
+        with runner.holding(labels):
+            model = fit_into(folder, source, settings_from(fitting, source.shape), name, runner)
     click.echo(f"{describe(model, source.traits.records)}\nResults are in {folder}")
 
 
-def _filtered(source: Source, filtering: dict[str, Any], fitting: dict[str, Any], passes: Passes) -> tuple[Source, int]:
+def _filtered(source: Source, filtering: dict[str, Any], fitting: dict[str, Any], runner: Runner) -> tuple[Source, int]:
     """`source` after the genotype filters, and the bytes of its own copy of the variants' labels."""
     if not source.traits.genotypes:
-        return genotype_filters.apply(source, filtering, passes), 0
+        return genotype_filters.apply(source, filtering, runner), 0
     from bigpca.engine.planner.commands import beside
     from bigpca.genetics.calls import plan_counting
 
-    resources = passes.resources(source)
+    resources = runner.resources(source)
     try:
-        kept = genotype_filters.apply(source, filtering, passes)
+        kept = genotype_filters.apply(source, filtering, runner)
     except TooLittleMemory:  # Name a budget that holds the fit too.
         settings, counting = settings_from(fitting, source.shape), partial(plan_counting, source.storage)
         check_budget(source, settings, beside(resources, source.features.nbytes), later=[counting])
@@ -90,7 +90,7 @@ def default_scores_name(source: Source) -> str:
     return EIGENVEC if source.traits.genotypes else "scores.tsv" if source.samples else "scores.zarr"
 
 
-def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str | None, passes: Passes) -> Model:
+def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str | None, runner: Runner) -> Model:
     """Fit, and write the folder of results."""
     from bigpca.cli.transform import scores_writer
     from bigpca.engine.fit import fit
@@ -102,10 +102,10 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     with rescuing(folder) as fitted, results_folder(folder, [scores_name] if scores_name else [], inputs) as stage:
         if scores_name:
             write_scores = scores_writer(folder / scores_name, inputs)
-        check_budget(source, settings, passes.resources(source), bool(scores_name))
-        fitted(model := fit(source, settings, passes))
+        check_budget(source, settings, runner.resources(source), bool(scores_name))
+        fitted(model := fit(source, settings, runner))
         if scores_name:
-            write_scores(source, model, stage / scores_name, passes)
+            write_scores(source, model, stage / scores_name, runner)
         if model.genotypes:
             write_eigenval(stage / EIGENVAL, model)
         write_fit(stage, model, command=command_line(), scores=scores_name)
@@ -121,7 +121,7 @@ def check_budget(
     from bigpca.engine.planner.commands import require_memory
     from bigpca.engine.planner.fit import described, plan_fit
     from bigpca.engine.planner.methods import natural_dtype
-    from bigpca.engine.planner.passes import product_layout
+    from bigpca.engine.planner.runner import product_layout
 
     request = request_for(source.storage, source.traits, settings)
     width = 1 if request.wanted.fraction else request.wanted.count

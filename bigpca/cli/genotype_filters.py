@@ -10,7 +10,7 @@ import click
 from bigpca.cli.options import Decorator, group
 
 if TYPE_CHECKING:
-    from bigpca.engine.runner import Passes
+    from bigpca.engine.runner import Runner
     from bigpca.genetics.filters import Filters
     from bigpca.io.source import Source
 
@@ -46,7 +46,7 @@ def filters_from(filtering: dict[str, Any]) -> Filters:
     return Filters(**{name: value for name, value in given.items() if value != ()})
 
 
-def apply(source: Source, filtering: dict[str, Any], passes: Passes) -> Source:
+def apply(source: Source, filtering: dict[str, Any], runner: Runner) -> Source:
     from bigpca.genetics.filters import apply_filters
 
-    return apply_filters(source, filters_from(filtering), passes).source
+    return apply_filters(source, filters_from(filtering), runner).source

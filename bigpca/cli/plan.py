@@ -11,7 +11,7 @@ from bigpca.cli import cells, genotype_filters
 from bigpca.cli.fit import check_budget
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import choice, fitting, settings_from
-from bigpca.cli.running import local_threads, running, runtime_from, start_passes
+from bigpca.cli.running import local_threads, running, runtime_from, start_runner
 from bigpca.errors import InputError, TooLittleMemory
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def command(
     runtime = runtime_from(running)
     if bool(inputs) == bool(shape) or (dtype and not shape):
         raise InputError("Give either INPUT or, to plan without data, --shape SAMPLESxFEATURES and perhaps --dtype.")
-    with start_passes(running | {"workers": None, "checkpoint": None}) as passes:
+    with start_runner(running | {"workers": None, "checkpoint": None}) as runner:
         if shape:
             options = reading | preparing | filtering
             genotypes = options.pop("genotypes")
@@ -68,13 +68,13 @@ def command(
                 )
             source = imagined(shape, dtype, genotypes)
         else:
-            source = cells.prepare(open_inputs(inputs, reading, running), preparing, passes)
-            source = genotype_filters.apply(source, filtering, passes)
+            source = cells.prepare(open_inputs(inputs, reading, running), preparing, runner)
+            source = genotype_filters.apply(source, filtering, runner)
         if running["workers"] and not source.traits.local:
             workers = [Worker(local_threads(running, runtime))] * running["workers"]
             resources = runtime.resources(workers, resident_memory(), late_imports(source.storage))
         else:
-            resources = passes.resources(source)
+            resources = runner.resources(source)
         settings = settings_from(fitting, source.shape)
         try:
             click.echo(plan_fit(request_for(source.storage, source.traits, settings), resources))
@@ -88,12 +88,12 @@ def imagined(shape: tuple[int, int], dtype: str | None = None, genotypes: bool =
     import numpy as np
 
     from bigpca.genetics.formats.bed import packed_storage
-    from bigpca.io.arrays.base import plain_grain
+    from bigpca.io.arrays.base import plain_chunk_shape
     from bigpca.io.metadata import Storage, Traits
     from bigpca.io.source import Source
 
     kind = np.dtype(dtype or "float32")
-    rows, columns = plain_grain(shape, kind)
+    rows, columns = plain_chunk_shape(shape, kind)
 
     class Imagined(Source):
         storage = packed_storage(*shape) if genotypes else Storage(shape, kind, (rows, columns))

@@ -9,7 +9,7 @@ import click
 
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import choice
-from bigpca.cli.running import running, start_passes
+from bigpca.cli.running import running, start_runner
 from bigpca.words import counted
 
 
@@ -47,8 +47,8 @@ def command(
     from bigpca.genetics.projection import project_genotypes, stored_size
 
     matching = Matching(min_match, ambiguous)
-    with start_passes(running) as passes:
+    with start_runner(running) as runner:
         stored_size(model_path)  # A wrong path is refused before a long read of the genotypes.
         source = open_inputs(inputs, reading, running)
-        result = project_genotypes(model_path, source, matching, not no_correction, passes, out)
+        result = project_genotypes(model_path, source, matching, not no_correction, runner, out)
     click.echo("\n".join([*result.notes, f"Wrote {counted(source.shape[0], 'sample')} to {out}"]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bigpca.cli.running import running_without_checkpoint, start_passes
+from bigpca.cli.running import running_without_checkpoint, start_runner
 
 
 @click.command("report")
@@ -21,6 +21,6 @@ def command(folder: Path, labels: Path | None, color: str | None, running: dict[
     """Write DIR/report.html for the results in DIR: one file, which needs no network."""
     from bigpca.report.page import REPORT, write_report
 
-    with start_passes(running) as passes:
-        notes = write_report(folder, passes, labels, color)
+    with start_runner(running) as runner:
+        notes = write_report(folder, runner, labels, color)
     click.echo("\n".join([*notes, f"The report is {folder / REPORT}"]))

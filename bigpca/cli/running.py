@@ -15,7 +15,7 @@ from bigpca.cli.options import group
 from bigpca.errors import InputError
 
 if TYPE_CHECKING:
-    from bigpca.engine.runner import Passes
+    from bigpca.engine.runner import Runner
     from bigpca.engine.runtime import Runtime
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -109,13 +109,13 @@ def local_threads(running: dict[str, Any], runtime: Runtime) -> int:
 
 
 @contextmanager
-def start_passes(running: dict[str, Any]) -> Iterator[Passes]:
-    from bigpca.engine.runner import Passes
+def start_runner(running: dict[str, Any]) -> Iterator[Runner]:
+    from bigpca.engine.runner import Runner
 
     runtime = runtime_from(running)
-    with _client(running, runtime) as client, Passes(replace(runtime, client=client)) as passes:
+    with _client(running, runtime) as client, Runner(replace(runtime, client=client)) as runner:
         try:
-            yield passes
+            yield runner
         except KeyboardInterrupt:
             if runtime.checkpoint:
                 runtime.say("stopped. Run the same command to resume from the checkpoint.")

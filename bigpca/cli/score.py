@@ -10,7 +10,7 @@ import click
 
 from bigpca.cli.inputs import open_inputs, reading
 from bigpca.cli.options import choice
-from bigpca.cli.running import running, start_passes
+from bigpca.cli.running import running, start_runner
 from bigpca.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,35 +59,35 @@ def command(
 
     if out and contributions and out.resolve() == contributions.resolve():
         raise InputError(f"--out and --contributions both name {out}. Give each its own file.")
-    with start_passes(running) as passes:
+    with start_runner(running) as runner:
         model, source = load_model(model_path), open_inputs(inputs, reading, running)
         normal = open_inputs(reference, reading, running) if reference else None
         read = [*input_paths(source), *(input_paths(normal) if normal else [])]
         for path in filter(None, (out, contributions)):
             writer_for(path, [*read, str(model_path / "model.npz" if model_path.is_dir() else model_path)])
         whole = Chart.of(model if components is None else cut(model, components), confidence, bool(reference))
-        chart, source = whole.matched(source, passes)
+        chart, source = whole.matched(source, runner)
         steps: list[Step] = [partial(plan_drift, source, chart)]
         if normal:
-            normal_chart, normal = whole.matched(normal, passes)
+            normal_chart, normal = whole.matched(normal, runner)
             steps.append(partial(normal_chart.plan_statistics, normal))
         if contributions:
             steps.append(partial(_plan_contributions, source, chart, contributions))
-        with passes.holding(_model_bytes(chart.model)):
-            require_memory(steps, passes.resources(source), "checking these samples")
+        with runner.holding(_model_bytes(chart.model)):
+            require_memory(steps, runner.resources(source), "checking these samples")
             if normal:
-                chart = Chart(chart.model, normal_chart.reference_limits(normal, passes))
-                free_memory(passes)
-            click.echo(drift(source, chart, passes))
+                chart = Chart(chart.model, normal_chart.reference_limits(normal, runner))
+                free_memory(runner)
+            click.echo(drift(source, chart, runner))
             if out:
-                free_memory(passes)
-                write(chart.statistics(source, passes), out, passes)
+                free_memory(runner)
+                write(chart.statistics(source, runner), out, runner)
                 click.echo(f"Wrote the statistics to {out}")
             if contributions:
-                free_memory(passes)
-                with passes.holding(_writer_bytes(source, contributions, passes.runtime.budget)):
-                    parts = chart.contributions(source, statistic, passes)
-                write(parts, contributions, passes)
+                free_memory(runner)
+                with runner.holding(_writer_bytes(source, contributions, runner.runtime.budget)):
+                    parts = chart.contributions(source, statistic, runner)
+                write(parts, contributions, runner)
                 click.echo(f"Wrote the contributions to {contributions}")
 
 
@@ -98,7 +98,7 @@ def _model_bytes(model: Model) -> int:
 
 def _writer_bytes(source: Source, path: Path, budget: int) -> int:
     """What writing a column for each feature to `path` takes beside the rows."""
-    from bigpca.engine.planner.passes import table_memory
+    from bigpca.engine.planner.runner import table_memory
 
     ending = path.suffix.lower()
     return table_memory(source.shape, ending == ".parquet", budget) if ending in (".tsv", ".csv", ".parquet") else 0

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bigpca.cli.inputs import open_inputs, reading
-from bigpca.cli.running import running_without_checkpoint, start_passes
+from bigpca.cli.running import running_without_checkpoint, start_runner
 from bigpca.words import counted
 
 if TYPE_CHECKING:
-    from bigpca.engine.runner import Passes
+    from bigpca.engine.runner import Runner
     from bigpca.io.source import Source
     from bigpca.model.model import Model
 
@@ -39,21 +39,21 @@ def command(
     from bigpca.io.write import input_paths, write
     from bigpca.model.file import load_model
 
-    with start_passes(running) as passes:
+    with start_runner(running) as runner:
         model, source = load_model(model_path), open_inputs(inputs, reading, running)
         if model_path.is_file():
             refuse_inputs(out, [str(model_path)])
         if inverse:
-            write(reconstruction(source, model), out, passes)
+            write(reconstruction(source, model), out, runner)
         else:
             write_scores = scores_writer(out, input_paths(source))
             with staged(out) as temporary:
-                notes = write_scores(source, model, temporary, passes)
+                notes = write_scores(source, model, temporary, runner)
             click.echo("".join(f"{note}\n" for note in notes), nl=False)
     click.echo(f"Wrote {counted(source.shape[0], 'sample')} to {out}")
 
 
-def scores_writer(path: Path, inputs: list[str]) -> Callable[[Source, Model, Path, Passes], tuple[str, ...]]:
+def scores_writer(path: Path, inputs: list[str]) -> Callable[[Source, Model, Path, Runner], tuple[str, ...]]:
     """Check `path` now. The result writes a source's scores in that format, and returns notes on the input."""
     from bigpca.engine.transform import scores
     from bigpca.genetics.formats.eigenvec import unit_scores, write_eigenvec
@@ -64,12 +64,12 @@ def scores_writer(path: Path, inputs: list[str]) -> Callable[[Source, Model, Pat
     refuse_inputs(path, inputs)
     writer = None if path.suffix.lower() == ".eigenvec" else writer_for(path, inputs)
 
-    def write_scores(source: Source, model: Model, target: Path, passes: Passes) -> tuple[str, ...]:
-        result = scores(source, model, passes)
+    def write_scores(source: Source, model: Model, target: Path, runner: Runner) -> tuple[str, ...]:
+        result = scores(source, model, runner)
         if writer:
-            writer(result, target, passes)
+            writer(result, target, runner)
         else:
-            write_eigenvec(target, result.samples, unit_scores(to_numpy(result, passes), model))
+            write_eigenvec(target, result.samples, unit_scores(to_numpy(result, runner), model))
         return result.traits.notes
 
     return write_scores

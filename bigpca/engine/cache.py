@@ -19,7 +19,7 @@ _BOOKKEEPING = 1000  # Bytes of Python objects around a block.
 
 
 @dataclass(frozen=True)
-class Keeping:
+class CacheLimit:
     """Lets a pass use kept blocks, and keep more up to `room` bytes. `turn` counts the passes."""
 
     room: int
@@ -30,7 +30,7 @@ def corners(tile: Tile) -> tuple[int, ...]:
     return tile.rows.start, tile.rows.stop, tile.columns.start, tile.columns.stop
 
 
-class Kept:
+class BlockCache:
     """Blocks of one source. Passes go round in a circle, so what is kept is not replaced by what comes later.
 
     Only a block that a whole pass did not ask for, because its tile went to another worker, gives way.
@@ -46,7 +46,7 @@ class Kept:
     def __contains__(self, tile: Any) -> bool:
         return corners(tile) in self._blocks
 
-    def get(self, tile: Tile, space: Workspace, keeping: Keeping) -> Block | None:
+    def get(self, tile: Tile, space: Workspace, keeping: CacheLimit) -> Block | None:
         with self._lock:
             if tile not in self:
                 return None
@@ -55,7 +55,7 @@ class Kept:
         block.space = space
         return block
 
-    def offer(self, tile: Tile, block: Block, keeping: Keeping) -> None:
+    def offer(self, tile: Tile, block: Block, keeping: CacheLimit) -> None:
         size = _BOOKKEEPING + sum(part.nbytes for part in vars(block).values() if isinstance(part, np.ndarray))
         with self._lock:
             if self.nbytes + size > keeping.room and self._swept < keeping.turn:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT64
-from bigpca.engine.operator import Matrix, Survey
+from bigpca.engine.operator import FeatureStats, GramOperator
 from bigpca.engine.settings import Settings
 from bigpca.model.model import Model
 from bigpca.solvers.base import EPSILON, Spectrum, rounding
@@ -22,8 +22,8 @@ _FAINT = 1e-4  # Of the largest variance. A direction above it is kept, however 
 _BAND = 32_768  # Features converted to float64 at once.
 
 
-def rank_bound(survey: Survey) -> int:
-    return min(survey.present.rows - survey.recipe.center, int(np.count_nonzero(survey.squares)))
+def rank_bound(stats: FeatureStats) -> int:
+    return min(stats.moments.rows - stats.preprocessing.center, int(np.count_nonzero(stats.squares)))
 
 
 def input_epsilon(dtype: np.dtype) -> float:
@@ -31,11 +31,11 @@ def input_epsilon(dtype: np.dtype) -> float:
     return max(EPSILON, float(np.finfo(dtype).eps)) if dtype.kind == "f" else EPSILON
 
 
-def null_directions(spectrum: Spectrum, survey: Survey, epsilon: float) -> np.ndarray:
+def null_directions(spectrum: Spectrum, stats: FeatureStats, epsilon: float) -> np.ndarray:
     """Which directions vary by no more than the rounding of the input, or of a float64 SVD."""
-    present, weight = survey.present, survey.scaling.weight
+    present, weight = stats.moments, stats.scaling.weight
     raw = (present.squares + present.count * present.mean**2) * (1 if weight is None else weight**2)
-    noise = np.minimum((epsilon / 2) ** 2 * raw, survey.squares)  # Rounding is no more than all of a feature's spread.
+    noise = np.minimum((epsilon / 2) ** 2 * raw, stats.squares)  # Rounding is no more than all of a feature's spread.
     largest = spectrum.values[:1].clip(0)
     svd = (EPSILON * np.clip(max(present.rows, len(raw)), 32, 10_000)) ** 2 * largest
     most = spectrum.values + (0 if spectrum.unsquared else spectrum.errors)
@@ -61,14 +61,14 @@ def first_over(model: Model, tol: float) -> tuple[str, str]:
     return f"Component {first + 1} has the residual {model.residuals[first]:.2g}", fewer
 
 
-def with_loadings(spectrum: Spectrum, matrix: Matrix, epsilon: float) -> Spectrum:
+def with_loadings(spectrum: Spectrum, matrix: GramOperator, epsilon: float) -> Spectrum:
     """The non-null part of a sample-side spectrum, moved to the features by one pass, which also checks it."""
     exact = copy.copy(matrix)
     if matrix.source.storage.kind != "packed":  # Drifting sums would turn a large component, and with it the small.
         exact.dtype = FLOAT64
-    loadings = exact.onto(FEATURES, spectrum.vectors.T.copy(), matrix.dtype, label="loadings").T
-    matrix.passes.release()
-    spectrum = _without(replace(spectrum, vectors=loadings), matrix.survey, epsilon)
+    loadings = exact.multiply(FEATURES, spectrum.vectors.T.copy(), matrix.dtype, label="loadings").T
+    matrix.runner.release()
+    spectrum = _without(replace(spectrum, vectors=loadings), matrix.stats, epsilon)
     values, loadings = spectrum.values, spectrum.vectors
     bands = (loadings[:, start : start + _BAND].astype(float) for start in range(0, loadings.shape[1], _BAND))
     gram = sum(band @ band.T for band in bands)
@@ -82,27 +82,29 @@ def with_loadings(spectrum: Spectrum, matrix: Matrix, epsilon: float) -> Spectru
     return replace(spectrum, errors=np.hypot(spectrum.errors, found))
 
 
-def _fill_rounding(survey: Survey) -> float:
+def _fill_rounding(stats: FeatureStats) -> float:
     """How far the matrix may be from the one meant, because what stands for a gap is rounded to float64."""
-    gaps, weight = survey.present.rows - survey.present.count, survey.scaling.weight
-    filled = np.flatnonzero(gaps * survey.squares)
-    fill = survey.fill[filled] * (1 if weight is None else weight[filled])
+    gaps, weight = stats.moments.rows - stats.moments.count, stats.scaling.weight
+    filled = np.flatnonzero(gaps * stats.squares)
+    fill = stats.fill[filled] * (1 if weight is None else weight[filled])
     return EPSILON * float(np.sqrt(gaps[filled] @ fill**2))
 
 
-def _without(spectrum: Spectrum, survey: Survey, epsilon: float) -> Spectrum:
-    real = ~null_directions(spectrum, survey, epsilon)
-    real[rank_bound(survey) :] = False
+def _without(spectrum: Spectrum, stats: FeatureStats, epsilon: float) -> Spectrum:
+    real = ~null_directions(spectrum, stats, epsilon)
+    real[rank_bound(stats) :] = False
     if real.all():
         return spectrum
     return Spectrum(spectrum.values[real], spectrum.vectors[real], spectrum.errors[real], spectrum.unsquared)
 
 
-def to_model(spectrum: Spectrum, survey: Survey, count: int, epsilon: float, settings: Settings, **facts: Any) -> Model:
+def to_model(
+    spectrum: Spectrum, stats: FeatureStats, count: int, epsilon: float, settings: Settings, **facts: Any
+) -> Model:
     """A model of `count` components from a feature-side spectrum. Those past its non-null part are null."""
-    spectrum = _without(spectrum, survey, epsilon)
+    spectrum = _without(spectrum, stats, epsilon)
     components, nulls = spectrum.vectors, count - len(spectrum.values)
-    components[:, survey.squares == 0] = 0
+    components[:, stats.squares == 0] = 0
     if nulls:
         random = np.random.default_rng(0)
         spare = extend(components.astype(float), random.standard_normal((nulls, components.shape[1])), random)
@@ -111,22 +113,22 @@ def to_model(spectrum: Spectrum, survey: Survey, count: int, epsilon: float, set
     for component in components:
         size = np.abs(component)
         component *= np.sign(component[np.argmax(size >= size.max() * (1 - tie))])
-    values, scaling, degrees = spectrum.values.clip(0), survey.scaling, max(survey.present.rows - 1, 1)
-    errors = spectrum.errors + 2 * _fill_rounding(survey) * np.sqrt(values if spectrum.unsquared else values[:1])
+    values, scaling, degrees = spectrum.values.clip(0), stats.scaling, max(stats.moments.rows - 1, 1)
+    errors = spectrum.errors + 2 * _fill_rounding(stats) * np.sqrt(values if spectrum.unsquared else values[:1])
     residuals = np.divide(errors, values, out=np.full(len(values), np.inf), where=values > 0)
-    weight = np.ones(len(survey.fill)) if scaling.weight is None else scaling.weight
+    weight = np.ones(len(stats.fill)) if scaling.weight is None else scaling.weight
     return Model(
         components=components,
         variances=np.pad(values / degrees, (0, nulls)),
         residuals=np.pad(residuals, (0, nulls)),
-        total_variance=float(survey.squares.sum()) / degrees,
-        n_samples=survey.present.rows,
+        total_variance=float(stats.squares.sum()) / degrees,
+        n_samples=stats.moments.rows,
         mean=scaling.centre,
         scale=1 / np.where(weight > 0, weight, 1),
-        spread=scaling.spread,
-        fill=survey.fill,
-        present=survey.present.count,
-        recipe=survey.recipe,
+        std=scaling.std,
+        fill=stats.fill,
+        count=stats.moments.count,
+        preprocessing=stats.preprocessing,
         whiten=bool(settings.whiten),
         parameters=settings.as_json(),
         **facts,

@@ -13,11 +13,11 @@ from bigpca.engine.checkpoint.krylov import plan_to_resume
 from bigpca.engine.fields import called_samples, largest_shares, vet
 from bigpca.engine.finish import first_over, input_epsilon, surely_over, to_model, with_loadings
 from bigpca.engine.iterate import iterate, too_steep
-from bigpca.engine.operator import Matrix
+from bigpca.engine.operator import GramOperator
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.planner.methods import Request
 from bigpca.engine.planner.plan import Plan
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.settings import Settings
 from bigpca.errors import ConvergenceError, InputError, OutOfRange
@@ -27,7 +27,7 @@ from bigpca.model.model import Model
 from bigpca.notes import Note, anonymous, warn_of_changes
 from bigpca.resources import blas_threads
 from bigpca.solvers import covariance, tsqr
-from bigpca.solvers.base import Spectrum, Wanted
+from bigpca.solvers.base import Spectrum, Target
 
 _GOOD_ENOUGH = 1e-10  # With tol=0, residuals for which no slower method is tried.
 _WIDEST_KEPT_SCATTER = 2048
@@ -38,42 +38,42 @@ def request_for(storage: Storage, traits: Traits, settings: Settings) -> Request
     if storage.shape[0] < 2:
         raise InputError("The input has 1 sample, and a fit needs at least 2. Is it transposed?")
     dtype = FLOAT64 if settings.tol < 1e-5 else None
-    return Request(storage, settings.wanted(storage.shape), settings.recipe(traits), settings.solver, dtype)
+    return Request(storage, settings.wanted(storage.shape), settings.preprocessing(traits), settings.solver, dtype)
 
 
-def fit(source: Source, settings: Settings, passes: Passes) -> Model:
+def fit(source: Source, settings: Settings, runner: Runner) -> Model:
     """The principal components of `source`, with every residual under `settings.tol`."""
     request = request_for(source.storage, source.traits, settings)
-    plan, obstacle = plan_fit(request, passes.resources(source)), ""
-    if (called := called_samples(source, passes)) is not source:
-        return fit(called, settings, passes)
-    extras, first_pass = vet(source, passes), passes.count  # After the plan, so that a small budget is refused first.
+    plan, obstacle = plan_fit(request, runner.resources(source)), ""
+    if (called := called_samples(source, runner)) is not source:
+        return fit(called, settings, runner)
+    extras, first_pass = vet(source, runner), runner.count  # After the plan, so that a small budget is refused first.
     if plan.repeats > 2 and plan.seconds > _LONG:
-        passes.runtime.say(
+        runner.runtime.say(
             f"each chunk is read {plan.repeats:,} times a pass. With more memory (--memory) it is faster."
         )
     if plan.solver == "covariance" and plan.dtype == FLOAT32:
         with suppress(InputError):  # If float64 does not fit, or the sample holds a bad value, the fit will say so.
-            matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)
+            matrix = GramOperator(source, request.preprocessing, runner, plan.layout, plan.side, plan.dtype)
             if too_steep(matrix, request.wanted, settings.tol):
-                plan = plan_fit(replace(request, dtype=FLOAT64), passes.resources(source))
+                plan = plan_fit(replace(request, dtype=FLOAT64), runner.resources(source))
     while True:
-        model, plan = None, plan_to_resume(source, request, plan, settings, passes)
+        model, plan = None, plan_to_resume(source, request, plan, settings, runner)
         exacter = replace(request, dtype=FLOAT64, solver=request.solver if plan.dtype == FLOAT32 else "tsqr")
         try:
             with nullcontext() if plan.threaded_algebra else blas_threads(1):
-                model = _attempt(source, request, plan, settings, passes, exacter)
+                model = _attempt(source, request, plan, settings, runner, exacter)
         except OutOfRange:
             if plan.dtype == FLOAT64:
                 raise
         if model is not None:
-            model = replace(model, n_passes=passes.since(first_pass), extras=model.extras | extras)
+            model = replace(model, n_passes=runner.since(first_pass), extras=model.extras | extras)
             if model.residuals.max() <= (settings.tol or _GOOD_ENOUGH) and not _noise_is_lost(model):
                 return model
         if plan.solver == "tsqr":
             break
         try:
-            request, plan = exacter, plan_fit(exacter, passes.resources(source))
+            request, plan = exacter, plan_fit(exacter, runner.resources(source))
         except InputError as error:
             if model is None:
                 raise
@@ -97,11 +97,11 @@ def _can_plan(request: Request, resources: Resources) -> bool:
 
 
 def _attempt(
-    source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes, exacter: Request
+    source: Source, request: Request, plan: Plan, settings: Settings, runner: Runner, exacter: Request
 ) -> Model | None:
     """None if the result would be too coarse and `exacter` can be planned, so that finishing would waste a pass."""
-    passes.progress.expect(math.sqrt(plan.passes[0] * plan.passes[1]))
-    matrix = Matrix(source, request.recipe, passes, plan.layout, plan.side, plan.dtype)
+    runner.progress.expect(math.sqrt(plan.passes[0] * plan.passes[1]))
+    matrix = GramOperator(source, request.preprocessing, runner, plan.layout, plan.side, plan.dtype)
     wanted = replace(request.wanted, count=plan.n_components)
     # Genotypes are counts, whatever type they are handed over in.
     epsilon = input_epsilon(FLOAT64 if source.storage.kind == "packed" else source.dtype)
@@ -119,16 +119,16 @@ def _attempt(
         extras["spectrum"] = spectrum.every / (source.shape[0] - 1)
     if plan.side == SAMPLES:
         coarse = plan.solver != "tsqr" and surely_over(spectrum, settings.tol or _GOOD_ENOUGH)
-        if coarse and _can_plan(exacter, passes.resources(source)):
+        if coarse and _can_plan(exacter, runner.resources(source)):
             return None
         spectrum = with_loadings(spectrum, matrix, epsilon)
     traits, notes = source.traits, source.traits.records
-    if traits.masked and (empty := int(np.sum(matrix.survey.present.count == 0))):
+    if traits.masked and (empty := int(np.sum(matrix.stats.moments.count == 0))):
         notes += (Note("Left out {count} missing everywhere.", "change", empty, "feature"),)
     warn_of_changes(notes)
     return to_model(
         spectrum,
-        matrix.survey,
+        matrix.stats,
         count,
         epsilon,
         settings,
@@ -148,13 +148,13 @@ def _attempt(
 
 def _noise_is_lost(model: Model) -> bool:
     """Whether the variance left over, which likelihoods and control limits rest on, is near float32's rounding."""
-    left_out = min(model.n_samples - 1, int(np.count_nonzero(model.spread))) > model.n_components
+    left_out = min(model.n_samples - 1, int(np.count_nonzero(model.std))) > model.n_components
     return bool(model.precision == "float32" and left_out and model.ratios.sum() > 1 - 1e3 * np.finfo(FLOAT32).eps)
 
 
-def _look_for_nulls(spectrum: Spectrum, matrix: Matrix) -> Spectrum:
+def _look_for_nulls(spectrum: Spectrum, matrix: GramOperator) -> Spectrum:
     """Squared data cannot tell a null direction from a faint one. An SVD of the data along the vectors found can."""
-    root = matrix.root(spectrum.vectors.T.copy())
+    root = matrix.r_factor(spectrum.vectors.T.copy())
     _, singular, rotation = np.linalg.svd(root)
     faint = spectrum.errors > 0.1 * spectrum.values
     values = np.where(faint, np.pad(singular**2, (0, len(faint) - len(singular))), spectrum.values)
@@ -162,7 +162,7 @@ def _look_for_nulls(spectrum: Spectrum, matrix: Matrix) -> Spectrum:
     return Spectrum(values, spectrum.vectors, spectrum.errors, unsquared=True)
 
 
-def _check_fraction(values: np.ndarray, wanted: Wanted, trace: float) -> None:
+def _check_fraction(values: np.ndarray, wanted: Target, trace: float) -> None:
     assert wanted.fraction
     if len(values) == wanted.count and values.sum() < wanted.fraction * trace:
         raise InputError(

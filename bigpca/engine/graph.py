@@ -14,7 +14,7 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
 from bigpca.engine.cache import corners
-from bigpca.engine.tasks import Job, Lanes, Layout
+from bigpca.engine.tasks import Job, Layout, TaskPool
 from bigpca.io.dask_array import DaskSource
 from bigpca.io.metadata import Tile
 from bigpca.io.source import Source, unchanged
@@ -99,4 +99,4 @@ def deferred(
 def _lane(tiles: list[Tile], chunk: Any, job: Job, host: str) -> Any:
     if job.source:
         unchanged(job.source, host)
-    return Lanes().run(job, tiles, chunk)
+    return TaskPool().run(job, tiles, chunk)

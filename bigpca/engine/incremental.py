@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64, SAMPLES
-from bigpca.blocks.scatter import Scatter, ScatterRoot
+from bigpca.blocks.scatter import Scatter, ScatterFactor
 from bigpca.engine import reductions
 from bigpca.engine.finish import first_over, input_epsilon, to_model
 from bigpca.engine.matching import match_features
-from bigpca.engine.operator import Survey
-from bigpca.engine.planner.passes import streaming_layout
-from bigpca.engine.runner import Passes
+from bigpca.engine.operator import FeatureStats
+from bigpca.engine.planner.runner import streaming_layout
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, ConvergenceError, InputError
 from bigpca.io.metadata import Traits
@@ -32,32 +32,32 @@ from bigpca.solvers.base import Spectrum, rounding
 class Stream:
     """The rows seen so far. `model` is worked out when it is first asked for."""
 
-    scatter: ScatterRoot
+    scatter: ScatterFactor
     settings: Settings
     epsilon: float  # The rounding of the input.
     squared_in: float = 0.0  # The precision of any part that came from a covariance.
     facts: dict[str, Any] = field(default_factory=dict)  # Fields of the model that describe the features.
 
     @classmethod
-    def of(cls, source: Source, settings: Settings, passes: Passes) -> Stream:
+    def of(cls, source: Source, settings: Settings, runner: Runner) -> Stream:
         """One pass over `source`."""
         by_rows = SAMPLES in source.storage.axes or source.traits.local
-        if settings.recipe(source.traits).missing_ok or not by_rows:
+        if settings.preprocessing(source.traits).missing_ok or not by_rows:
             raise InputError(
                 "partial_fit needs complete rows that can be read in turn: imputing takes statistics of all the "
                 "data, and some formats are stored feature by feature. Give all the data to fit instead."
             )
         if isinstance(count := settings.n_components, numbers.Integral) and count > source.shape[1]:
             raise InputError(f"n_components={count} is more than the {source.shape[1]:,} features. Ask for fewer.")
-        layout = streaming_layout(source.storage, passes.resources(source))
+        layout = streaming_layout(source.storage, runner.resources(source))
         try:
             with reductions.qr_threads():
-                scatter = passes.run(
+                scatter = runner.run(
                     source,
                     layout,
                     reductions.scatter,
-                    ScatterRoot.merge,
-                    ScatterRoot,
+                    ScatterFactor.merge,
+                    ScatterFactor,
                     FLOAT64,
                     label="QR",
                     key=("qr-factor", FLOAT64),
@@ -92,11 +92,11 @@ class Stream:
     def n_features(self) -> int:
         return len(self.scatter.moments.count)
 
-    def extended(self, source: Source, passes: Passes) -> Stream:
+    def extended(self, source: Source, runner: Runner) -> Stream:
         """With the rows of `source` too, whose features are first matched to these."""
-        source = repeat_steps(source, self.facts["steps"], passes, self.facts["features"])
+        source = repeat_steps(source, self.facts["steps"], runner, self.facts["features"])
         source = match_features(source, self.facts["features"], self.n_features, "PCA")
-        return self.merge(Stream.of(source, self.settings, passes))
+        return self.merge(Stream.of(source, self.settings, runner))
 
     def merge(self, later: Stream) -> Stream:
         """The rows of both, with the later one's settings."""
@@ -131,10 +131,10 @@ class Stream:
 
     @cached_property
     def model(self) -> Model:
-        moments, recipe, features = self.scatter.moments, self.settings.recipe(Traits()), self.n_features
-        survey = Survey(recipe, moments, recipe.fill(moments))
+        moments, preprocessing, features = self.scatter.moments, self.settings.preprocessing(Traits()), self.n_features
+        stats = FeatureStats(preprocessing, moments, preprocessing.fill(moments))
         wanted = self.settings.wanted((features if self.settings.n_components else moments.rows, features))
-        spectrum = tsqr.from_root(self.scatter.root(survey.scaling), wanted, float(survey.squares.sum()))
+        spectrum = tsqr.from_r_factor(self.scatter.r_factor(stats.scaling), wanted, float(stats.squares.sum()))
         assert spectrum.every is not None
         extras = {"input_epsilon": np.array(self.epsilon), "spectrum": spectrum.every / max(moments.rows - 1, 1)}
         if self.squared_in:
@@ -142,15 +142,15 @@ class Stream:
             errors = spectrum.errors + self.squared_in * values[0] + rounding(values, vectors, self.squared_in)
             spectrum = Spectrum(values, vectors, errors)
         count = len(spectrum.values) if wanted.fraction else wanted.count
-        model = to_model(spectrum, survey, count, self.epsilon, self.settings, **_STREAMED, **self.facts)
+        model = to_model(spectrum, stats, count, self.epsilon, self.settings, **_STREAMED, **self.facts)
         return replace(model, scatter=self.scatter, scatter_epsilon=self.squared_in, extras=extras)
 
 
 _STREAMED: dict[str, Any] = {"solver": "streaming", "n_passes": 1, "precision": "float64"}
 
 
-def _factored(scatter: Scatter) -> ScatterRoot:
+def _factored(scatter: Scatter) -> ScatterFactor:
     """The features are brought to one size first, so that none is lost beside a larger one."""
     size = np.sqrt(np.where(scatter.moments.squares > 0, scatter.moments.squares, 1))
     values, vectors = np.linalg.eigh(scatter.matrix / size / size[:, None])
-    return ScatterRoot(scatter.moments, np.sqrt(values.clip(0))[:, None] * vectors.T * size)
+    return ScatterFactor(scatter.moments, np.sqrt(values.clip(0))[:, None] * vectors.T * size)

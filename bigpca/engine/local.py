@@ -11,17 +11,17 @@ import dask.local
 import dask.threaded
 
 from bigpca.engine.graph import build_graph
-from bigpca.engine.tasks import Job, Lanes, entries
+from bigpca.engine.tasks import Job, TaskPool, entries
 from bigpca.io.metadata import Tile
 from bigpca.io.source import Source
 from bigpca.resources import blas_threads
 
 
-class Threads:
+class LocalExecutor:
     """Threads of this process. They keep their buffers from pass to pass, until `release`."""
 
     def __init__(self) -> None:
-        self._lanes = Lanes()
+        self._lanes = TaskPool()
 
     def run(
         self,
@@ -72,4 +72,4 @@ class Threads:
         self._lanes.free_buffers()
 
     def release(self) -> None:
-        self._lanes = Lanes()
+        self._lanes = TaskPool()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError, listing
 from bigpca.genetics.matching import match_variants
 from bigpca.io.grids.coordinates import OtherGrid, grid_order
@@ -17,22 +17,22 @@ from bigpca.single_cell.steps import Steps, repeat_steps
 KIND = "kind_of_values"  # The extra that says what the fitted cells held.
 
 
-def match(model: Model, source: Source, passes: Passes | None = None) -> tuple[Model, Source]:
+def match(model: Model, source: Source, runner: Runner | None = None) -> tuple[Model, Source]:
     """A model and a view of `source`, preprocessed as the fitted data were, whose features correspond one to one."""
-    if passes and holds_cells(source):
+    if runner and holds_cells(source):
         from bigpca.single_cell.values import check_kind
 
         fitted = "".join(map(str, np.ravel(model.extras.get(KIND, ""))))
-        check_kind(fitted, source, passes, renormalises(model.steps))
+        check_kind(fitted, source, runner, renormalises(model.steps))
     if "landmarks" in model.extras:
         from bigpca.model.nystrom import Nystrom
 
         kernel = Nystrom.of(model)
-        source = repeat_steps(source, model.steps, passes, kernel.features)
+        source = repeat_steps(source, model.steps, runner, kernel.features)
         return model, kernel.view(match_features(source, kernel.features, kernel.landmarks.shape[1], model.estimator))
     if model.genotypes and "ALT" in model.features.columns and "ALT" in source.features.columns:
         return match_variants(model, source)
-    source = repeat_steps(source, model.steps, passes, model.features)
+    source = repeat_steps(source, model.steps, runner, model.features)
     source = match_features(source, model.features, model.n_features, model.estimator)
     shapes = [tuple(n for n in shape or () if n > 1) for shape in (model.feature_shape, source.traits.feature_shape)]
     named = bool(model.features) or source.traits.variable is not None

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES
 from bigpca.blocks.statistics import Moments
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.io.metadata import Tile
 from bigpca.io.source import Source
@@ -16,13 +16,13 @@ from bigpca.io.source import Source
 _LABEL = "finding medians"
 
 
-def medians(source: Source, present: Moments, passes: Passes, layout: Layout) -> np.ndarray:
+def medians(source: Source, present: Moments, runner: Runner, layout: Layout) -> np.ndarray:
     """Each feature's median where it has both values and gaps, and its mean elsewhere."""
     result, wanted = present.mean, np.flatnonzero((present.count > 0) & (present.count < present.rows))
     if not len(wanted):
         return result
     if layout.axis == FEATURES and layout.in_panels(source.shape):
-        result[wanted] = passes.run(
+        result[wanted] = runner.run(
             source, layout, _whole_medians, operator.add, wanted, label=_LABEL, key=("medians", wanted)
         )
         return result
@@ -35,7 +35,7 @@ def medians(source: Source, present: Moments, passes: Passes, layout: Layout) ->
     while unknown:
         bits = min(most, unknown)
         args = wanted, known, unknown, bits
-        counts = passes.run(source, layout, _count_digits, operator.add, *args, label=_LABEL, key=("digits", *args))
+        counts = runner.run(source, layout, _count_digits, operator.add, *args, label=_LABEL, key=("digits", *args))
         digit = (counts.cumsum(axis=2) <= ranks[..., None]).sum(axis=2)
         ranks -= np.sum(counts, axis=2, where=np.arange(2**bits) < digit[..., None])
         unknown -= bits

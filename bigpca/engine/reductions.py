@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, Standardised
-from bigpca.blocks.scatter import Scatter, ScatterRoot, triangle
-from bigpca.blocks.statistics import Moments, Recipe, Scaling
+from bigpca.blocks.scatter import Scatter, ScatterFactor, triangle
+from bigpca.blocks.statistics import Moments, Preprocessing, Scaling
 from bigpca.engine.tasks import Blocks
 from bigpca.io.metadata import Tile
 from bigpca.resources import blas_threads
@@ -49,17 +49,17 @@ def moments(blocks: Blocks, dtype: np.dtype, missing_ok: bool) -> MomentPieces:
     return pieces
 
 
-def scatter(blocks: Blocks, form: type[Scatter] | type[ScatterRoot], dtype: np.dtype) -> Scatter | ScatterRoot:
-    with qr_threads() if form is ScatterRoot else contextlib.nullcontext():
+def scatter(blocks: Blocks, form: type[Scatter] | type[ScatterFactor], dtype: np.dtype) -> Scatter | ScatterFactor:
+    with qr_threads() if form is ScatterFactor else contextlib.nullcontext():
         return form.of((block for _, block in blocks), dtype)
 
 
 def standardising(
-    blocks: Blocks, rule: Scaling | Recipe, dtype: np.dtype, survey: bool, fold: Callable[..., Any], *args: Any
+    blocks: Blocks, rule: Scaling | Preprocessing, dtype: np.dtype, stats: bool, fold: Callable[..., Any], *args: Any
 ) -> tuple[Any, MomentPieces]:
-    """`fold` over the standardised blocks, and with `survey` the moments that were found on the way.
+    """`fold` over the standardised blocks, and with `stats` the moments that were found on the way.
 
-    A `Recipe` needs blocks of whole features, each of which then gives its own scaling.
+    A `Preprocessing` needs blocks of whole features, each of which then gives its own scaling.
     """
     seen: MomentPieces = {}
 
@@ -70,7 +70,7 @@ def standardising(
             else:
                 present = block.moments(dtype, rule.missing_ok)
                 scaling = rule.scaling(present, rule.fill(present))
-                if survey:
+                if stats:
                     seen[tile.columns.start] = present
             yield tile, block.standardised(scaling, dtype)
 
@@ -90,11 +90,11 @@ def gram(blocks: Standardiseds, side: int, size: int) -> np.ndarray:
     return total
 
 
-def gram_times(blocks: Standardiseds, side: int, thin: np.ndarray) -> np.ndarray:
-    """Summed in float64, and handed back in the precision of `thin`."""
-    kinds, exact = itertools.groupby((z for _, z in blocks), lambda z: type(z)), np.asarray(thin, np.float64)
+def gram_times(blocks: Standardiseds, side: int, vectors: np.ndarray) -> np.ndarray:
+    """Summed in float64, and handed back in the precision of `vectors`."""
+    kinds, exact = itertools.groupby((z for _, z in blocks), lambda z: type(z)), np.asarray(vectors, np.float64)
     total = functools.reduce(np.add, (kind.sum_gram_times(run, side, exact) for kind, run in kinds))
-    return total.astype(thin.dtype, copy=False)
+    return total.astype(vectors.dtype, copy=False)
 
 
 @qr_threads()
@@ -106,25 +106,25 @@ def root(blocks: Standardiseds, side: int, basis: np.ndarray | None) -> np.ndarr
             rows = z.dense() if side == FEATURES else z.dense().T
         else:
             rows = np.zeros((z.shape[1 - side], basis.shape[1]))
-            z.onto(1 - side, basis, rows)
+            z.multiply(1 - side, basis, rows)
         factors = [triangle(*factors, rows)]
     return factors[0]
 
 
-def onto(blocks: Standardiseds, side: int, thin: np.ndarray, dtype: np.dtype, squares: bool) -> RowPieces:
+def multiply(blocks: Standardiseds, side: int, vectors: np.ndarray, dtype: np.dtype, squares: bool) -> RowPieces:
     """Z·thin or Zᵀ·thin, kept as `dtype`. `squares` adds a column of the samples' squared lengths."""
     pieces: RowPieces = {}
     for tile, z in blocks:
-        at, part = tile[side].start, np.ascontiguousarray(thin[tile[1 - side]], np.float64)
+        at, part = tile[side].start, np.ascontiguousarray(vectors[tile[1 - side]], np.float64)
         if squares or dtype != np.float64:
-            product = np.zeros((z.shape[side], thin.shape[1]))
-            z.onto(side, part, product)
+            product = np.zeros((z.shape[side], vectors.shape[1]))
+            z.multiply(side, part, product)
             product = np.column_stack([product, z.row_squares()]) if squares else product.astype(dtype)
             pieces[at] = pieces[at] + product if at in pieces else product
         else:
             if at not in pieces:
-                pieces[at] = np.zeros((z.shape[side], thin.shape[1]))
-            z.onto(side, part, pieces[at])
+                pieces[at] = np.zeros((z.shape[side], vectors.shape[1]))
+            z.multiply(side, part, pieces[at])
     return pieces
 
 

@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from bigpca.engine.cache import SLOW_ENOUGH_TO_KEEP, Keeping
+from bigpca.engine.cache import SLOW_ENOUGH_TO_KEEP, CacheLimit
 from bigpca.engine.inputs import Inputs
-from bigpca.engine.local import Threads
+from bigpca.engine.local import LocalExecutor
 from bigpca.engine.runtime import Resources, Runtime
 from bigpca.engine.tasks import Job, Layout, entries
 from bigpca.errors import BadValue, InputError
 from bigpca.io.dask_array import DaskSource
-from bigpca.io.limits import Allowance, allowed
+from bigpca.io.limits import ReadLimits, allowed
 from bigpca.io.metadata import Storage, Tile
 from bigpca.io.source import Source
 from bigpca.progress import Progress
@@ -24,7 +24,7 @@ from bigpca.resources import MB, blas_threads, resident_memory
 
 if TYPE_CHECKING:
     from bigpca.engine.checkpoint.store import Checkpoints
-    from bigpca.engine.distributed.cluster import Cluster
+    from bigpca.engine.distributed.cluster import ClusterExecutor
 
 _LATE_IMPORTS = 40 * MB  # Libraries that load after planning, and BLAS's own buffers.
 _COMPILER = 190 * MB  # Numba while it compiles.
@@ -36,22 +36,22 @@ def late_imports(storage: Storage) -> int:
     return _LATE_IMPORTS + _COMPILER * (storage.kind != "dense")
 
 
-class Passes:
+class Runner:
     """The passes of one call. Use it as a context manager. `count` is how often the matrix has been gone through."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.progress, self.count = runtime, Progress(runtime.progress), 0.0
         self._checkpoints: Checkpoints | None = None
-        self._threads, self._exit, self._inputs = Threads(), ExitStack(), Inputs()
-        self._cluster: Cluster | None = None
-        self._allowance: Allowance | None = None
+        self._threads, self._exit, self._inputs = LocalExecutor(), ExitStack(), Inputs()
+        self._cluster: ClusterExecutor | None = None
+        self._allowance: ReadLimits | None = None
         self._resident, self._imports, self._held = 0, 0, 0
         self._kept: tuple[Source, int] | None = None  # Whose blocks are kept, and the room for them in a process.
         self._turn, self._iterating = 0, False
         if (client := runtime.active_client()) is not None:
             from bigpca.engine.distributed import cluster
 
-            self._cluster = cluster.Cluster(client, runtime.say, self.progress.show)
+            self._cluster = cluster.ClusterExecutor(client, runtime.say, self.progress.show)
 
     def __enter__(self) -> Self:
         self._exit.enter_context(blas_threads(self.runtime.threads))
@@ -156,7 +156,7 @@ class Passes:
         self.progress.begin(label, entries(tiles) / size)
         self._inputs.note(source)
         self._turn += 1
-        keeping = Keeping(self._kept[1], self._turn) if self._kept and self._kept[0] is source else None
+        keeping = CacheLimit(self._kept[1], self._turn) if self._kept and self._kept[0] is source else None
         job = Job.over(source, layout, fold, args, keeping)
         executor = self._threads if self._cluster is None or source.traits.local else self._cluster
 
@@ -171,10 +171,10 @@ class Passes:
         try:
             checkpoints = self.checkpoints(source)
             if checkpoints and key and checkpoints.identifies(source):
-                from bigpca.engine.checkpoint.rounds import Rounds
+                from bigpca.engine.checkpoint.rounds import CheckpointedPass
 
                 room = self.runtime.budget // 32  # Plans leave an eighth of the budget over.
-                rounds = Rounds(checkpoints, run, skip, executor.free_buffers, executor.width(job), room)
+                rounds = CheckpointedPass(checkpoints, run, skip, executor.free_buffers, executor.width(job), room)
                 result = rounds.reduce(source, job, merge, tiles, key)
             else:
                 result = run(tiles)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.statistics import Recipe
+from bigpca.blocks.statistics import Preprocessing
 from bigpca.errors import InputError
 from bigpca.io.metadata import Traits
-from bigpca.solvers.base import Wanted
+from bigpca.solvers.base import Target
 
 # scikit-learn's and dask-ml's names too. Their "full" means exact, which every solver here is, to `tol`.
 _SOLVERS = {
@@ -59,21 +59,21 @@ class Settings:
     def solver(self) -> str:
         return _SOLVERS[self.svd_solver]
 
-    def recipe(self, traits: Traits) -> Recipe:
+    def preprocessing(self, traits: Traits) -> Preprocessing:
         scale = self.scale if self.scale != "auto" else "binomial" if traits.genotypes else None
         missing = self.missing if self.missing != "auto" else "mean" if traits.genotypes else "error"
-        return Recipe(bool(self.center), scale, missing, traits.masked)
+        return Preprocessing(bool(self.center), scale, missing, traits.masked)
 
-    def wanted(self, shape: tuple[int, int]) -> Wanted:
+    def wanted(self, shape: tuple[int, int]) -> Target:
         count, most = self.n_components, min(shape)
         if count is None or not isinstance(count, numbers.Integral):
-            return Wanted(most, count and float(count))
+            return Target(most, count and float(count))
         if count > most:
             raise InputError(
                 f"n_components={count} is more than the {most:,} that a matrix with n_samples = {shape[0]} and "
                 f"n_features = {shape[1]} has. Ask for at most {most}."
             )
-        return Wanted(int(count))
+        return Target(int(count))
 
     def random(self) -> np.random.Generator:
         state = self.random_state

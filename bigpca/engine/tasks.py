@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES, Block, Workspace
-from bigpca.engine.cache import Keeping, Kept
+from bigpca.engine.cache import BlockCache, CacheLimit
 from bigpca.errors import BadValue
 from bigpca.io.dask_array import Chunk, DaskSource
 from bigpca.io.metadata import Tile, spans
@@ -37,7 +37,7 @@ class Job:
     layout: Layout
     fold: Callable[..., Any]
     args: tuple[Any, ...]
-    keeping: Keeping | None = None
+    keeping: CacheLimit | None = None
 
     @classmethod
     def over(
@@ -46,16 +46,16 @@ class Job:
         layout: Layout,
         fold: Callable[..., Any],
         args: tuple[Any, ...],
-        keeping: Keeping | None = None,
+        keeping: CacheLimit | None = None,
     ) -> Job:
         return cls(None if isinstance(source, DaskSource) else source, layout, fold, args, keeping)
 
 
-class Lanes:
+class TaskPool:
     """What the lanes of one process share from pass to pass: buffers, kept blocks, and a limit on how many run."""
 
     def __init__(self) -> None:
-        self.kept, self.running = Kept(), 0
+        self.kept, self.running = BlockCache(), 0
         self._spaces: list[Workspace] = []
         self._change = threading.Condition()
 

@@ -12,9 +12,9 @@ from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES, Block, Workspace
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.statistics import Scaling
 from bigpca.engine.matching import match
-from bigpca.engine.operator import Matrix
-from bigpca.engine.planner.passes import product_layout
-from bigpca.engine.runner import Passes
+from bigpca.engine.operator import GramOperator
+from bigpca.engine.planner.runner import product_layout
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.genetics.quality import on_uncalled, refuse_absent_sites, refuse_lost_calls
 from bigpca.io.dask_array import DaskSource
@@ -36,18 +36,18 @@ def result_dtype(source: Source) -> np.dtype:
     return FLOAT32 if single else FLOAT64
 
 
-def scores(source: Source, model: Model, passes: Passes, lazy: bool = False) -> Source:
+def scores(source: Source, model: Model, runner: Runner, lazy: bool = False) -> Source:
     """The scores of `source`, whose features are first matched to the model's. Genotypes with no call get NaN."""
     fitted, count = bool(model.features) and source.features is model.features, model.n_features
-    model, source = match(model, source, passes)
+    model, source = match(model, source, runner)
     uncalled = np.zeros(0, bool)
     if model.genotypes and source.traits.genotypes and not (fitted and source.shape[0] == model.n_samples):
-        refuse_absent_sites(source, model, count - model.n_features, passes)
-        uncalled = refuse_lost_calls(source, passes, model)
+        refuse_absent_sites(source, model, count - model.n_features, runner)
+        uncalled = refuse_lost_calls(source, runner, model)
     double = source.dtype.kind == "f" and source.dtype.itemsize > 4
     weights = model.components.T / model.score_scale if model.whiten else model.components.T
     projection = Projection(model.scaling, weights, FLOAT64 if double else np.dtype(model.precision))
-    result = project(source, projection, passes, result_dtype(source), lazy)
+    result = project(source, projection, runner, result_dtype(source), lazy)
     if uncalled.any():
         warn_of_changes([note := on_uncalled(source, uncalled)])
         result = _blanked(result, uncalled).noted(note)
@@ -86,7 +86,7 @@ def reconstruction(source: Source, model: Model) -> Source:
     basis = np.empty((model.n_components + 1, model.n_features), dtype)
     for row, component, scale in zip(basis, model.components, model.score_scale, strict=False):
         row[:] = component * scale * model.scale
-    basis[-1] = np.where(model.recipe.masked & (model.present == 0), np.nan, model.mean)
+    basis[-1] = np.where(model.preprocessing.masked & (model.count == 0), np.nan, model.mean)
     return source.map(_Reconstruction(basis), model.n_features, dtype).described(features=model.features)
 
 
@@ -109,17 +109,17 @@ class Projection:
         return DenseBlock(np.column_stack([out, z.row_squares()]) if self.squares else out, block.space, owned=True)
 
 
-def project(source: Source, projection: Projection, passes: Passes, dtype: np.dtype, lazy: bool = False) -> Source:
+def project(source: Source, projection: Projection, runner: Runner, dtype: np.dtype, lazy: bool = False) -> Source:
     """`projection` of every sample. It is a view where samples can be streamed; otherwise the result has to fit in
     memory, and is summed by a pass: now, or when it is computed if `lazy`."""
     width = projection.weights.shape[1] + projection.squares
-    layout = product_layout(source.storage, width, projection.precision, projection.squares, passes.resources(source))
+    layout = product_layout(source.storage, width, projection.precision, projection.squares, runner.resources(source))
     if layout.axis == SAMPLES and layout.in_panels(source.shape):
         return source.map(projection, width, dtype, layout.tile[SAMPLES])
-    matrix = Matrix(source, projection.scaling, passes, layout, SAMPLES, projection.precision)
+    matrix = GramOperator(source, projection.scaling, runner, layout, SAMPLES, projection.precision)
     arguments: tuple[Any, ...] = SAMPLES, projection.weights, dtype, projection.squares
-    result = matrix.onto_later(*arguments) if lazy else MemorySource(matrix.onto(*arguments))
-    passes.release()
+    result = matrix.multiply_later(*arguments) if lazy else MemorySource(matrix.multiply(*arguments))
+    runner.release()
     return result.described(source.samples, files=source.traits.files, records=source.traits.records)
 
 

@@ -19,7 +19,7 @@ from sklearn.utils import check_array, estimator_html_repr
 
 from bigpca.analysis import choosing
 from bigpca.analysis.choosing import cut
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.transform import scores
 from bigpca.errors import ConvergenceError, InputError
@@ -35,7 +35,7 @@ from bigpca.model.file import save_model
 from bigpca.model.model import Model
 
 T = TypeVar("T")
-_Maker = Callable[[Source, Passes, bool], Source]
+_Maker = Callable[[Source, Runner, bool], Source]
 
 _LAZY_CHUNK = 32_000_000  # Bytes, at most. Each of Dask's threads holds a few, and what they are made from.
 
@@ -104,8 +104,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of `X`."""
-        with self._passes() as passes, self._carrying_the_best_fit():
-            self._fitted = self._fit(for_fit(self._open(X)), passes)
+        with self._runner() as runner, self._carrying_the_best_fit():
+            self._fitted = self._fit(for_fit(self._open(X)), runner)
         return self
 
     def transform(self, X: Any, out: Any = None) -> Any:
@@ -137,7 +137,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Write the model to one file, which `bigpca.load` reads."""
         save_model(self.model_, path)
 
-    def _fit(self, source: Source, passes: Passes) -> Model:
+    def _fit(self, source: Source, runner: Runner) -> Model:
         raise NotImplementedError
 
     def _signed(self, model: Model, estimator: str, *names: str) -> Model:
@@ -182,7 +182,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         self._check(self._state())
         model = self._linear_map()
         result = self._deliver(
-            data, lambda source, passes, lazy: scores(source, model, passes, lazy), out, source, self._container()
+            data, lambda source, runner, lazy: scores(source, model, runner, lazy), out, source, self._container()
         )
         if out is None and self._container() == "pandas" and _is_dask_frame(data):
             result.columns = self.get_feature_names_out()
@@ -200,8 +200,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _collect(self, kind: type[T]) -> T:
         return collect(kind, vars(self))
 
-    def _passes(self) -> Passes:
-        return Passes(self._collect(Runtime))
+    def _runner(self) -> Runner:
+        return Runner(self._collect(Runtime))
 
     def _open(self, data: Any) -> Source:
         """scikit-learn converts, or refuses in its own words, whatever is not plainly a matrix of numbers."""
@@ -217,7 +217,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _deliver(
         self, data: Any, make: _Maker, out: Any = None, source: Source | None = None, container: str = "default"
     ) -> Any:
-        """`make(source, passes, lazy)` written to `out`, or as NumPy for data in memory, or else as a Dask array.
+        """`make(source, runner, lazy)` written to `out`, or as NumPy for data in memory, or else as a Dask array.
 
         For the `container` "pandas", the result carries the index of a Dask frame, or the names of a file's samples.
         """
@@ -229,13 +229,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if out is not None:
             check_output(out, source)
         lazy = out is None and container == "default" and not (isinstance(data, np.ndarray) or _in_memory(data, source))
-        with self._passes() as passes:
-            result = make(source, passes, lazy)
+        with self._runner() as runner:
+            result = make(source, runner, lazy)
             if out is not None:
-                return write(result, out, passes)
+                return write(result, out, runner)
             if lazy:
-                return result.to_dask(min(_LAZY_CHUNK, passes.runtime.budget // (8 * passes.runtime.threads)))
-            values = to_numpy(result, passes)
+                return result.to_dask(min(_LAZY_CHUNK, runner.runtime.budget // (8 * runner.runtime.threads)))
+            values = to_numpy(result, runner)
         if container == "pandas" and (source.traits.files or isinstance(data, Source)):
             from bigpca.io.tables.frames import to_pandas
 
@@ -314,12 +314,12 @@ def _by_partition(frame: Any, make: _Maker, runtime: Runtime, framed: bool) -> A
     runtime = replace(runtime, client=None, n_jobs=1, checkpoint=None, progress=False)
 
     def view(source: Source) -> Source:
-        with Passes(runtime) as passes:
-            return make(source, passes, False)
+        with Runner(runtime) as runner:
+            return make(source, runner, False)
 
     def read(source: Source) -> np.ndarray:
-        with Passes(runtime) as passes:
-            return to_numpy(source, passes)
+        with Runner(runtime) as runner:
+            return to_numpy(source, runner)
 
     return map_dask(frame, view, read, framed)
 

@@ -9,7 +9,7 @@ import bigpca
 from bigpca.engine.fit import request_for
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.planner.plan import Plan
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings
 from bigpca.errors import InputError
@@ -32,9 +32,9 @@ def load(path: str | os.PathLike[str]) -> Any:
 def plan(data: Any, n_components: int | float | None = None, **parameters: Any) -> Plan:
     """How `PCA(n_components, **parameters).fit(data)` would run, worked out from metadata alone."""
     settings, runtime = sort_options("plan", parameters | {"n_components": n_components}, Settings, Runtime)
-    with Passes(runtime) as passes:
+    with Runner(runtime) as runner:
         source = for_fit(open_source(data))
-        return plan_fit(request_for(source.storage, source.traits, settings), passes.resources(source))
+        return plan_fit(request_for(source.storage, source.traits, settings), runner.resources(source))
 
 
 def filter_genotypes(data: Any, **options: Any) -> Source:
@@ -44,5 +44,5 @@ def filter_genotypes(data: Any, **options: Any) -> Source:
     and memory, client, n_jobs and progress as in `PCA`. The view's `traits.notes` count what was left out.
     """
     filters, runtime = sort_options("filter_genotypes", options, Filters, Runtime)
-    with Passes(runtime) as passes:
-        return apply_filters(open_source(data), filters, passes).source
+    with Runner(runtime) as runner:
+        return apply_filters(open_source(data), filters, runner).source

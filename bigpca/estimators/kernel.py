@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.analysis.kernel import fit_kernel
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, InputError
 from bigpca.estimators.base import Estimator, of_model
@@ -103,13 +103,13 @@ class KernelPCA(Estimator):
         features = Nystrom.of(self.model_)
         return len(features.origin), features.features
 
-    def _fit(self, source: Source, passes: Passes) -> Model:
+    def _fit(self, source: Source, runner: Runner) -> Model:
         if self.fit_inverse_transform:
             raise InputError("KernelPCA has no inverse_transform. Leave fit_inverse_transform False.")
         gamma = 1 / source.shape[1] if self.gamma is None else self.gamma
         kernel = Kernel(self.kernel, gamma, self.degree, self.coef0)
         try:
-            model = fit_kernel(source, kernel, self.n_landmarks, self._collect(Settings), passes)
+            model = fit_kernel(source, kernel, self.n_landmarks, self._collect(Settings), runner)
         except BadValue as error:
             cause = str(error).rpartition(". ")[0]
             raise InputError(f"{cause}. KernelPCA needs finite values: impute or drop the others first.") from None

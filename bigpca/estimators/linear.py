@@ -55,23 +55,23 @@ class LinearEstimator(Estimator):
         """`components_` in the shape that each sample had, such as an image's, with NaN where no sample has a value."""
         model = self.model_
         shape = model.feature_shape or (model.n_features,)
-        return np.where(model.present > 0, model.components, np.nan).reshape(-1, *shape)
+        return np.where(model.count > 0, model.components, np.nan).reshape(-1, *shape)
 
     def inverse_transform(self, X: Any, out: Any = None) -> Any:
         """The data that the scores `X` stand for, delivered as `transform` delivers scores."""
         model = self._linear_map()
-        return self._deliver(X, lambda source, passes, lazy: reconstruction(source, model), out)
+        return self._deliver(X, lambda source, runner, lazy: reconstruction(source, model), out)
 
     def score_samples(self, X: Any) -> Any:
         """Each sample's log-likelihood under probabilistic PCA."""
         model = self._linear_map()
-        return self._deliver(X, lambda s, passes, lazy: likelihood.log_likelihoods(s, model, passes, lazy))[:, 0]
+        return self._deliver(X, lambda s, runner, lazy: likelihood.log_likelihoods(s, model, runner, lazy))[:, 0]
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the samples."""
-        with self._passes() as passes:
-            densities = likelihood.log_likelihoods(self._open(X), self.model_, passes)
-            return float(summarise(densities, passes, _total, np.add)) / densities.shape[0]
+        with self._runner() as runner:
+            densities = likelihood.log_likelihoods(self._open(X), self.model_, runner)
+            return float(summarise(densities, runner, _total, np.add)) / densities.shape[0]
 
     def get_covariance(self) -> np.ndarray:
         """The covariance of the input under probabilistic PCA."""
@@ -83,8 +83,8 @@ class LinearEstimator(Estimator):
 
     def reconstruction_errors(self, X: Any) -> np.ndarray:
         """Entry k, from 0 to `n_components_`, is the share of `X`'s variation that k components leave unexplained."""
-        with self._passes() as passes:
-            return choosing.reconstruction_errors(self._open(X), self.model_, passes)
+        with self._runner() as runner:
+            return choosing.reconstruction_errors(self._open(X), self.model_, runner)
 
     def monitor(self, confidence: float = 0.99, reference: Any = None) -> Monitor:
         """Control limits for new samples: those of Gaussian data, or of the normal samples in `reference`."""

@@ -12,7 +12,7 @@ import numpy as np
 from bigpca.analysis.windows import sliding, window_spans
 from bigpca.engine.fit import fit
 from bigpca.engine.incremental import Stream
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.estimators.base import of_model
 from bigpca.estimators.linear import LinearEstimator
@@ -110,7 +110,7 @@ class PCA(LinearEstimator):
     @property
     def var_(self) -> np.ndarray:
         """Each feature's variance over n, as in IncrementalPCA."""
-        return self.model_.spread**2 * (1 - 1 / self.n_samples_)
+        return self.model_.std**2 * (1 - 1 / self.n_samples_)
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Add the rows of `X` to those seen so far. Any batching gives the result of one fit on all of them.
@@ -118,11 +118,11 @@ class PCA(LinearEstimator):
         `check_input` is accepted for scikit-learn's sake. The input is always checked.
         """
         settings, source = self._collect(Settings), self._open(X)
-        with self._passes() as passes:
+        with self._runner() as runner:
             if not self.__sklearn_is_fitted__():
-                self._fitted = Stream.of(source, settings, passes)
+                self._fitted = Stream.of(source, settings, runner)
                 return self
-            return self._go_on(Stream.resuming(self._fitted, settings).extended(source, passes))
+            return self._go_on(Stream.resuming(self._fitted, settings).extended(source, runner))
 
     def merge(self, *others: PCA | str | os.PathLike[str]) -> Self:
         """Add the rows that `others` have seen: estimators, or files saved after `partial_fit`."""
@@ -143,14 +143,14 @@ class PCA(LinearEstimator):
         spans = window_spans(source.shape[0], window, step)
 
         def fits() -> Iterator[tuple[slice, Self]]:
-            with self._passes() as passes:
-                for span, stream in zip(spans, sliding(source, window, step, settings, passes), strict=True):
+            with self._runner() as runner:
+                for span, stream in zip(spans, sliding(source, window, step, settings, runner), strict=True):
                     yield span, self._holding(stream)
 
         return fits()
 
-    def _fit(self, source: Source, passes: Passes) -> Model:
-        return fit(source, self._collect(Settings), passes)
+    def _fit(self, source: Source, runner: Runner) -> Model:
+        return fit(source, self._collect(Settings), runner)
 
     def _go_on(self, stream: Stream) -> Self:
         """Hold `stream`. Its model costs an SVD and waits until it is asked for, unless part is a covariance."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from bigpca.analysis.robust import fit_robustly
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.estimators.linear import LinearEstimator
 from bigpca.io.source import Source
@@ -74,8 +74,8 @@ class RobustPCA(LinearEstimator):
             raise AttributeError("The fitted data had no sample names, or the model was saved. Use outliers_.")
         return names.astype(object)
 
-    def _fit(self, source: Source, passes: Passes) -> Model:
-        model = fit_robustly(source, self._collect(Settings), self.max_contamination, self.confidence, passes)
+    def _fit(self, source: Source, runner: Runner) -> Model:
+        model = fit_robustly(source, self._collect(Settings), self.max_contamination, self.confidence, runner)
         names = source.samples.names
         self._outlier_names = None if names is None else names[model.extras["outliers"]]
         return self._signed(model, "RobustPCA", "max_contamination", "confidence")

@@ -11,7 +11,7 @@ import numpy as np
 from bigpca.blocks.base import EVERY
 from bigpca.engine.fit import fit, request_for
 from bigpca.engine.planner.fit import plan_fit
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.engine.transform import scores as plain_scores
 from bigpca.errors import InputError, TooLittleMemory
@@ -71,7 +71,7 @@ def find_ancestry(
     filters: Filters,
     steps: Steps,
     settings: Settings,
-    passes: Passes,
+    runner: Runner,
     default: int | None = DEFAULT_COMPONENTS,
 ) -> Ancestry:
     """Run every step. `filters` are taken as they are, without `DEFAULT_FILTERS`.
@@ -85,10 +85,10 @@ def find_ancestry(
             "--genotypes (genotypes=True)."
         )
     settings.wanted(source.shape)
-    with passes.holding(MORE_KERNELS if passes.runtime.whole_process else 0):
-        resources = passes.resources(source)
+    with runner.holding(MORE_KERNELS if runner.runtime.whole_process else 0):
+        resources = runner.resources(source)
         try:
-            return _find_ancestry(source, filters, steps, settings, passes, default)
+            return _find_ancestry(source, filters, steps, settings, runner, default)
         except TooLittleMemory:  # How many variants the later steps get is not known yet, so name a budget for all.
             most = max(1, min(source.shape[0] - 1, source.shape[1]))
             count = settings.n_components or min(default or most, most)
@@ -98,20 +98,20 @@ def find_ancestry(
 
 
 def _find_ancestry(
-    source: Source, filters: Filters, steps: Steps, settings: Settings, passes: Passes, default: int | None
+    source: Source, filters: Filters, steps: Steps, settings: Settings, runner: Runner, default: int | None
 ) -> Ancestry:
-    filtered = apply_filters(source, filters, passes)
+    filtered = apply_filters(source, filters, runner)
     copied = filtered.source.shape[1] if filtered.source.shape[1] < source.shape[1] else 0
-    with passes.holding(copied * variant_bytes(source)):
-        refuse_lost_calls(filtered.source, passes)  # Such samples may pass for relatives, whom no fit would check.
-        run = _Run(filtered.source, steps, settings, default, passes)
+    with runner.holding(copied * variant_bytes(source)):
+        refuse_lost_calls(filtered.source, runner)  # Such samples may pass for relatives, whom no fit would check.
+        run = _Run(filtered.source, steps, settings, default, runner)
         run.prune()
         used, k = int(run.used.sum()), run.components()
-        with passes.holding(held := held_beside_fits(source, used, k)):
+        with runner.holding(held := held_beside_fits(source, used, k)):
             run.check_room()  # Before the longest step.
-            plan_writing(source, used, k, passes.resources(source))
+            plan_writing(source, used, k, runner.resources(source))
         run.set_relatives_aside()
-        with passes.holding(held):
+        with runner.holding(held):
             model, scores, flagged = run.fit_without_outliers()
     run.note_regions()
     run.note_outliers(flagged, model)
@@ -132,8 +132,8 @@ def _find_ancestry(
 class _Run:
     """What the steps have found so far. Masks are of the samples and variants that passed the filters."""
 
-    def __init__(self, source: Source, steps: Steps, settings: Settings, default: int | None, passes: Passes) -> None:
-        self.source, self.steps, self.settings, self.default, self.passes = source, steps, settings, default, passes
+    def __init__(self, source: Source, steps: Steps, settings: Settings, default: int | None, runner: Runner) -> None:
+        self.source, self.steps, self.settings, self.default, self.runner = source, steps, settings, default, runner
         self.unrelated, self.independent = (np.ones(length, bool) for length in source.shape)
         self.fitted, self.used = self.unrelated, self.independent
         self.excess_het = ~self.unrelated
@@ -145,7 +145,7 @@ class _Run:
     def prune(self) -> None:
         if (r2 := self.steps.ld_r2) is not None:
             window = Window.of(self.steps.ld_window)
-            self.used = self.independent = prune(self.source, window, r2, self.passes)
+            self.used = self.independent = prune(self.source, window, r2, self.runner)
             self.notes.append(f"Pruned {counted(np.sum(~self.used), 'variant')} with r² above {r2:g} within {window}.")
 
     def set_relatives_aside(self) -> None:
@@ -158,7 +158,7 @@ class _Run:
                 f"{_FEWEST_FOR_KINSHIP} cannot tell relatives from chance. {self._so_far()} Loosen those steps, or "
                 "give --no-kinship (king_cutoff=None)."
             )
-        found = related_pairs(view, cutoff, self.passes)
+        found = related_pairs(view, cutoff, self.runner)
         self.kinship, self.excess_het = without_excess_heterozygosity(found, view.shape[0], cutoff)
         # A sample that is projected anyway must not push its relatives out of the fit.
         rivals = self.kinship.take(~(self.excess_het[self.kinship.first] | self.excess_het[self.kinship.second]))
@@ -182,7 +182,7 @@ class _Run:
     def check_room(self) -> None:
         """Refuse a fit that the budget cannot hold."""
         settings, view = self._settings(), self._view(self.fitted, Labels())
-        plan_fit(request_for(view.storage, view.traits, settings), self.passes.resources(view))
+        plan_fit(request_for(view.storage, view.traits, settings), self.runner.resources(view))
 
     def fit_without_outliers(self) -> tuple[Model, np.ndarray, np.ndarray]:
         """The model, everyone's scores, and a mask of the outliers.
@@ -213,7 +213,7 @@ class _Run:
         """The same for the samples `fitted`. It fits again while there are regions to remove, and rounds left."""
         while True:
             settings = self._settings()
-            model = fit(self._view(self.fitted, self._variants()), settings, self.passes)
+            model = fit(self._view(self.fitted, self._variants()), settings, self.runner)
             self.remaining, inside = long_range_regions(model) if self.steps.long_range_rounds else ([], self.used)
             if not (self.remaining and self.rounds_left):
                 scores = self.scores(model)
@@ -233,7 +233,7 @@ class _Run:
         """
         scores = np.zeros((len(self.fitted), model.n_components))
         view = self._view(self.fitted, model.features)
-        scores[self.fitted] = to_numpy(plain_scores(view, model, self.passes), self.passes)
+        scores[self.fitted] = to_numpy(plain_scores(view, model, self.runner), self.runner)
         if not self.fitted.all():
             pairs, factors, borrowed = self.kinship, shrinkage(model), np.zeros(scores.shape)
             shared = np.zeros(len(scores))
@@ -242,7 +242,7 @@ class _Run:
                 np.add.at(borrowed, ours[mixed], 2 * pairs.kinship[mixed, None] * scores[theirs[mixed]])
                 np.add.at(shared, ours[mixed], (2 * pairs.kinship[mixed]) ** 2)
             borrowed /= np.maximum(shared, 1)[:, None]
-            found = place(self._view(~self.fitted, Labels()), model, self.passes).scores
+            found = place(self._view(~self.fitted, Labels()), model, self.runner).scores
             scores[~self.fitted] = (found - (1 - factors) * borrowed[~self.fitted]) / factors
         return scores
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Literal
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings
 from bigpca.estimators.options import sort_options
@@ -60,12 +60,12 @@ def ancestry(
     filters, steps, runtime = sort_options("ancestry", DEFAULT_FILTERS | options, Filters, Steps, Runtime)
     count, default = (None, DEFAULT_COMPONENTS) if n_components == "auto" else (n_components, None)
     settings = Settings(count, tol=tol, random_state=random_state)
-    with Passes(runtime) as passes:
+    with Runner(runtime) as runner:
         source = open_source(genotypes)
         if out is None:
-            return find_ancestry(source, filters, steps, settings, passes, default)
+            return find_ancestry(source, filters, steps, settings, runner, default)
         with ancestry_folder(out, source) as stage:
-            result = find_ancestry(source, filters, steps, settings, passes, default)
+            result = find_ancestry(source, filters, steps, settings, runner, default)
             result.write(stage)
     return result
 
@@ -103,8 +103,8 @@ def project(
         As for `bigpca.PCA`.
     """
     matching, (runtime,) = Matching(min_match, ambiguous), sort_options("project", options, Runtime)
-    with Passes(runtime) as passes:
-        return project_genotypes(_reference(model), open_source(genotypes), matching, correct_shrinkage, passes, out)
+    with Runner(runtime) as runner:
+        return project_genotypes(_reference(model), open_source(genotypes), matching, correct_shrinkage, runner, out)
 
 
 def _reference(model: Any) -> Reference | Place:

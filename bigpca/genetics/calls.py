@@ -11,9 +11,9 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.kernels.jit import Kernel
 from bigpca.blocks.kernels.simd import popcount
 from bigpca.blocks.packed import PackedBlock
-from bigpca.engine.planner.layouts import Need, any_direction, quickest_to_read
+from bigpca.engine.planner.layouts import MemoryNeed, any_direction, quickest_to_read
 from bigpca.engine.reductions import merge_rows
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.io.metadata import Storage
@@ -35,15 +35,15 @@ class Calls:
 def plan_counting(storage: Storage, resources: Resources) -> Layout:
     n, m = storage.shape
     # Afterwards the filters hold a few numbers a variant, and a copy of the labels.
-    need = Need(FLOAT64, lane=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
+    need = MemoryNeed(FLOAT64, lane=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
     return quickest_to_read(storage, any_direction(storage, need), resources, "the filters")
 
 
-def count_calls(source: Source, passes: Passes, by_sample: bool) -> Calls:
-    n, layout = source.shape[0], plan_counting(source.storage, passes.resources(source))
+def count_calls(source: Source, runner: Runner, by_sample: bool) -> Calls:
+    n, layout = source.shape[0], plan_counting(source.storage, runner.resources(source))
     key = "count-calls", by_sample
-    pieces, gaps = passes.run(source, layout, _count, _merge, n * by_sample, label="counting calls", key=key)
-    passes.release()
+    pieces, gaps = runner.run(source, layout, _count, _merge, n * by_sample, label="counting calls", key=key)
+    runner.release()
     called, alleles = np.concatenate([pieces.pop(start) for start in sorted(pieces)], axis=1)
     return Calls(called, alleles, gaps)
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.genetics.calls import count_calls
 from bigpca.genetics.chromosomes import HUMAN_AUTOSOMES, autosomal
@@ -93,7 +93,7 @@ class Filtered:
         return np.array(REASONS, TEXT)[self.variant_reasons]
 
 
-def apply_filters(source: Source, filters: Filters, passes: Passes) -> Filtered:
+def apply_filters(source: Source, filters: Filters, runner: Runner) -> Filtered:
     """Chromosomes and lists first, then `mind` over the variants left, then `geno` and `maf` over the samples left.
 
     The rates take one pass, or two if `mind` drops a sample. Each sample and variant counts under its first reason.
@@ -106,7 +106,7 @@ def apply_filters(source: Source, filters: Filters, passes: Passes) -> Filtered:
     sieve = _Sieve(source)
     sieve.by_chromosome(filters.autosomes)
     sieve.by_lists(filters)
-    sieve.by_rates(filters, passes)
+    sieve.by_rates(filters, runner)
     return Filtered(sieve.view(), *sieve.reasons)
 
 
@@ -166,19 +166,19 @@ class _Sieve:
             inside = in_regions(filters.exclude_regions, self.source.features)
             self._drop(FEATURES, inside, "region", "in the regions of --exclude-regions")
 
-    def by_rates(self, filters: Filters, passes: Passes) -> None:
+    def by_rates(self, filters: Filters, runner: Runner) -> None:
         mind, geno = (None if rate == 1 else rate for rate in (filters.mind, filters.geno))
         calls = None
         if mind is not None:
-            calls = count_calls(self.values(), passes, by_sample=True)
+            calls = count_calls(self.values(), runner, by_sample=True)
             over = self._spread(SAMPLES, calls.gaps > mind * (1 + _SLACK) * len(calls.called))
             if np.all(over | (self.reasons[SAMPLES] > 0)):
-                refuse_lost_calls(self.view(), passes)  # Then a looser filter is no remedy.
+                refuse_lost_calls(self.view(), runner)  # Then a looser filter is no remedy.
             self._drop(SAMPLES, over, "mind", f"with over {100 * mind:g}% of calls missing (--mind)")
             calls = None if over.any() else calls
         if geno is None and not filters.maf:
             return
-        calls, n = calls or count_calls(self.values(), passes, by_sample=False), np.sum(self.reasons[SAMPLES] == 0)
+        calls, n = calls or count_calls(self.values(), runner, by_sample=False), np.sum(self.reasons[SAMPLES] == 0)
         minor = np.minimum(calls.alleles, 2 * calls.called - calls.alleles)
         rare = self._spread(FEATURES, minor < ((filters.maf or 0) - _SLACK) * 2 * calls.called)
         if geno is not None:

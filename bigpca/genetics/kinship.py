@@ -23,8 +23,8 @@ import numpy as np
 from bigpca.blocks.base import EVERY, FLOAT32, Workspace
 from bigpca.blocks.kernels import kinship as kernels
 from bigpca.blocks.kernels.simd import LANES
-from bigpca.engine.planner.layouts import Need
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.layouts import MemoryNeed
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
@@ -89,28 +89,28 @@ def plan_kinship(storage: Storage, resources: Resources) -> tuple[int, Layout, i
     (n, m), lanes = storage.shape, resources.threads * max(1, resources.workers)
     most_pairs = max(1000, (resources.memory - resources.reserved) // (8 * _PAIR_BYTES))
 
-    def need(band: int) -> Need:
+    def need(band: int) -> MemoryNeed:
         square = 4 * band**2 + _batch(band) * 2 * _PAIR_BYTES + 2 * band * 24 * _WORDS
         held = min(most_pairs, n * n // 2) * _PAIR_BYTES + 16 * m
-        return Need(FLOAT32, lane=24 * n, thread=square + 48 * n, held=held, per_row=0.8 * n)
+        return MemoryNeed(FLOAT32, lane=24 * n, thread=square + 48 * n, held=held, per_row=0.8 * n)
 
     # Several squares a lane even the work out; larger ones read the genotypes fewer times.
     wanted = min(_WIDEST_BAND, max(512, int(n / math.sqrt(8 * lanes)) + 1))
     return *largest_band(storage, wanted, need, resources, "the search for relatives"), most_pairs
 
 
-def related_pairs(source: Source, cutoff: float, passes: Passes) -> Kinship:
+def related_pairs(source: Source, cutoff: float, runner: Runner) -> Kinship:
     """The pairs of samples whose kinship is above `cutoff`."""
     calls, n = hard_calls(source), source.shape[0]
-    band, layout, most_pairs = plan_kinship(calls.storage, passes.resources(source))
-    sums = passes.run(calls, layout, _heterozygosity, operator.add, n, label=_LABEL, key=("heterozygosity",))
+    band, layout, most_pairs = plan_kinship(calls.storage, runner.resources(source))
+    sums = runner.run(calls, layout, _heterozygosity, operator.add, n, label=_LABEL, key=("heterozygosity",))
     heterozygous, called, expected = sums[:n], sums[n : 2 * n], sums[-2] / max(sums[-1], 1)
     stand_ins = np.where(heterozygous < _INBRED * expected * called, _STAND_IN * expected, 0)
     limits = np.pad(np.ceil((2 - 4 * cutoff) * np.maximum(heterozygous, stand_ins * called)).astype(np.int32), (0, 32))
     bands = spans([*range(0, n, band), n])
     squares = (Tile(rows, columns) for rows in bands for columns in bands if columns.start <= rows.start)
     search, key = _Search(limits, stand_ins, cutoff, band, most_pairs), ("related-pairs", limits, cutoff, band)
-    counts = Sweeper(calls, layout).run(passes, squares, search.fold, search.merge, label=_LABEL, key=key)
+    counts = Sweeper(calls, layout).run(runner, squares, search.fold, search.merge, label=_LABEL, key=key)
     return Kinship.of(counts, stand_ins)
 
 

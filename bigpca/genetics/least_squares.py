@@ -13,8 +13,8 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64
 from bigpca.blocks.statistics import Scaling
-from bigpca.engine.planner.layouts import Need
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.layouts import MemoryNeed
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.genetics.calls import add_where_missing
@@ -43,32 +43,32 @@ def plan_placing(storage: Storage, k: int, resources: Resources) -> tuple[int, L
     """How many samples one pass can place on `k` components, and its layout."""
     (n, m), width = storage.shape, k * (k + 1) // 2 + 1
 
-    def need(band: int) -> Need:
+    def need(band: int) -> MemoryNeed:
         held = m * (16 * k + 64) + 48 * n * k + 24 * _SOLVED_AT_ONCE * k * k
         dense, sums = storage.kind != "packed", 8 * band * (width + k)
-        return Need(FLOAT64, sums, sums * dense, held, dense_copies=2 * dense, per_row=32 * width)
+        return MemoryNeed(FLOAT64, sums, sums * dense, held, dense_copies=2 * dense, per_row=32 * width)
 
     return largest_band(storage, n, need, resources, "the projection")
 
 
-def place(source: Source, model: Model, passes: Passes) -> Placement:
+def place(source: Source, model: Model, runner: Runner) -> Placement:
     """The unwhitened scores of `source`, whose variants are the model's."""
     (n, m), k = source.shape, model.n_components
-    upper, (band, layout) = np.triu_indices(k), plan_placing(source.storage, k, passes.resources(source))
+    upper, (band, layout) = np.triu_indices(k), plan_placing(source.storage, k, runner.resources(source))
     loadings = np.ascontiguousarray(model.components.T, FLOAT64)
     gram, scaling = loadings.T @ loadings + _RIDGE * np.eye(k), replace(model.scaling, fill=model.mean)
     placement = Placement(np.empty((n, k)), np.empty((n, k)), np.empty(n, np.int64))
     for rows in spans([*range(0, n, band), n]):
         tiles = [Tile(rows, tile.columns) for tile in layout.tiles(source)]
         arguments, key = (_sums, _merge, scaling, loadings, rows), ("projection-sums", scaling, loadings, rows)
-        plain, lost = passes.run(source, layout, *arguments, label="projecting", tiles=tiles, key=key)
+        plain, lost = runner.run(source, layout, *arguments, label="projecting", tiles=tiles, key=key)
         placement.plain[rows], placement.called[rows] = plain, m - lost[:, -1]
         for part in spans([*range(0, len(plain), _SOLVED_AT_ONCE), len(plain)]):
             grams = np.empty((part.stop - part.start, k, k))
             grams[:, upper[0], upper[1]] = grams[:, upper[1], upper[0]] = gram[upper] - lost[part, :-1]
             placement.scores[rows][part] = np.linalg.solve(grams, plain[part, :, None])[..., 0]
         del plain, lost
-    passes.release()
+    runner.release()
     placement.scores[placement.called < min(2 * k, m)] = np.nan
     return placement
 
@@ -78,11 +78,11 @@ def _sums(blocks: Blocks, scaling: Scaling, loadings: np.ndarray, rows: slice) -
     left, right = np.triu_indices(loadings.shape[1])
     plain, lost = (np.zeros((rows.stop - rows.start, width)) for width in (loadings.shape[1], len(left) + 1))
     for tile, block in blocks:
-        ours, thin = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start), loadings[tile.columns]
-        terms = np.ones((len(thin), len(left) + 1))
-        terms[:, :-1] = thin[:, left] * thin[:, right]
+        ours, vectors = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start), loadings[tile.columns]
+        terms = np.ones((len(vectors), len(left) + 1))
+        terms[:, :-1] = vectors[:, left] * vectors[:, right]
         add_where_missing(block, terms, lost[ours])
-        block.standardised(scaling.take(tile.columns), FLOAT64).times(thin, plain[ours])
+        block.standardised(scaling.take(tile.columns), FLOAT64).matmul(vectors, plain[ours])
     return plain, lost
 
 
@@ -97,7 +97,7 @@ def shrinkage(model: Model) -> np.ndarray:
     and the ratio is s / d. With many variants that tends to 1 − γσ² / d. A component that noise alone could have made,
     with d up to σ² (1 + √γ)², gets 1: there is nothing in it to restore.
     """
-    degrees, variants, k = model.n_samples - 1, int(np.count_nonzero(model.spread)), model.n_components
+    degrees, variants, k = model.n_samples - 1, int(np.count_nonzero(model.std)), model.n_components
     rest = model.total_variance - model.variances.sum()
     if min(degrees, variants) <= k or rest <= 0:
         return np.ones(k)

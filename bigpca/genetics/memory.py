@@ -14,7 +14,7 @@ from bigpca.engine.fit import request_for
 from bigpca.engine.planner.commands import Step, beside, require_memory
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.planner.layouts import USABLE, too_little_memory
-from bigpca.engine.planner.passes import product_layout
+from bigpca.engine.planner.runner import product_layout
 from bigpca.engine.runtime import Resources
 from bigpca.engine.settings import Settings
 from bigpca.genetics.calls import plan_counting
@@ -74,8 +74,8 @@ def require_projection_memory(source: Source, shape: tuple[int, int], loading: i
     storage = replace(_as_view(source, 1).storage, shape=(n, min(m, variants)))
     held = loading + _PAIRING_BYTES * variants + min(m, variants) * (variant_bytes(source) + 4 * k)
     matching = partial(_plan_holding, held + _SEARCH_BYTES * m)
-    passes = map(_holding(held), [partial(plan_placing, storage, k), partial(plan_screening, storage)])
-    require_memory([matching, *passes], resources, "the projection")
+    runner = map(_holding(held), [partial(plan_placing, storage, k), partial(plan_screening, storage)])
+    require_memory([matching, *runner], resources, "the projection")
     return held
 
 

@@ -64,7 +64,7 @@ class Region:
 def long_range_regions(model: Model) -> tuple[list[Region], np.ndarray]:
     """The regions, and a mask of the model's variants that lie in them. Each is listed under its first component."""
     genome, inside, regions = Genome.of(model.features, model.n_features), np.zeros(model.n_features, bool), []
-    varying = model.spread[genome.order] > 0
+    varying = model.std[genome.order] > 0
     for number in np.flatnonzero(model.variances > 0).tolist():
         squares = np.square(model.components[number, genome.order], dtype=np.float64)
         stretches = np.array_split(squares[varying], max(1, int(varying.sum()) // _STRETCH))

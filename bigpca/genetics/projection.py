@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.engine.matching import match
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.genetics.formats.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
 from bigpca.genetics.least_squares import Placement, place, shrinkage
@@ -97,7 +97,7 @@ def project_genotypes(
     source: Source,
     matching: Matching,
     correct: bool,
-    passes: Passes,
+    runner: Runner,
     out: Place | None = None,
 ) -> Projected:
     """Least squares over each sample's calls, with shrinkage undone if `correct`. The result is also written to `out`.
@@ -109,9 +109,9 @@ def project_genotypes(
         shape, loading = (reference.model.n_components, reference.model.n_features), 0
     else:
         shape, loading = stored_size(reference)
-    with passes.holding(require_projection_memory(source, shape, loading, passes.resources(source))):
+    with runner.holding(require_projection_memory(source, shape, loading, runner.resources(source))):
         reference = reference if isinstance(reference, Reference) else Reference.read(reference)
-        return _project(reference, source, matching, correct, passes, out)
+        return _project(reference, source, matching, correct, runner, out)
 
 
 def stored_size(path: Place) -> tuple[tuple[int, int], int]:
@@ -132,7 +132,7 @@ def _model_file(path: Place) -> Path:
 
 
 def _project(
-    reference: Reference, source: Source, matching: Matching, correct: bool, passes: Passes, out: Place | None
+    reference: Reference, source: Source, matching: Matching, correct: bool, runner: Runner, out: Place | None
 ) -> Projected:
     model, fitted = reference.model, reference.rows
     if out is not None:
@@ -143,9 +143,9 @@ def _project(
         raise InputError("The input is not genotypes. If it holds allele counts, add --genotypes (genotypes=True).")
     named = has_alleles(model) and "ALT" in source.features.columns
     matched, view = line_up(model, source, matching) if named else match(model, source)
-    refuse_absent_sites(view, matched, model.n_features - view.shape[1], passes)
-    placement, factors = place(view, matched, passes), shrinkage(model)
-    unplaced, biased = np.isnan(placement.scores[:, 0]), screen_calls(view, passes, matched).lost
+    refuse_absent_sites(view, matched, model.n_features - view.shape[1], runner)
+    placement, factors = place(view, matched, runner), shrinkage(model)
+    unplaced, biased = np.isnan(placement.scores[:, 0]), screen_calls(view, runner, matched).lost
     if biased.any() and np.all(biased | unplaced):
         raise InputError(on_lost_calls(source, biased))
     placement.scores[biased] = placement.plain[biased] = np.nan

@@ -11,8 +11,8 @@ import numpy as np
 from bigpca.blocks.base import FLOAT32
 from bigpca.blocks.kernels import pruning as kernels
 from bigpca.blocks.kernels.simd import LANES
-from bigpca.engine.planner.layouts import Need
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.layouts import MemoryNeed
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
@@ -65,11 +65,11 @@ class Window:
 def plan_pruning(storage: Storage, reach: int, resources: Resources) -> Layout:
     """A layout for packed genotypes, with room for windows of `reach` variants."""
     n, m = storage.shape
-    need = Need(FLOAT32, thread=reach * (n + kernels.SAMPLES_A_VECTOR) / 4 + 20 * m, held=64 * m)
+    need = MemoryNeed(FLOAT32, thread=reach * (n + kernels.SAMPLES_A_VECTOR) / 4 + 20 * m, held=64 * m)
     return reading_layout(storage, need, resources, f"LD windows of {reach:,} variants")
 
 
-def prune(source: Source, window: Window, r2: float, passes: Passes) -> np.ndarray:
+def prune(source: Source, window: Window, r2: float, runner: Runner) -> np.ndarray:
     """A mask of variants, no two of which share a window and have a squared correlation above `r2`.
 
     One read. A task is a whole chromosome, so the result does not depend on tiles, threads or the budget.
@@ -79,10 +79,10 @@ def prune(source: Source, window: Window, r2: float, passes: Passes) -> np.ndarr
     starts = np.concatenate([window.starts(genome.positions[span]) for span in chromosomes])
     reach = max(int(np.max(np.arange(s.stop - s.start) - starts[s])) for s in chromosomes) + 1
     calls = hard_calls(source.described(features=Labels()).select(features=genome.order))
-    layout = plan_pruning(calls.storage, reach, passes.resources(source))
+    layout = plan_pruning(calls.storage, reach, runner.resources(source))
     tasks = (Tile(slice(0, n), span) for span in chromosomes)
     arguments, key = (_prune, operator.add, starts, reach, r2), ("ld-pruning", starts, reach, r2)
-    parts = Sweeper(calls, layout).run(passes, tasks, *arguments, label="pruning LD", key=key)
+    parts = Sweeper(calls, layout).run(runner, tasks, *arguments, label="pruning LD", key=key)
     kept = np.empty(m, bool)
     kept[genome.order] = np.concatenate([part for _, part in sorted(parts, key=operator.itemgetter(0))])
     return kept

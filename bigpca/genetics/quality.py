@@ -15,8 +15,8 @@ import numpy as np
 from bigpca.blocks.base import FLOAT32, Block
 from bigpca.blocks.packing import ALLELE_COUNTS
 from bigpca.engine import reductions
-from bigpca.engine.planner.layouts import Need, any_direction, quickest_to_read
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.layouts import MemoryNeed, any_direction, quickest_to_read
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError, TooLittleMemory, listing
@@ -46,20 +46,20 @@ class Screening(NamedTuple):
     uncalled: np.ndarray
 
 
-def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes) -> None:
+def refuse_absent_sites(view: Source, model: Model, absent: int, runner: Runner) -> None:
     """Refuse a file that lacks the sites at which nobody has ALT, unless with many samples those weigh little.
 
     `model` has the variants of `view`, and `absent` others were fitted.
     """
-    if not (absent and model.recipe.center) or _CHECK in view.traits.skip_checks:
+    if not (absent and model.preprocessing.center) or _CHECK in view.traits.skip_checks:
         return
     chances, count = (1 - model.mean / 2) ** (2 * view.shape[0]), view.shape[1]
     expected, weight = chances.sum(), chances @ (model.mean / np.maximum(1 - model.mean / 2, 1e-9))
     if max(2 * _FEWEST, 0.05 * count) < expected < 4 * absent and weight > _HARMLESS * count:
         arguments = reductions.moments, reductions.merge_moments, FLOAT32, True
-        layout = _layout(view.storage, passes.resources(view), 32 * view.shape[1])
-        pieces = passes.run(view, layout, *arguments, label=_LABEL, key=("moments", FLOAT32, True))
-        passes.release()
+        layout = _layout(view.storage, runner.resources(view), 32 * view.shape[1])
+        pieces = runner.run(view, layout, *arguments, label=_LABEL, key=("moments", FLOAT32, True))
+        runner.release()
         found = sum(int(np.sum((part.mean == 0) & (part.count > 0))) for part in pieces.values())
         if found < _STRAY * expected:
             raise InputError(
@@ -70,9 +70,9 @@ def refuse_absent_sites(view: Source, model: Model, absent: int, passes: Passes)
             )
 
 
-def refuse_lost_calls(source: Source, passes: Passes, model: Model | None = None) -> np.ndarray:
+def refuse_lost_calls(source: Source, runner: Runner, model: Model | None = None) -> np.ndarray:
     """Refuse samples whose 0/0 calls are lost. Returns a mask of those with no call, which the same read finds."""
-    lost, uncalled = screen_calls(source, passes, model)
+    lost, uncalled = screen_calls(source, runner, model)
     if lost.any():
         others = " bigpca project places the others." if model else " Or leave them out (--remove)."
         raise InputError(on_lost_calls(source, lost, "" if lost.all() else others))
@@ -94,30 +94,30 @@ def on_uncalled(source: Source, uncalled: np.ndarray) -> Note:
     return Note("Left out {count} with no call, whose scores are NA.", "change", int(uncalled.sum()), "sample", names)
 
 
-def screen_calls(source: Source, passes: Passes, model: Model | None = None) -> Screening:
+def screen_calls(source: Source, runner: Runner, model: Model | None = None) -> Screening:
     """Find samples with lost 0/0 calls or with no call. The first variants clear most inputs, and the rest stay unread.
 
     A sample that has lost its 0/0 calls has next to none, which is true of an F1 hybrid too, and its gaps lie where
     they were likely, which is true of a sample from a sparser array too. Good samples rarely show both. Frequencies
     are `model`'s, or the other samples'.
     """
-    (n, m), mean = source.shape, model.mean if model and model.recipe.center else None  # Else it is zeros.
+    (n, m), mean = source.shape, model.mean if model and model.preprocessing.center else None  # Else it is zeros.
     lost, uncalled = np.zeros(n, bool), np.zeros(n, bool)
     check_lost = m > 4 * _FEWEST and _CHECK not in source.traits.skip_checks
-    bands, layout = plan_screening(source.storage, passes.resources(source))
+    bands, layout = plan_screening(source.storage, runner.resources(source))
     tiles = layout.tiles(source)
     for rows in spans([n * number // bands for number in range(bands + 1)]):
         for width in (_GLIMPSE, m) if m > 2 * _GLIMPSE else (m,):
             window = [_within(tile, rows, width) for tile in tiles]
             arguments, window = (_sum_by_call, operator.add, rows, mean), [t for t in window if min(t.shape) > 0]
             key, doubt = ("sums-by-call", rows, mean), False
-            sums = passes.run(source, layout, *arguments, label=_LABEL, tiles=window, key=key)
+            sums = runner.run(source, layout, *arguments, label=_LABEL, tiles=window, key=key)
             uncalled[rows] = ~sums[~np.isnan(ALLELE_COUNTS), -1].any(axis=0)
             if check_lost:
                 doubt, lost[rows] = _judged(*sums[:, :-1])
             if not (doubt or uncalled[rows].any()):
                 break
-    passes.release()
+    runner.release()
     return Screening(lost, uncalled)
 
 
@@ -158,7 +158,7 @@ def plan_screening(storage: Storage, resources: Resources) -> tuple[int, Layout]
 
 
 def _layout(storage: Storage, resources: Resources, sums: int) -> Layout:
-    need = Need(FLOAT32, lane=sums, held=sums, dense_copies=4 * (storage.kind != "packed"))
+    need = MemoryNeed(FLOAT32, lane=sums, held=sums, dense_copies=4 * (storage.kind != "packed"))
     return quickest_to_read(storage, any_direction(storage, need), resources, _LABEL)
 
 
@@ -188,7 +188,7 @@ def _by_call(block: Block) -> tuple[np.ndarray, Callable[[int, np.ndarray, np.nd
 
     if isinstance(packed := block, PackedBlock):
         tables = [np.tile(row, (block.shape[1], 1)) for row in np.eye(len(ALLELE_COUNTS), dtype=FLOAT32)]
-        return packed.counts, lambda code, terms, out: PackedStandardised(packed, tables[code]).times(terms, out)
+        return packed.counts, lambda code, terms, out: PackedStandardised(packed, tables[code]).matmul(terms, out)
     values = np.rint(densely(block.to_array()))
     masks = [np.isnan(values) if np.isnan(call) else values == call for call in ALLELE_COUNTS]
     counts = np.column_stack([mask.sum(axis=0) for mask in masks])

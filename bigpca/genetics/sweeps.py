@@ -11,8 +11,8 @@ import numpy as np
 from bigpca.blocks.base import FEATURES, FLOAT32, SAMPLES, Workspace
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.packed import PackedBlock
-from bigpca.engine.planner.layouts import Need, best_layout, layouts
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.layouts import MemoryNeed, best_layout, layouts
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Layout
 from bigpca.io.metadata import Storage, Tile, spans
@@ -20,7 +20,7 @@ from bigpca.io.source import Source
 
 
 def largest_band(
-    storage: Storage, most: int, need: Callable[[int], Need], resources: Resources, task: str
+    storage: Storage, most: int, need: Callable[[int], MemoryNeed], resources: Resources, task: str
 ) -> tuple[int, Layout]:
     """How many samples a lane can work on at once, a multiple of 64, and a layout for reading beside them."""
     bands = -(-storage.shape[SAMPLES] // most)
@@ -32,7 +32,7 @@ def largest_band(
     return band, reading_layout(storage, need(band), resources, task)
 
 
-def reading_layout(storage: Storage, need: Need, resources: Resources, task: str) -> Layout:
+def reading_layout(storage: Storage, need: MemoryNeed, resources: Resources, task: str) -> Layout:
     return best_layout(storage, [(FEATURES, True, need)], resources, lambda layout: 1 + 64 / layout.step, task)
 
 
@@ -52,7 +52,7 @@ class Sweeper:
 
     def run(
         self,
-        passes: Passes,
+        runner: Runner,
         tasks: Iterable[Tile],
         fold: Callable[..., Any],
         merge: Callable[[Any, Any], Any],
@@ -68,8 +68,8 @@ class Sweeper:
         shape = max(tile.rows.stop for tile in tiles), max(tile.columns.stop for tile in tiles)
         layout = replace(self.layout, tile=shape, step=shape[FEATURES], lanes=8)
         plane = _Plane(shape, self.source).derived("task-plane", self.source)
-        result = passes.run(plane, layout, fold, merge, self, *args, label=label, tiles=tiles, key=key)
-        passes.release()
+        result = runner.run(plane, layout, fold, merge, self, *args, label=label, tiles=tiles, key=key)
+        runner.release()
         return result
 
 

@@ -23,7 +23,7 @@ def has_alleles(model: Model) -> bool:
 
 
 def check_exportable(model: Model) -> None:
-    if not has_alleles(model) or not model.recipe.center:
+    if not has_alleles(model) or not model.preprocessing.center:
         raise InputError("Allele weights need a centred model of genotypes with named alleles, such as a .bed file's.")
 
 
@@ -32,7 +32,7 @@ def write_weights(folder: Path, model: Model) -> None:
 
     PLINK finds variants by ID, so one that has none of its own is named CHROM:POS:REF:ALT.
     """
-    used = np.flatnonzero(model.spread > 0)
+    used = np.flatnonzero(model.std > 0)
     variants = model.features.take(used)
     names = variants["ID"].astype(TEXT)
     _, inverse, counts = np.unique(names, return_inverse=True, return_counts=True)
@@ -44,7 +44,7 @@ def write_weights(folder: Path, model: Model) -> None:
     weights /= model.scale[used, None]
     write_table(folder / WEIGHTS, {"ID": names, "A1": variants["ALT"]} | by_component(weights), "#")
     alleles = {"CHROM": variants["CHROM"], "ID": names, "REF": variants["REF"], "ALT": variants["ALT"]}
-    seen = {"ALT_FREQS": model.mean[used] / 2, "OBS_CT": 2 * model.present[used].astype(np.int64)}
+    seen = {"ALT_FREQS": model.mean[used] / 2, "OBS_CT": 2 * model.count[used].astype(np.int64)}
     write_table(folder / FREQUENCIES, alleles | seen, "#")
 
 

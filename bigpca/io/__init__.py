@@ -1,0 +1,1 @@
+"""Sources: reading any input as a samples × features matrix, and writing results."""

@@ -123,7 +123,7 @@ def _could_be_samples(sources: Sequence[Source]) -> bool:
     return not first.traits.genotypes and (first.shape[FEATURES] == 1 or first.features.names is None)
 
 
-def lined_up(sources: Sequence[Source], names: Sequence[str], axis: int, hint: str = "") -> list[Source]:
+def aligned(sources: Sequence[Source], names: Sequence[str], axis: int, hint: str = "") -> list[Source]:
     """`sources`, to be joined along `axis`, with the other axis of each in the order of the first that has labels.
 
     `hint` ends the message of a mismatch.

@@ -34,7 +34,7 @@ class DaskSource(Source):
                 first = self.array.blocks[tuple(int(np.argmax(sizes)) for sizes in self.array.chunks)].compute()
                 density = max(first.nnz, 1) / math.prod(first.shape)
             storage = replace(storage, kind="sparse", density=density, copies=2)
-        panels = [storage.grain[a] * shape[1 - a] * storage.entry_bytes for a in (SAMPLES, FEATURES)]
+        panels = [storage.chunk_shape[a] * shape[1 - a] * storage.entry_bytes for a in (SAMPLES, FEATURES)]
         axes = tuple(a for a in (SAMPLES, FEATURES) if self.array.numblocks[1 - a] == 1 or panels[a] <= _LARGEST_PANEL)
         if storage.kind == "sparse":  # There is no tiled product, and a second axis would be costly to gather.
             axes = (int(np.argmin(panels)),)

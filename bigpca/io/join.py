@@ -13,7 +13,7 @@ import numpy as np
 from bigpca.blocks.base import SAMPLES, Block, Workspace
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
-from bigpca.io.align import fitting_axis, lined_up, part_names, refuse_shared_variants
+from bigpca.io.align import aligned, fitting_axis, part_names, refuse_shared_variants
 from bigpca.io.grids.coordinates import side_by_side
 from bigpca.io.labels import Labels, as_text
 from bigpca.io.limits import allowance
@@ -37,7 +37,7 @@ def join(sources: Sequence[Source], axis: int | None = None) -> Source:
                 raise InputError(f"Cannot join {names[0]} and {name}: {what}. Give inputs of one kind.")
     hint = " To join them the other way, give --join (join= in bigpca.open)." if axis is None else ""
     axis = fitting_axis(sources, names) if axis is None else axis
-    parts = lined_up(sources, names, axis, hint)
+    parts = aligned(sources, names, axis, hint)
     if axis != SAMPLES and parts[0].traits.genotypes:
         refuse_shared_variants(parts, names)
     first, traits = parts[0], [part.traits for part in parts]
@@ -108,14 +108,14 @@ class Joined(Source):
         kind = stored[0].kind if all(s.kind == stored[0].kind for s in stored) else "dense"
         dtype = np.result_type(*{s.dtype for s in stored})
         axes = tuple(a for a in stored[0].axes if all(a in s.axes for s in stored)) or (axis,)
-        shape, grain = list(stored[0].shape), [max(s.grain[a] for s in stored) for a in (0, 1)]
+        shape, chunk_shape = list(stored[0].shape), [max(s.chunk_shape[a] for s in stored) for a in (0, 1)]
         shape[axis] = self.edges[-1]
         if axis not in axes:
-            grain[axis] = shape[axis]
+            chunk_shape[axis] = shape[axis]
         self.storage = Storage(
             shape=(shape[0], shape[1]),
             dtype=dtype,
-            grain=(grain[0], grain[1]),
+            chunk_shape=(chunk_shape[0], chunk_shape[1]),
             kind=kind,
             axes=axes,
             density=max(s.density for s in stored) if kind == "sparse" else 1.0,
@@ -128,7 +128,7 @@ class Joined(Source):
         if size >= self.shape[axis]:
             return [0, self.shape[axis]]
         if axis != self.axis:
-            return max(self.parts, key=lambda part: part.storage.grain[axis]).cuts(axis, size)
+            return max(self.parts, key=lambda part: part.storage.chunk_shape[axis]).cuts(axis, size)
         edges, small = [0], False
         for start, part in zip(self.edges, self.parts, strict=False):
             if small and start + part.shape[axis] - edges[-2] <= size // 2:  # Tiny files share a tile.

@@ -19,7 +19,7 @@ _BUDGET_A_LANE = 200 * MB
 
 
 class Limits(Protocol):
-    """What an `Allowance` has in common with the `Runtime` of a call."""
+    """What an `ReadLimits` has in common with the `Runtime` of a call."""
 
     @property
     def budget(self) -> int: ...
@@ -42,7 +42,7 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 @dataclass
-class Allowance:
+class ReadLimits:
     """The `Limits` in force, and what has been used of them."""
 
     budget: int = field(default_factory=lambda: permitted_memory() // 2)
@@ -90,17 +90,17 @@ class Allowance:
         )
 
 
-_current: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+_current: ContextVar[ReadLimits | None] = ContextVar("allowance", default=None)
 
 
-def allowance() -> Allowance:
-    return _current.get() or Allowance()
+def allowance() -> ReadLimits:
+    return _current.get() or ReadLimits()
 
 
 @contextmanager
-def allowed(limits: Limits) -> Iterator[Allowance]:
+def allowed(limits: Limits) -> Iterator[ReadLimits]:
     """Hold what is opened within the block to these `limits`. Its labels count for outer blocks too."""
-    outer, inner = _current.get(), Allowance(limits.budget, limits.threads, limits.progress, limits.whole_process)
+    outer, inner = _current.get(), ReadLimits(limits.budget, limits.threads, limits.progress, limits.whole_process)
     token = _current.set(inner)
     try:
         yield inner

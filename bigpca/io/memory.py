@@ -22,10 +22,12 @@ class MemorySource(Source):
             self.values = self.values.reshape(shape)
         self.mask = np.ma.getmaskarray(values).reshape(shape) if np.ma.is_masked(values) else None
         by_column = abs(self.values.strides[0]) < abs(self.values.strides[1])
-        grain = (min(shape[0], 64), 1) if by_column else (1, min(shape[1], 64))
-        grain = grain if self.values.ndim == 2 else (1, shape[1])
+        chunk_shape = (min(shape[0], 64), 1) if by_column else (1, min(shape[1], 64))
+        chunk_shape = chunk_shape if self.values.ndim == 2 else (1, shape[1])
         dtype = values.dtype if self.mask is None else np.promote_types(values.dtype, np.float32)
-        self.storage = Storage(shape, dtype, grain, rate=2e10, copies=self.values.ndim > 2 if self.mask is None else 3)
+        self.storage = Storage(
+            shape, dtype, chunk_shape, rate=2e10, copies=self.values.ndim > 2 if self.mask is None else 3
+        )
 
     def read(self, tile: Tile, space: Workspace) -> DenseBlock:
         values = self.values[tile.rows].reshape(tile.shape[0], -1)[:, tile.columns]

@@ -44,7 +44,7 @@ class Storage:
 
     shape: tuple[int, int]
     dtype: np.dtype
-    grain: tuple[int, int]  # The rectangle that has to be read to get any entry in it.
+    chunk_shape: tuple[int, int]  # The rectangle that has to be read to get any entry in it.
     kind: Literal["dense", "sparse", "packed"] = "dense"
     axes: tuple[int, ...] = (SAMPLES, FEATURES)  # Those it can be streamed along.
     density: float = 1.0  # The share of entries that a sparse matrix stores.
@@ -64,7 +64,9 @@ class Storage:
         return int(self.shape[0] * self.shape[1] * self.entry_bytes)
 
     def transposed(self) -> Storage:
-        return replace(self, shape=self.shape[::-1], grain=self.grain[::-1], axes=tuple(1 - a for a in self.axes))
+        return replace(
+            self, shape=self.shape[::-1], chunk_shape=self.chunk_shape[::-1], axes=tuple(1 - a for a in self.axes)
+        )
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,13 @@ class Source(ABC):
 
     def cuts(self, axis: int, size: int) -> list[int]:
         """Edges, from 0 to the end of `axis`, of stretches of at most about `size` that are cheap to read."""
-        grain, length = self.storage.grain[axis], self.shape[axis]
+        chunk_shape, length = self.storage.chunk_shape[axis], self.shape[axis]
         if size >= length:
             return [0, length]
-        if size >= grain:
-            return [*range(0, length, size - size % grain), length]
-        even = -(-grain // -(-grain // size))
-        starts = (range(start, min(start + grain, length), even) for start in range(0, length, grain))
+        if size >= chunk_shape:
+            return [*range(0, length, size - size % chunk_shape), length]
+        even = -(-chunk_shape // -(-chunk_shape // size))
+        starts = (range(start, min(start + chunk_shape, length), even) for start in range(0, length, chunk_shape))
         return [*chain.from_iterable(starts), length]
 
     @property
@@ -136,9 +136,9 @@ class Source(ABC):
         from dask.task_spec import DataNode, Task, TaskRef
 
         storage, name = self.storage, f"bigpca-{uuid.uuid4().hex}"
-        axis = min(storage.axes, key=lambda a: storage.grain[a] * self.shape[1 - a])
+        axis = min(storage.axes, key=lambda a: storage.chunk_shape[a] * self.shape[1 - a])
         entry = storage.dtype.itemsize if storage.kind == "packed" else storage.entry_bytes
-        size = max(storage.grain[axis], int(chunk_bytes / max(1, entry * self.shape[1 - axis])))
+        size = max(storage.chunk_shape[axis], int(chunk_bytes / max(1, entry * self.shape[1 - axis])))
         edges = [self.cuts(a, size if a == axis else self.shape[a]) for a in (SAMPLES, FEATURES)]
         graph: dict[Any, Any] = {f"source-{name}": DataNode(f"source-{name}", self)}
         graph[f"open-{name}"] = Task(f"open-{name}", unchanged, TaskRef(f"source-{name}"), os.uname().nodename)
@@ -296,13 +296,13 @@ class Subset(Source):
         self.parent, self.axis, self.index, self.traits = parent, axis, index, parent.traits
         self.ordered = bool(np.all(np.diff(index) > 0))
         storage, share = parent.storage, len(index) / parent.shape[axis]
-        shape, grain = list(storage.shape), list(storage.grain)
-        shape[axis], grain[axis] = len(index), max(1, min(len(index), round(grain[axis] * share)))
-        piece = min(storage.nbytes, max(_PIECE_BYTES, math.prod(storage.grain) * storage.entry_bytes))
+        shape, chunk_shape = list(storage.shape), list(storage.chunk_shape)
+        shape[axis], chunk_shape[axis] = len(index), max(1, min(len(index), round(chunk_shape[axis] * share)))
+        piece = min(storage.nbytes, max(_PIECE_BYTES, math.prod(storage.chunk_shape) * storage.entry_bytes))
         self.storage = replace(
             storage,
             shape=(shape[0], shape[1]),
-            grain=(grain[0], grain[1]),
+            chunk_shape=(chunk_shape[0], chunk_shape[1]),
             rate=storage.rate * min(1, share),
             scratch=storage.scratch + int(piece * (storage.copies + 1)),
             copies=storage.copies + 2,
@@ -333,13 +333,13 @@ class Subset(Source):
     def _pieces(self, needed: np.ndarray, across: slice) -> tuple[list[np.ndarray], list[slice]]:
         """`needed` in runs and `across` in strips, so that a run by a strip spans a bounded piece of the parent."""
         storage = self.parent.storage
-        grain, other_grain = storage.grain[self.axis], storage.grain[1 - self.axis]
+        chunk_shape, other_grain = storage.chunk_shape[self.axis], storage.chunk_shape[1 - self.axis]
         entries, breadth = _PIECE_BYTES / max(storage.entry_bytes, 1e-9), across.stop - across.start
         extent = int(needed[-1] - needed[0]) + 1
         # Features are picked from whole rows where rows are cheap to read, and samples from whole columns likewise.
-        least = min(breadth, other_grain) if other_grain < grain else breadth
-        size = _in_grains(entries / least, grain)
-        breaks = np.diff(needed) > max(grain, entries * _GAP_BYTES / _PIECE_BYTES / least)
+        least = min(breadth, other_grain) if other_grain < chunk_shape else breadth
+        size = _in_grains(entries / least, chunk_shape)
+        breaks = np.diff(needed) > max(chunk_shape, entries * _GAP_BYTES / _PIECE_BYTES / least)
         if extent > size:
             breaks |= np.diff(needed // size) > 0
         runs = np.split(needed, np.flatnonzero(breaks) + 1)
@@ -358,8 +358,8 @@ def _span(index: np.ndarray) -> slice:
     return slice(int(index[0]), int(index[-1]) + 1)
 
 
-def _in_grains(size: float, grain: int) -> int:
-    return grain * max(1, int(size / grain))
+def _in_grains(size: float, chunk_shape: int) -> int:
+    return chunk_shape * max(1, int(size / chunk_shape))
 
 
 def _joined(blocks: list[Block], axis: int) -> Block:
@@ -392,7 +392,7 @@ def mapped_storage(stored: Storage, width: int, dtype: np.dtype, height: int) ->
     return Storage(
         shape=(stored.shape[0], width),
         dtype=dtype,
-        grain=(stored.grain[SAMPLES], width),
+        chunk_shape=(stored.chunk_shape[SAMPLES], width),
         axes=(SAMPLES,),
         rate=stored.rate * min(1, width * dtype.itemsize / row_bytes),
         scratch=stored.scratch + int(height * row_bytes * stored.copies + working),
@@ -409,11 +409,13 @@ class Mapped(Source):
         self.parent, self.function, self.width = parent, function, width
         self.samples, self.traits = parent.samples, parent.traits
         stored, self.step = parent.storage, _step(parent.storage)
-        self.height = min(parent.shape[0], height or max(stored.grain[SAMPLES], self.step))
+        self.height = min(parent.shape[0], height or max(stored.chunk_shape[SAMPLES], self.step))
         if width is None:
             self.features = parent.features
-            grain = stored.grain[SAMPLES], parent.shape[1]
-            self.storage = replace(stored, dtype=dtype, grain=grain, axes=(SAMPLES,), copies=stored.copies + 1)
+            chunk_shape = stored.chunk_shape[SAMPLES], parent.shape[1]
+            self.storage = replace(
+                stored, dtype=dtype, chunk_shape=chunk_shape, axes=(SAMPLES,), copies=stored.copies + 1
+            )
         else:
             self.traits = replace(parent.traits, genotypes=False, masked=False, feature_shape=None)
             self.storage = mapped_storage(stored, width, dtype, self.height)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.io.arrays import write as arrays
 from bigpca.io.atomic import refuse_inputs, staged
@@ -19,7 +19,7 @@ from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.io.tables import write as tables
 
-Writer = Callable[[Source, Path, Passes], None]
+Writer = Callable[[Source, Path, Runner], None]
 _WRITERS: dict[str, Writer] = {
     ".zarr": arrays.write_zarr,
     ".h5": arrays.write_hdf5,
@@ -57,12 +57,12 @@ def _labels_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.samples.tsv")
 
 
-def _write_with_labels(writer: Writer, stale: bool, source: Source, path: Path, passes: Passes) -> None:
+def _write_with_labels(writer: Writer, stale: bool, source: Source, path: Path, runner: Runner) -> None:
     """Where an earlier result left `stale` labels and this one has none, row numbers replace them."""
-    writer(source, path, passes)
+    writer(source, path, runner)
     if source.samples or stale:
         labels = source.samples or Labels({"row": np.arange(source.shape[0])})
-        tables.write_labels(labels, _labels_path(path), passes)
+        tables.write_labels(labels, _labels_path(path), runner)
 
 
 def check_output(out: Any, source: Source) -> None:
@@ -77,15 +77,15 @@ def check_output(out: Any, source: Source) -> None:
         refuse_inputs(Path(root) / out.path, input_paths(source))
 
 
-def write(source: Source, out: Any, passes: Passes) -> None:
+def write(source: Source, out: Any, runner: Runner) -> None:
     """Write a dense source to the path `out`, in the format of its ending, or into an open Zarr array."""
     check_output(out, source)
     if not isinstance(out, str | os.PathLike):
-        arrays.fill_zarr(source, out, passes)
+        arrays.fill_zarr(source, out, runner)
         return
     path = Path(out).expanduser()
     with staged(path) as temporary:
-        writer_for(path, [])(source, temporary, passes)
+        writer_for(path, [])(source, temporary, runner)
 
 
 def _holds_other_data(path: Path, writer: Writer) -> bool:

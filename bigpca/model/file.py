@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.scatter import ScatterRoot
-from bigpca.blocks.statistics import Moments, Recipe
+from bigpca.blocks.scatter import ScatterFactor
+from bigpca.blocks.statistics import Moments, Preprocessing
 from bigpca.errors import InputError, TooLittleMemory
 from bigpca.io.archive import read_archive, write_archive
 from bigpca.io.atomic import staged
@@ -25,6 +25,7 @@ from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
 from bigpca.resources import MB, format_size, resident_memory
 
 VERSION = 1
+_MEMBERS = {"std": "spread", "count": "present"}  # Fields of a model that have other names in the file.
 _DIMENSIONS_IN_0_2 = re.compile(r", and its features along (.+)\.$")
 _SCALARS = {
     "total_variance": float,
@@ -61,12 +62,12 @@ def _is_model(path: Path) -> bool:
 
 def write_model(model: Model, path: Path) -> None:
     header: dict[str, Any] = {name: kind(getattr(model, name)) for name, kind in _SCALARS.items()}
-    header |= {"recipe": asdict(model.recipe), "feature_shape": model.feature_shape}
+    header |= {"recipe": asdict(model.preprocessing), "feature_shape": model.feature_shape}
     header |= {"feature_columns": list(model.features.columns), "feature_key": model.features.key}
-    arrays = {name: getattr(model, name) for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
+    arrays = {_MEMBERS.get(name, name): getattr(model, name) for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
     arrays |= {f"features.{number}": column for number, column in enumerate(model.features.columns.values())}
     arrays |= {f"extras.{name}": array for name, array in model.extras.items()}
-    if isinstance(model.scatter, ScatterRoot) and model.solver == "streaming":
+    if isinstance(model.scatter, ScatterFactor) and model.solver == "streaming":
         arrays |= {f"scatter.{name}": getattr(model.scatter.moments, name) for name in MOMENTS}
         arrays["scatter.factor"] = model.scatter.factor
     write_archive(path, "model", VERSION, header, arrays)
@@ -80,13 +81,13 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         require_room_for_model(path.stat().st_size)
     with read_archive(path, "model", VERSION) as (header, arrays):
         fields: dict[str, Any] = {name: kind(header[name]) for name, kind in _SCALARS.items()}
-        fields |= {name: arrays[name] for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
+        fields |= {name: arrays[_MEMBERS.get(name, name)] for name in ("components", *PER_COMPONENT, *PER_FEATURE)}
         columns = {name: arrays[f"features.{number}"] for number, name in enumerate(header["feature_columns"])}
         if "scatter.factor" in arrays:
             moments = Moments(fields["n_samples"], *(arrays[f"scatter.{name}"] for name in MOMENTS))
-            fields["scatter"] = ScatterRoot(moments, arrays["scatter.factor"])
+            fields["scatter"] = ScatterFactor(moments, arrays["scatter.factor"])
         model = Model(
-            recipe=Recipe(**header["recipe"]),
+            preprocessing=Preprocessing(**header["recipe"]),
             features=Labels(columns, header["feature_key"]),
             feature_shape=header["feature_shape"] and tuple(header["feature_shape"]),
             extras={name[7:]: array for name, array in arrays.items() if name.startswith("extras.")},
@@ -129,15 +130,15 @@ def check(model: Model) -> None:
         check_floats(
             name, getattr(model, name), (k if name in PER_COMPONENT else d,), finite=name not in _MAY_BE_UNKNOWN
         )
-    _require(min(model.variances.min(), model.spread.min(), model.present.min()) >= 0, "variances or counts")
+    _require(min(model.variances.min(), model.std.min(), model.count.min()) >= 0, "variances or counts")
     _require(model.scale.all() and not np.isinf(model.fill).any(), "scales or fill values")
     _require(model.precision in ("float32", "float64") and 0 <= model.scatter_epsilon < 1, "precisions")
     _require(all(isinstance(note, str) for note in model.notes), "notes")
     _require(all(isinstance(value, str | int | float | None) for value in model.parameters.values()), "parameters")
-    recipe = model.recipe
-    chosen = recipe.scale in (None, "std", "binomial") and recipe.missing in ("error", "mean", "median")
-    _require(chosen and {recipe.center, recipe.masked} <= {True, False}, "settings")
-    if isinstance(model.scatter, ScatterRoot):
+    preprocessing = model.preprocessing
+    chosen = preprocessing.scale in (None, "std", "binomial") and preprocessing.missing in ("error", "mean", "median")
+    _require(chosen and {preprocessing.center, preprocessing.masked} <= {True, False}, "settings")
+    if isinstance(model.scatter, ScatterFactor):
         check_floats("scatter", model.scatter.factor, (len(model.scatter.factor), d))
         for name in MOMENTS:
             check_floats(name, getattr(model.scatter.moments, name), (d,))
@@ -171,7 +172,7 @@ def _check_step(step: dict[str, Any]) -> None:
 
 
 def check_floats(name: str, array: np.ndarray, shape: tuple[int, ...], finite: bool = True) -> None:
-    kinds = (np.float32, np.float64, np.int64) if name in ("present", "count") else (np.float32, np.float64)
+    kinds = (np.float32, np.float64, np.int64) if name == "count" else (np.float32, np.float64)
     if array.shape != shape or array.dtype not in kinds:
         raise ValueError(f"{name} is {array.dtype} of shape {array.shape}, and should be floats of shape {shape}")
     if finite and not np.isfinite(array.sum()):

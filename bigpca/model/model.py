@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.scatter import Scatter, ScatterRoot
-from bigpca.blocks.statistics import Recipe, Scaling
+from bigpca.blocks.scatter import Scatter, ScatterFactor
+from bigpca.blocks.statistics import Preprocessing, Scaling
 from bigpca.io.labels import Labels
 
 PER_COMPONENT = ("variances", "residuals")
-PER_FEATURE = ("mean", "scale", "spread", "fill", "present")
+PER_FEATURE = ("mean", "scale", "std", "fill", "count")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +27,10 @@ class Model:
     n_samples: int
     mean: np.ndarray  # Zeros without centring.
     scale: np.ndarray  # Ones without scaling, and for constant features.
-    spread: np.ndarray  # Standard deviations before scaling.
+    std: np.ndarray  # Standard deviations before scaling.
     fill: np.ndarray  # NaN where a missing value is an error.
-    present: np.ndarray  # How many samples had a value.
-    recipe: Recipe
+    count: np.ndarray  # How many samples had a value.
+    preprocessing: Preprocessing
     whiten: bool
     solver: str
     n_passes: int
@@ -40,7 +40,7 @@ class Model:
     feature_shape: tuple[int, ...] | None = None
     steps: tuple[dict[str, Any], ...] = ()
     notes: tuple[str, ...] = ()
-    scatter: Scatter | ScatterRoot | None = None  # Lets `partial_fit` go on.
+    scatter: Scatter | ScatterFactor | None = None  # Lets `partial_fit` go on.
     scatter_epsilon: float = 0.0  # The precision of any squares that went into it.
     estimator: str = "PCA"  # The class that `load` makes...
     parameters: dict[str, Any] = field(default_factory=dict)  # ...with these arguments, as JSON...
@@ -77,7 +77,7 @@ class Model:
     @cached_property
     def scaling(self) -> Scaling:
         weight = None if np.all(self.scale == 1) else 1 / self.scale
-        return Scaling(self.mean, np.broadcast_to(0.0, self.mean.shape), self.spread, weight, self.fill)
+        return Scaling(self.mean, np.broadcast_to(0.0, self.mean.shape), self.std, weight, self.fill)
 
     def leading(self, count: int) -> Model:
         """The model with only its first `count` components."""

@@ -118,13 +118,13 @@ class Nystrom:
         nothing = np.zeros(len(self.origin))
         scaling = Scaling(self.origin, nothing, nothing, fill=nothing + np.nan)
         lengths, out = np.einsum("ij,ij->i", self.landmarks, self.landmarks), []
-        thin = np.ascontiguousarray(self.landmarks.T)
+        vectors = np.ascontiguousarray(self.landmarks.T)
         for start in range(0, block.shape[0], _BAND):
             band = block.take(slice(start, start + _BAND), slice(None))
             try:
                 z = band.standardised(scaling, FLOAT64)
             except BadValue as error:
                 raise error.moved(start, 0) from None
-            z.times(thin, products := np.zeros((band.shape[0], len(lengths))))
+            z.matmul(vectors, products := np.zeros((band.shape[0], len(lengths))))
             out.append(self.kernel.of_products(products, z.row_squares(), lengths) @ self.basis)
         return DenseBlock(np.concatenate(out), block.space, owned=True)

@@ -13,9 +13,9 @@ from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.engine import reductions
 from bigpca.engine.planner.commands import beside
-from bigpca.engine.planner.layouts import Need, quickest_to_read
-from bigpca.engine.planner.passes import rowwise_height
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.layouts import MemoryNeed, quickest_to_read
+from bigpca.engine.planner.runner import rowwise_height
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError, TooLittleMemory
@@ -80,7 +80,7 @@ def cloud_of(
     scores: Source,
     columns: Sequence[int],
     colouring: Colouring,
-    passes: Passes,
+    runner: Runner,
     pairs: Sequence[Pair],
     bins: int,
     most_apart: int,
@@ -92,17 +92,17 @@ def cloud_of(
     """
     if list(columns) != list(range(scores.shape[1])):
         scores = scores.map(partial(_only, np.array(columns)), len(columns), height=rowwise_height(scores.storage))
-    count, resources, size = scores.shape[0], passes.resources(scores), scores.storage.nbytes
+    count, resources, size = scores.shape[0], runner.resources(scores), scores.storage.nbytes
     whole, cells = count <= MOST_POINTS, len(pairs) * bins**2
     layout = cloud_layout(scores.storage, resources, cells, inked)
     if not isinstance(scores, MemorySource) and 4 * size < resources.memory - resources.reserved:
         with suppress(TooLittleMemory):  # Then they are streamed.
             cloud_layout(scores.storage, beside(resources, size), cells, inked)
-            with passes.holding(2 * size):  # The pieces, and the whole.
-                scores = MemorySource(to_numpy(scores, passes))
-            passes.release()
+            with runner.holding(2 * size):  # The pieces, and the whole.
+                scores = MemorySource(to_numpy(scores, runner))
+            runner.release()
             layout = cloud_layout(scores.storage, beside(resources, size), cells, inked)
-    low, high, unscored = passes.run(scores, layout, _extent, _merge_extents, label="measuring the scores")
+    low, high, unscored = runner.run(scores, layout, _extent, _merge_extents, label="measuring the scores")
     if not np.isfinite([low, high]).all():
         raise InputError("The scores hold NaN or infinity, which cannot be drawn. Give the scores that a fit wrote.")
     margin = np.where(high > low, 0.0, np.maximum(1, np.abs(high)))
@@ -111,12 +111,12 @@ def cloud_of(
     rows, apart = np.arange(min(count, MOST_POINTS)), np.zeros(0, int)
     if not whole:
         ink = (colouring.codes, colouring.palette.T.copy()) if inked and colouring.title is not None else None
-        grids = passes.run(scores, layout, _count, _merge_grids, pairs, low, high, bins, ink, label="counting")
+        grids = runner.run(scores, layout, _count, _merge_grids, pairs, low, high, bins, ink, label="counting")
         apart = np.concatenate([grid.apart(most_apart) for grid in grids.values()])
         rows = np.union1d(_sample(count, colouring), apart)
     rows = np.setdiff1d(rows, unscored, assume_unique=True) if len(unscored) else rows
-    pieces = passes.run(scores, layout, _pick, reductions.merge_rows, rows, label="picking points")
-    passes.release()
+    pieces = runner.run(scores, layout, _pick, reductions.merge_rows, rows, label="picking points")
+    runner.release()
     return Cloud(
         rows, reductions.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids, count - len(unscored)
     )
@@ -125,7 +125,9 @@ def cloud_of(
 def cloud_layout(storage: Storage, resources: Resources, cells: int, inked: bool = False) -> Layout:
     """The layout of the passes of `cloud_of`, whose grids have this many `cells` in all."""
     grids = 0 if storage.shape[0] <= MOST_POINTS else cells * (40 if inked else 16)
-    need = Need(FLOAT64, grids, held=grids, after=grids + _DRAWING, per_row=24 * storage.shape[1] + 64, step=32_768)
+    need = MemoryNeed(
+        FLOAT64, grids, held=grids, after=grids + _DRAWING, per_row=24 * storage.shape[1] + 64, step=32_768
+    )
     return quickest_to_read(storage, [(SAMPLES, True, need)], resources, "the plot")
 
 

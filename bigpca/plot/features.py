@@ -112,7 +112,7 @@ def image(model: Model, component: int, side: int) -> np.ndarray:
     Channels or levels stand beside each other, and a map has north at the top.
     """
     assert model.feature_shape
-    values = np.where(model.present > 0, model.components[component], np.nan).reshape(model.feature_shape).squeeze()
+    values = np.where(model.count > 0, model.components[component], np.nan).reshape(model.feature_shape).squeeze()
     if latitudes := [column for name, column in model.features.columns.items() if name.lower() in _NORTHWARD]:
         north = latitudes[0].reshape(values.shape)
         axis = next((axis for axis in range(north.ndim) if np.any(north.take(0, axis) != north.take(-1, axis))), 0)

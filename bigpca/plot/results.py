@@ -94,7 +94,7 @@ def score_labels(path: Path, model: Model) -> Iterator[Labels]:
                 yield Labels.named(names[start : start + 65_536])
 
 
-def glimpse(column: np.ndarray) -> list[str]:
+def fingerprint(column: np.ndarray) -> list[str]:
     """Enough entries, evenly spread, to tell names from groups."""
     return column[:: -(-len(column) // 50_000)].tolist()
 
@@ -120,6 +120,6 @@ def _named(samples: Labels) -> Labels:
         return Labels(columns, "IID" if columns else None)
     if list(columns)[:2] == ["cell", "file"]:
         return Labels(columns, "cell")
-    distinct = {name: len(set(some := glimpse(column))) / len(some) for name, column in columns.items()}
+    distinct = {name: len(set(some := fingerprint(column))) / len(some) for name, column in columns.items()}
     key = max(distinct, key=distinct.__getitem__)
     return Labels(columns, key if distinct[key] > 0.5 else None)

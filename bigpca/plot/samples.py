@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.engine import transform
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.io.open import open_source
 from bigpca.io.source import Source
@@ -145,12 +145,12 @@ def _prepare(
     model = model_of(pca)
     components = components_of(model, pcs, count)
     planes = list(combinations(range(count), 2))
-    with passes_for(pca, memory) as passes:
-        source = _scores_of(pca, model, max(components) + 1, data, scores, passes)
+    with passes_for(pca, memory) as runner:
+        source = _scores_of(pca, model, max(components) + 1, data, scores, runner)
         if isinstance(color, str) and labels is None and color not in source.samples.columns:
             color, labels = _from_cells(data, color)
         colouring, _ = colouring_for(source, color, labels)
-        cloud = cloud_of(source, components, colouring, passes, planes, bins, _MOST_APART, inked=True)
+        cloud = cloud_of(source, components, colouring, runner, planes, bins, _MOST_APART, inked=True)
     return _Scene(model, components, cloud, colouring)
 
 
@@ -161,11 +161,11 @@ def _from_cells(data: Any, color: str) -> tuple[Any, Any]:
     return color, data if isinstance(data, str | os.PathLike) and os.fspath(data).lower().endswith(".h5ad") else None
 
 
-def _scores_of(pca: Any, model: Model, needed: int, data: Any, given: Any, passes: Passes) -> Source:
+def _scores_of(pca: Any, model: Model, needed: int, data: Any, given: Any, runner: Runner) -> Source:
     if data is not None and given is not None:
         raise InputError("Give the data X or their scores, not both.")
     if data is not None:
-        return transform.scores(open_source(data), model.leading(needed), passes)
+        return transform.scores(open_source(data), model.leading(needed), runner)
     if given is None and hasattr(pca, "eigenvec"):
         return open_source(pca.eigenvec).described(pca.samples)
     if given is None and isinstance(pca, str | os.PathLike) and Path(pca).expanduser().is_dir():

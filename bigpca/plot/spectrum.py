@@ -58,8 +58,8 @@ def reconstruction_error(pca: Any, X: Any = None, *, memory: str | float | None 
     model = model_of(pca)
     curves = [("Fitted data", unexplained(model), BLUE, "o")]
     if X is not None:
-        with passes_for(pca, memory) as passes:
-            curves.append(("Given data", reconstruction_errors(open_source(X), model, passes), VERMILION, "s"))
+        with passes_for(pca, memory) as runner:
+            curves.append(("Given data", reconstruction_errors(open_source(X), model, runner), VERMILION, "s"))
     ax = new_axes(ax)
     for label, errors, colour, marker in curves:
         ax.plot(errors, color=colour, marker=marker if len(errors) <= _MOST_MARKERS else None, ms=4, label=label)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.errors import InputError
 from bigpca.model.file import load_model
@@ -25,10 +25,10 @@ def model_of(pca: Any) -> Model:
     return pca.model_
 
 
-def passes_for(pca: Any, memory: str | float | None) -> Passes:
+def passes_for(pca: Any, memory: str | float | None) -> Runner:
     """Where the estimator's own passes run, and within its budget unless `memory` gives another."""
     choices = {name: getattr(pca, name, None) for name in ("memory", "client", "n_jobs", "progress")}
-    return Passes(Runtime(**choices | ({} if memory is None else {"memory": memory})))  # type: ignore[arg-type]
+    return Runner(Runtime(**choices | ({} if memory is None else {"memory": memory})))  # type: ignore[arg-type]
 
 
 def components_of(model: Model, pcs: int | Iterable[int], count: int | None = None) -> list[int]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bigpca.analysis.choosing import elbow, for_variance
-from bigpca.engine.planner.passes import rowwise_height
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.runner import rowwise_height
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.io.metadata import Storage
 from bigpca.io.source import Source, mapped_storage
@@ -62,9 +62,9 @@ def _shown(shape: tuple[int, int]) -> tuple[int, list[tuple[int, int]]]:
     return count, list(combinations(range(count), 2)) or [(0, 0)]
 
 
-def scores_chart(scores: Source, model: Model, colouring: Colouring, passes: Passes) -> dict[str, Any]:
+def scores_chart(scores: Source, model: Model, colouring: Colouring, runner: Runner) -> dict[str, Any]:
     count, pairs = _shown(scores.shape)
-    cloud = cloud_of(scores, range(count), colouring, passes, pairs, _BINS, _MOST_APART)
+    cloud = cloud_of(scores, range(count), colouring, runner, pairs, _BINS, _MOST_APART)
     names = scores.samples.names
     arrows = {f"{x},{y}": features.arrows(model, x, y, _ARROWS) for x, y in combinations(range(count), 2)}
     return {

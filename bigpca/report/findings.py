@@ -45,14 +45,14 @@ def headline(model: Model) -> str:
 
 def cautions(model: Model) -> list[str]:
     """A sentence for each leading component that says more of one feature's units than of the data."""
-    if model.recipe.scale is not None or is_kernel(model):
+    if model.preprocessing.scale is not None or is_kernel(model):
         return []
-    found, varying = [], model.spread > 0
+    found, varying = [], model.std > 0
     for component, loadings in enumerate(model.components[:_LEADING]):
         top = int(np.argmax(np.abs(loadings)))
         share = float(loadings[top]) ** 2
         if share > _DOMINANT_SHARE and varying.sum() > 1 and model.variances[component] > 0:
-            ratio = model.spread[top] / np.median(np.delete(model.spread, top)[np.delete(varying, top)])
+            ratio = model.std[top] / np.median(np.delete(model.std, top)[np.delete(varying, top)])
             if ratio > _DOMINANT_SPREAD:
                 name = shortened(feature_names(model, np.array([top]))[0])
                 found.append(
@@ -73,17 +73,17 @@ def choices_of_k(model: Model) -> dict[str, str]:
 
 def omissions(model: Model) -> list[str]:
     """What was dropped or filled in: the fit's own notes, and what the model shows."""
-    noun, found, absent = feature_noun(model), list(model.notes), model.present == 0
-    constant = (model.spread == 0) & ~absent & (model.recipe.center or model.recipe.scale is not None)
+    noun, found, absent = feature_noun(model), list(model.notes), model.count == 0
+    constant = (model.std == 0) & ~absent & (model.preprocessing.center or model.preprocessing.scale is not None)
     for which, reason in ((absent, "no sample has a value"), (constant, "all samples have the same value")):
         if count := int(which.sum()):
             names = listing(map(shortened, feature_names(model, np.flatnonzero(which)[:5])))
             names = "" if is_image(model) else f": {names} and {count - 5:,} more" if count > 5 else f": {names}"
             found.append(f"No weight was given to {counted(count, noun)} in which {reason}{names}.")
     entries = model.n_samples * int(np.count_nonzero(~absent))
-    if (gaps := entries - int(model.present.sum())) > 0:
+    if (gaps := entries - int(model.count.sum())) > 0:
         found.append(
-            f"The {model.recipe.missing} of each {noun} stood in for {counted(gaps, 'missing value')} "
+            f"The {model.preprocessing.missing} of each {noun} stood in for {counted(gaps, 'missing value')} "
             f"({percent(gaps / entries)} of all)."
         )
     return found
@@ -91,12 +91,12 @@ def omissions(model: Model) -> list[str]:
 
 def method(model: Model) -> dict[str, str]:
     scaled = {None: "not scaled", "std": "scaled to unit variance", "binomial": "scaled by √(2p(1 − p))"}
-    passes = f", {counted(model.n_passes, 'pass')} over the data" if model.n_passes else ""
+    runner = f", {counted(model.n_passes, 'pass')} over the data" if model.n_passes else ""
     return {
-        f"{feature_noun(model).capitalize()}s": f"{'' if model.recipe.center else 'not '}centred, "
-        f"{scaled[model.recipe.scale]}",
+        f"{feature_noun(model).capitalize()}s": f"{'' if model.preprocessing.center else 'not '}centred, "
+        f"{scaled[model.preprocessing.scale]}",
         **({"Scores": "whitened to unit variance"} if model.whiten else {}),
-        "Solver": f"{model.solver}, in {model.precision}{passes}",
+        "Solver": f"{model.solver}, in {model.precision}{runner}",
         "Largest residual": f"{model.residuals.max():.1e}",
     } | _first_small_gap(model)
 

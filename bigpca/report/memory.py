@@ -11,7 +11,7 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64
 from bigpca.engine.planner.commands import require_memory
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.io.labels import Labels
 from bigpca.io.limits import allowance, allowed
 from bigpca.io.location import Location
@@ -36,7 +36,7 @@ def page_memory(features: int) -> int:
     return _PAGE + _FEATURE * features
 
 
-def reserve(model: Model, scores: Path | None, labels: Path | None, passes: Passes) -> int:
+def reserve(model: Model, scores: Path | None, labels: Path | None, runner: Runner) -> int:
     """The bytes that a report holds beside the passes over its scores. A budget without room for both is refused."""
     blank = open_source(np.zeros((1, 1)))  # Stands for dense scores, or for none.
     held, storage = page_memory(model.n_features), blank.storage
@@ -45,17 +45,17 @@ def reserve(model: Model, scores: Path | None, labels: Path | None, passes: Pass
         stored = None if is_text else score_values(scores, model).storage
         tables = [Location.of(path) for path in (scores if scores.suffix.lower() in TABLES else None, labels) if path]
         readers = [table_reader(table) for table in tables]
-        passes.resources(blank)  # This measures the libraries. What reading leaves behind differs from run to run.
+        runner.resources(blank)  # This measures the libraries. What reading leaves behind differs from run to run.
         rows = stored.shape[0] if stored else model.n_samples
-        rows, sizes = _measure(score_labels(scores, model), rows, passes.runtime.budget)
+        rows, sizes = _measure(score_labels(scores, model), rows, runner.runtime.budget)
         storage = stored or Storage((rows, model.n_components), FLOAT64, (1, model.n_components))
         each = sum(sizes) + _COLOUR * bool(sizes or labels)
         if labels:
-            _, colours = _measure(readers[-1].label_batches(tables[-1]), rows, passes.runtime.budget)
+            _, colours = _measure(readers[-1].label_batches(tables[-1]), rows, runner.runtime.budget)
             each += _LOOK_UP + 2 * max(colours, default=0)
         held += int(rows * each) + min(_TABLE_READER, 8 * sum(table.size() for table in tables))
-    with passes.holding(held):
-        require_memory([partial(plan_scores_chart, storage)], passes.resources(blank), "this report")
+    with runner.holding(held):
+        require_memory([partial(plan_scores_chart, storage)], runner.resources(blank), "this report")
     return held
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.transform import scores
 from bigpca.errors import InputError
 from bigpca.io.arrays import groups
@@ -40,24 +40,24 @@ def open_target(target: Any, key: str | None, overwrite: bool, skip_checks: str 
     return open_source(target, key=key, skip_checks=skip_checks)
 
 
-def annotate(target: Any, source: Source, model: Model, passes: Passes) -> tuple[str, ...]:
+def annotate(target: Any, source: Source, model: Model, runner: Runner) -> tuple[str, ...]:
     """Write the PCA of `source`, a matrix of `target` as stored or as prepared. Returns the notes on it."""
-    result, on_disk = scores(source, model, passes), isinstance(target, str | os.PathLike)
+    result, on_disk = scores(source, model, runner), isinstance(target, str | os.PathLike)
     loadings, used = _loadings(model, gene_names(target))  # varm follows var, even for a fit on raw.
     summary = {
-        "params": {"zero_center": model.recipe.center, "use_highly_variable": used < len(loadings)},
+        "params": {"zero_center": model.preprocessing.center, "use_highly_variable": used < len(loadings)},
         "variance": model.variances,
         "variance_ratio": model.ratios,
         "residuals": model.residuals,
         MARK: True,
     }
     if not on_disk:
-        for parent, value in {"obsm": to_numpy(result, passes), "varm": loadings, "uns": summary}.items():
+        for parent, value in {"obsm": to_numpy(result, runner), "varm": loadings, "uns": summary}.items():
             getattr(target, parent)[PLACES[parent]] = value
         return result.traits.notes
     path = Path(target).expanduser().resolve()
     with staged_files(path.parent, f"{path.name}.scores") as folder:
-        batches = row_batches(result, folder / "scores.npy", passes)
+        batches = row_batches(result, folder / "scores.npy", runner)
         first = next(batches)  # This makes the pass, which reads the file, before the file is locked.
         rows = Rows(result.shape, result.dtype, (batch for part in ([first], batches) for batch in part))
         add_to_file(path, {"obsm": rows, "varm": loadings, "uns": summary})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.estimators.pca import PCA
 from bigpca.io.open import open_source
@@ -46,9 +46,9 @@ def prepare(
     memory, client, n_jobs
         As for `bigpca.PCA`.
     """
-    with Passes(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as passes:
+    with Runner(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as runner:
         source = open_source(data, key=key, skip_checks=skip_checks)
-        return preprocessing.prepare(source, passes, normalize_total, log1p, gene_column, top_genes)
+        return preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes)
 
 
 def annotate(
@@ -59,9 +59,9 @@ def annotate(
     They go to obsm/X_pca, with varm/PCs and uns/pca. A file's PCA from another program is replaced only if `overwrite`.
     `skip_checks` is as for `bigpca.open`.
     """
-    with fitted._passes() as passes:
+    with fitted._runner() as runner:
         source = annotation.open_target(target, key, overwrite, skip_checks)
-        annotation.annotate(target, source, fitted.model_, passes)
+        annotation.annotate(target, source, fitted.model_, runner)
 
 
 def pca(
@@ -82,12 +82,12 @@ def pca(
     The default is 50 components, or all if there are fewer.
     """
     estimator = PCA(n_components, **parameters)
-    with estimator._passes() as passes:
+    with estimator._runner() as runner:
         source = annotation.open_target(target, key, overwrite, skip_checks)
-        source = preprocessing.prepare(source, passes, normalize_total, log1p, gene_column, top_genes)
+        source = preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes)
     if n_components is None:
         estimator.n_components = min(preprocessing.COMPONENTS, *source.shape)
     model = estimator.fit(source).model_
-    with estimator._passes() as passes:
-        annotation.annotate(target, source, model, passes)
+    with estimator._runner() as runner:
+        annotation.annotate(target, source, model, runner)
     return estimator

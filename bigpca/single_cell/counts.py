@@ -5,46 +5,48 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64, SAMPLES, Workspace
-from bigpca.blocks.statistics import Moments, Recipe
+from bigpca.blocks.statistics import Moments, Preprocessing
 from bigpca.engine import reductions
-from bigpca.engine.operator import Matrix
-from bigpca.engine.runner import Passes
+from bigpca.engine.operator import GramOperator
+from bigpca.engine.runner import Runner
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.io.source import Source
 from bigpca.resources import MB
 from bigpca.single_cell.normalize import check_counts, row_totals, stored_values
 
 
-def libraries_fit(source: Source, passes: Passes) -> bool:
+def libraries_fit(source: Source, runner: Runner) -> bool:
     """Whether a command's budget holds the libraries that reading `source` loads.
 
     If not, every plan is refused, with a minimum that depends on no value. Reading would pass the budget before that
     refusal, so nothing is read, and placeholders stand for the results.
     """
-    resources = passes.resources(source)
-    return not passes.runtime.whole_process or resources.reserved < resources.memory
+    resources = runner.resources(source)
+    return not runner.runtime.whole_process or resources.reserved < resources.memory
 
 
-def cell_totals(source: Source, passes: Passes) -> np.ndarray:
+def cell_totals(source: Source, runner: Runner) -> np.ndarray:
     """Each sample's total, by one pass."""
-    if not libraries_fit(source, passes):
+    if not libraries_fit(source, runner):
         return np.ones(source.shape[0])
-    layout = _layout(source, passes)
-    pieces = passes.run(source, layout, _totals, reductions.merge_rows, label="totals of cells", key=("cell-totals",))
-    passes.release()
+    layout = _layout(source, runner)
+    pieces = runner.run(source, layout, _totals, reductions.merge_rows, label="totals of cells", key=("cell-totals",))
+    runner.release()
     return reductions.assemble(pieces, FLOAT64)[:, 0]
 
 
-def gene_moments(source: Source, passes: Passes) -> Moments:
+def gene_moments(source: Source, runner: Runner) -> Moments:
     """Each feature's moments, by one pass."""
-    present = Matrix(source, Recipe(missing="mean"), passes, _layout(source, passes), SAMPLES, FLOAT64).survey.present
-    passes.release()
+    present = GramOperator(
+        source, Preprocessing(missing="mean"), runner, _layout(source, runner), SAMPLES, FLOAT64
+    ).stats.moments
+    runner.release()
     return present
 
 
-def first_values(source: Source, passes: Passes) -> np.ndarray:
+def first_values(source: Source, runner: Runner) -> np.ndarray:
     """The present values of the first few rows or columns."""
-    if not libraries_fit(source, passes):  # This also measures the memory in use, before a kernel loads the compiler.
+    if not libraries_fit(source, runner):  # This also measures the memory in use, before a kernel loads the compiler.
         return np.empty(0)
     axis, line_bytes = _lines(source)
     tile = source.whole.with_span(axis, slice(0, source.cuts(axis, max(1, int(MB / line_bytes)))[1]))
@@ -67,17 +69,17 @@ def _totals(blocks: Blocks) -> reductions.RowPieces:
 def _lines(source: Source) -> tuple[int, float]:
     """The axis that is cheapest to stream along, and the bytes of one of its lines."""
     storage = source.storage
-    axis = min(storage.axes or (0, 1), key=lambda a: storage.grain[a] * source.shape[1 - a])
+    axis = min(storage.axes or (0, 1), key=lambda a: storage.chunk_shape[a] * source.shape[1 - a])
     return axis, max(1.0, storage.entry_bytes * source.shape[1 - axis])
 
 
-def _layout(source: Source, passes: Passes) -> Layout:
+def _layout(source: Source, runner: Runner) -> Layout:
     """Panels that are small beside any budget in which a fit could follow."""
-    storage, resources, (axis, line_bytes) = source.storage, passes.resources(source), _lines(source)
+    storage, resources, (axis, line_bytes) = source.storage, runner.resources(source), _lines(source)
     room = max(MB, (resources.worker_memory if resources.workers else resources.memory - resources.reserved) / 2)
     cost = line_bytes * storage.copies + 12 * line_bytes / storage.dtype.itemsize  # With a float64 copy and masks.
-    size = max(1, int(min(room / cost, max(storage.grain[axis], 8 * MB / line_bytes))))
+    size = max(1, int(min(room / cost, max(storage.chunk_shape[axis], 8 * MB / line_bytes))))
     threads = int(np.clip(room // (size * cost + storage.scratch + 200 * source.shape[1]), 1, resources.threads))
-    if threads < resources.threads and size > 2 * storage.grain[axis]:
+    if threads < resources.threads and size > 2 * storage.chunk_shape[axis]:
         size, threads = size // 2, min(2 * threads, resources.threads)
     return Layout(axis, (size, source.shape[1]) if axis == SAMPLES else (source.shape[0], size), size, threads)

@@ -56,7 +56,7 @@ class _WholeRows(CountsView):
         self.storage = replace(
             storage,
             shape=(parent.shape[0], width),
-            grain=(storage.grain[SAMPLES], width),
+            chunk_shape=(storage.chunk_shape[SAMPLES], width),
             axes=(SAMPLES,),
             rate=storage.rate * min(1, share) / 2,
             copies=storage.copies if kept is None else (storage.copies + 1) / min(1, share),

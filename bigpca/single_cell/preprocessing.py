@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.statistics import Moments
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError, listing
 from bigpca.io.source import Source
 from bigpca.single_cell.counts import cell_totals, first_values, gene_moments, libraries_fit, whole_numbers
@@ -24,7 +24,7 @@ _BINS = 20
 
 def prepare(
     source: Source,
-    passes: Passes,
+    runner: Runner,
     normalize_total: bool | float | None = False,
     log1p: bool = False,
     gene_column: str | None = None,
@@ -35,7 +35,7 @@ def prepare(
     source, doubting = with_unique_names(source), checks_scale(source)
     names = source.features.names
     summed = {"genes": sorted(names.tolist())} if normalize_total and names is not None else {}
-    values = first_values(source, passes)
+    values = first_values(source, runner)
     counts, genes = whole_numbers(values), source.shape[1]
     if doubting and (normalize_total or log1p) and not counts and kind_of(values) == "log":
         raise InputError(
@@ -47,15 +47,15 @@ def prepare(
     steps: list[dict[str, Any]] = []
     notes, totals = [], None
     if normalize_total:
-        totals = cell_totals(source, passes) if normalize_total is True or needs_totals(source) else None
+        totals = cell_totals(source, runner) if normalize_total is True or needs_totals(source) else None
         total = _median(totals) if totals is not None and normalize_total is True else float(normalize_total)
         steps.append({"step": "normalize_total", "total": total, "of": genes, "counts": counts, **summed})
         notes.append(f"Scaled each cell to a total of {total:g}.")
     if top_genes is not None and top_genes < genes:
         logged = doubting and not (counts or normalize_total or log1p) and values.max(initial=0) < LARGEST_LOGARITHM
         linear = normalised(source, Normaliser(None, np.expm1)) if logged else apply_steps(source, (*steps,), totals)
-        if libraries_fit(source, passes):
-            kept = most_variable(gene_moments(linear, passes), top_genes)
+        if libraries_fit(source, runner):
+            kept = most_variable(gene_moments(linear, runner), top_genes)
         else:
             kept = np.arange(top_genes)
         taken = f", taking the values for logarithms. If they are not, {SKIP_SCALE_CHECK}" if logged else ""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.errors import InputError, listing
 from bigpca.io.labels import Labels
@@ -22,7 +22,7 @@ from bigpca.single_cell.genes import SKIP_SCALE_CHECK, checks_scale, with_unique
 Steps = tuple[dict[str, Any], ...]
 
 
-def repeat_steps(source: Source, steps: Steps, passes: Passes | None = None, features: Labels | None = None) -> Source:
+def repeat_steps(source: Source, steps: Steps, runner: Runner | None = None, features: Labels | None = None) -> Source:
     """`source` preprocessed by `steps`, unless it has been already.
 
     `features` are the model's. Matching the result to them by name is left to the caller.
@@ -31,8 +31,8 @@ def repeat_steps(source: Source, steps: Steps, passes: Passes | None = None, fea
         _check_prepared_alike(source, steps)
     if source.traits.steps or not steps:
         return source
-    if passes is None:
-        with Passes(Runtime()) as own:
+    if runner is None:
+        with Runner(Runtime()) as own:
             return repeat_steps(source, steps, own, features)
     from bigpca.single_cell.counts import cell_totals, first_values, whole_numbers
     from bigpca.single_cell.normalize import needs_totals
@@ -41,13 +41,13 @@ def repeat_steps(source: Source, steps: Steps, passes: Passes | None = None, fea
     source, total, chosen = with_unique_names(source), by_name.get("normalize_total"), by_name.get("select")
     if total:
         source = _genes_of_totals(source, total, None if features is None else features.names)
-    if steps[0].get("counts") and checks_scale(source) and not whole_numbers(first_values(source, passes)):
+    if steps[0].get("counts") and checks_scale(source) and not whole_numbers(first_values(source, runner)):
         raise InputError(
             f"The model was fitted on raw counts and repeats {_describe(steps)}, but the input is not whole numbers. "
             "If it is normalised already, give the raw counts, for example with key='layers/counts' (--key "
             f"layers/counts). If they are fractional counts, {SKIP_SCALE_CHECK}."
         )
-    source = apply_steps(source, steps, cell_totals(source, passes) if total and needs_totals(source) else None)
+    source = apply_steps(source, steps, cell_totals(source, runner) if total and needs_totals(source) else None)
     if chosen and not (chosen["named"] and source.features.names is not None) and source.shape[1] == chosen["of"]:
         source = source.select(features=chosen["index"])
     return source.described(steps=steps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.io.align import part_names
 from bigpca.io.join import Joined
@@ -19,13 +19,13 @@ _KINDS = {"raw": "raw counts", "linear": "normalised counts", "log": "log-normal
 _FEWEST = 1000  # Values. A cell or two can be whole, or lack a 2, by chance.
 
 
-def kind_of_values(source: Source, passes: Passes, renormalised: bool) -> str | None:
+def kind_of_values(source: Source, runner: Runner, renormalised: bool) -> str | None:
     """What the cells' first rows hold before any steps, if that is beyond doubt. Joined inputs must agree.
 
     Counts that are `renormalised` to a total may have been scaled to any other.
     """
     parts = _stored(source)
-    kinds = [kind_of(first_values(part, passes)) for part in parts]
+    kinds = [kind_of(first_values(part, runner)) for part in parts]
     kinds = ["raw" if renormalised and kind == "linear" else kind for kind in kinds]
     found = {kind: name for kind, name in zip(kinds, part_names(parts), strict=True) if kind}
     if len(found) > 1 and checks_scale(source):
@@ -38,11 +38,11 @@ def kind_of_values(source: Source, passes: Passes, renormalised: bool) -> str | 
     return next(iter(found)) if len(found) == 1 else None
 
 
-def check_kind(fitted: str, source: Source, passes: Passes, renormalised: bool) -> None:
+def check_kind(fitted: str, source: Source, runner: Runner, renormalised: bool) -> None:
     """Refuse cells whose values are not of the `fitted` kind, if that is known."""
     if not checks_scale(source):
         return
-    if (kind := kind_of_values(source, passes, renormalised)) and fitted in _KINDS and kind != fitted:
+    if (kind := kind_of_values(source, runner, renormalised)) and fitted in _KINDS and kind != fitted:
         refit = " Or fit on raw counts with --normalize-total and --log1p, which a model repeats." * (kind == "raw")
         raise InputError(
             f"The model was fitted on {_KINDS[fitted]}, and the input holds {_KINDS[kind]}. Give the matrix that "

@@ -32,13 +32,13 @@ class Operator(Protocol):
 
     def gram(self) -> np.ndarray: ...
 
-    def root(self) -> np.ndarray: ...
+    def r_factor(self) -> np.ndarray: ...
 
-    def times(self, thin: np.ndarray) -> np.ndarray: ...
+    def apply(self, vectors: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Target:
     """`count` leading eigenpairs or, with a `fraction`, the fewest whose sum exceeds that share of the trace."""
 
     count: int

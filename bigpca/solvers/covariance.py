@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from bigpca.solvers.base import Operator, Spectrum, Wanted, rounding
+from bigpca.solvers.base import Operator, Spectrum, Target, rounding
 
 
-def is_partial(size: int, wanted: Wanted) -> bool:
+def is_partial(size: int, wanted: Target) -> bool:
     """Whether finding only the wanted eigenvectors saves more time than importing SciPy costs."""
     return size > 1200 and wanted.fraction is None and wanted.count < size // 4
 
 
-def solve(operator: Operator, wanted: Wanted) -> Spectrum:
+def solve(operator: Operator, wanted: Target) -> Spectrum:
     gram = operator.gram()
     if is_partial(len(gram), wanted):
         from scipy.linalg import eigh

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigpca.solvers.base import DRIFT, EPSILON, Operator, Spectrum, Wanted, rounding
+from bigpca.solvers.base import DRIFT, EPSILON, Operator, Spectrum, Target, rounding
 from bigpca.solvers.orthogonal import extend, rotate
 
 MOST_STEPS = 1000
@@ -88,7 +88,7 @@ class Lanczos:
     def step(self, operator: Operator, width: int, random: np.random.Generator) -> None:
         done, held, stop = self.done, self.held, self.held - self.resting
         known, blocks = self.basis[:held], range(done, stop, width)
-        image = np.vstack([operator.times(known[at : min(at + width, stop)].T.copy()).T for at in blocks])
+        image = np.vstack([operator.apply(known[at : min(at + width, stop)].T.copy()).T for at in blocks])
         self.unit = self.unit or float(np.abs(image).max()) or 1.0
         image /= self.unit
         squares = np.einsum("ij,ij->i", image, image)
@@ -152,7 +152,7 @@ class Lanczos:
 
 def solve(
     operator: Operator,
-    wanted: Wanted,
+    wanted: Target,
     limits: Limits,
     state: Lanczos,
     random: np.random.Generator,

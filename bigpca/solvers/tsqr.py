@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from bigpca.solvers.base import DRIFT, EPSILON, Operator, Spectrum, Wanted
+from bigpca.solvers.base import DRIFT, EPSILON, Operator, Spectrum, Target
 
 
-def solve(operator: Operator, wanted: Wanted) -> Spectrum:
-    return from_root(operator.root(), wanted, operator.trace)
+def solve(operator: Operator, wanted: Target) -> Spectrum:
+    return from_r_factor(operator.r_factor(), wanted, operator.trace)
 
 
-def from_root(root: np.ndarray, wanted: Wanted, trace: float) -> Spectrum:
+def from_r_factor(root: np.ndarray, wanted: Target, trace: float) -> Spectrum:
     """The spectrum of RᵀR. Errors are those of the singular triplets, times σ."""
     _, singular, vectors = np.linalg.svd(root, full_matrices=False)
     every = singular**2

@@ -13,14 +13,14 @@ import bigpca
 from bigpca.blocks.base import Workspace
 from tests.damage import harm
 from tests.engine.stores import SOLVERS
+from tests.io.sparse.matrices import counts, dense
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, write_bed
-from tests.sparse.matrices import counts, dense
 
 X = counts(14, 9, level=-0.5)
 
 
-def check(random, source, expected, **recipe):
+def check(random, source, expected, **preprocessing):
     """`source` holds the matrix that `expected` returns, and its blocks go through the kernels of a fit."""
     if max(source.shape) > 1000:  # It is nearly empty, so only the memory that opening took is of interest.
         return
@@ -31,7 +31,7 @@ def check(random, source, expected, **recipe):
         pca = bigpca.PCA(2, svd_solver=harm.pick(random, SOLVERS), tol=1e-4 if tame else 0, n_jobs=1).fit(source)
         pca.transform(source, out="scores.npy")
         if tame and source.dtype.itemsize > 2:
-            assert_matches_svd(pca, x, **recipe)
+            assert_matches_svd(pca, x, **preprocessing)
 
 
 def summed(shape, rows, columns, data):

@@ -15,8 +15,8 @@ from bigpca.engine.checkpoint.store import Checkpoints
 from bigpca.engine.inputs import Inputs
 from bigpca.resources import parse_size
 from tests.damage import harm
+from tests.io.sparse.matrices import counts
 from tests.samples import genotypes, matrix, write_bed
-from tests.sparse.matrices import counts
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

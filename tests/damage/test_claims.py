@@ -14,8 +14,8 @@ import scipy.sparse as sp
 
 import bigpca
 from tests.damage.harm import as_npy, as_zip
+from tests.io.tables.reading import values
 from tests.samples import matrix
-from tests.tables.reading import values
 
 LARGE = 30_000_000
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"

@@ -54,15 +54,15 @@ def test_genotypes_agree_with_the_svd(solver, where, tmp_path):
     ],
     ids=str,
 )
-def test_centring_scaling_and_imputing_agree_with_doing_them_first(solver, shape, recipe, tmp_path):
+def test_centring_scaling_and_imputing_agree_with_doing_them_first(solver, shape, preprocessing, tmp_path):
     x = matrix(*shape)
     x[:, 3] = 0.1
-    if "missing" in recipe:
+    if "missing" in preprocessing:
         x[np.random.default_rng(1).random(shape) < 0.05] = np.nan
         x[:, 4] = np.nan
-    pca = bigpca.PCA(4, svd_solver=solver, memory="1MB", **recipe).fit(npy(x, tmp_path))
-    assert_matches_svd(pca, x, **recipe)
-    np.testing.assert_allclose(pca.transform(x), standardise(x, **recipe) @ pca.components_.T, atol=1e-9)
+    pca = bigpca.PCA(4, svd_solver=solver, memory="1MB", **preprocessing).fit(npy(x, tmp_path))
+    assert_matches_svd(pca, x, **preprocessing)
+    np.testing.assert_allclose(pca.transform(x), standardise(x, **preprocessing) @ pca.components_.T, atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "i1", "u1", ">i2", "u4", "i8", "f2", ">f4", "longdouble"])

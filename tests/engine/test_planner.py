@@ -32,8 +32,8 @@ from tests.oracle import assert_matches_svd
 from tests.samples import matrix
 
 
-def dense(n, d, grain=None):
-    return Storage((n, d), np.dtype("f4"), grain or (1, min(d, 4096)))
+def dense(n, d, chunk_shape=None):
+    return Storage((n, d), np.dtype("f4"), chunk_shape or (1, min(d, 4096)))
 
 
 def planned(storage, k, memory, threads=2, **settings):
@@ -105,15 +105,17 @@ def test_tiles_that_have_to_cut_chunks_are_still_worked_in_long_steps():
     st.integers(10**7, 3 * 10**8),
     st.integers(0, 3),
 )
-def test_one_refusal_names_a_budget_that_holds_the_fit_and_its_scores_on_every_process(shape, grain, k, memory, count):
+def test_one_refusal_names_a_budget_that_holds_the_fit_and_its_scores_on_every_process(
+    shape, chunk_shape, k, memory, count
+):
     def check(memory):
         resources = Runtime(memory, n_jobs=2, whole_process=True).resources([Worker(1)] * count, 70_000_000, 40_000_000)
         check_budget(SimpleNamespace(storage=storage, traits=Traits()), settings, resources)
         plan = plan_fit(request_for(storage, Traits(), settings), resources)
         assert max(plan.peak_memory, plan.worker_memory) <= memory and (plan.worker_memory > 170e6) == (count > 0)
 
-    grain = tuple(map(min, grain, shape))
-    storage = replace(dense(*shape, grain), scratch=8 * grain[0] * grain[1])
+    chunk_shape = tuple(map(min, chunk_shape, shape))
+    storage = replace(dense(*shape, chunk_shape), scratch=8 * chunk_shape[0] * chunk_shape[1])
     settings = Settings(min(k, *shape))
     try:
         check(memory)

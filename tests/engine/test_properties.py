@@ -41,18 +41,21 @@ def problems(draw):
     strengths = np.geomspace(1, draw(st.sampled_from([1, 0.3, 1e-2, 1e-5])), rank)
     x = random.standard_normal((n, rank)) * strengths @ random.standard_normal((rank, d))
     dtype = np.dtype(draw(st.sampled_from(["f8", "f8", "f4", "f4", "f4", "i4", "i8", "u1", "?"])))
-    recipe = {"center": draw(st.sampled_from([True, True, False])), "scale": draw(st.sampled_from([None, "std"]))}
+    preprocessing = {
+        "center": draw(st.sampled_from([True, True, False])),
+        "scale": draw(st.sampled_from([None, "std"])),
+    }
     # Left uncentred, the largest offset puts faint components beyond float64, which is a ConvergenceError.
-    offset = draw(st.sampled_from([0, 0, 5, 1000, 1e8 if dtype.itemsize == 8 and recipe["center"] else 1e4]))
+    offset = draw(st.sampled_from([0, 0, 5, 1000, 1e8 if dtype.itemsize == 8 and preprocessing["center"] else 1e4]))
     x = x * np.geomspace(1, draw(st.sampled_from([1, 1, 100])), d) + offset
     x = x * (draw(st.sampled_from([1, 1e-6, 1e6])) if dtype.kind == "f" else 10)
     x = (x > np.median(x) if dtype.kind == "b" else x % 256 if dtype.kind == "u" else x).astype(dtype)
     x[random.random((n, d)) < draw(st.sampled_from([0, 0, 0.8, 0.98]))] = 0
     if dtype.kind == "f" and draw(st.booleans()):
-        recipe["missing"] = draw(st.sampled_from(["mean", "median"]))
+        preprocessing["missing"] = draw(st.sampled_from(["mean", "median"]))
         x[random.random((n, d)) < draw(st.sampled_from([0.1, 0.1, 0.7]))] = np.nan
     chunks = draw(st.integers(n // 4 + 1, n)), draw(st.integers(d // 3 + 1, d))
-    return x, chunks, draw(st.integers(1, min(n, d, 25))), recipe
+    return x, chunks, draw(st.integers(1, min(n, d, 25))), preprocessing
 
 
 @st.composite
@@ -68,15 +71,15 @@ def cohorts(draw):
         draw(st.sampled_from(["binomial", "binomial", "std", None])),
         draw(st.sampled_from(["mean", "median"])),
     )
-    recipe = {"center": draw(st.sampled_from([True, True, False])), "scale": scale, "missing": missing}
-    return x, draw(st.integers(1, min(n, m, 25))), recipe
+    preprocessing = {"center": draw(st.sampled_from([True, True, False])), "scale": scale, "missing": missing}
+    return x, draw(st.integers(1, min(n, m, 25))), preprocessing
 
 
-def assert_fit_and_scores_are_right(x, data, k, recipe, **options):
+def assert_fit_and_scores_are_right(x, data, k, preprocessing, **options):
     with mock.patch.object(methods, "BRIEF_FLOPS", 0):  # Small inputs take the float32 path of large ones.
-        pca = bigpca.PCA(k, **options, **recipe).fit(data)
-    assert_matches_svd(pca, x, **recipe)
-    z, real = standardise(x, **recipe), pca.explained_variance_ > 0
+        pca = bigpca.PCA(k, **options, **preprocessing).fit(data)
+    assert_matches_svd(pca, x, **preprocessing)
+    z, real = standardise(x, **preprocessing), pca.explained_variance_ > 0
     # A model holds each mean in one float64.
     error = 1e-5 * np.linalg.norm(z, axis=1).max() + 1e-15 * np.linalg.norm(np.nan_to_num(x) / pca.scale_, axis=1).max()
     np.testing.assert_allclose(np.asarray(pca.transform(data))[:, real], z @ pca.components_[real].T, atol=error)
@@ -84,15 +87,15 @@ def assert_fit_and_scores_are_right(x, data, k, recipe, **options):
 
 @given(problems(), st.sampled_from(list(FORMS)), solvers, st.sampled_from([None, "6MB"]))
 def test_any_problem_gives_the_svd_with_honest_residuals(problem, form, solver, memory):
-    x, chunks, k, recipe = problem
+    x, chunks, k, preprocessing = problem
     with tempfile.TemporaryDirectory() as folder:
         data = FORMS[form](x, chunks, Path(folder))
-        assert_fit_and_scores_are_right(x, data, k, recipe, svd_solver=solver, memory=memory)
+        assert_fit_and_scores_are_right(x, data, k, preprocessing, svd_solver=solver, memory=memory)
 
 
 @given(cohorts(), st.sampled_from(list(PACKED)), solvers, st.sampled_from([None, "10MB"]))
 def test_any_packed_genotypes_give_the_svd_with_honest_residuals(cohort, form, solver, memory):
-    x, k, recipe = cohort
+    x, k, preprocessing = cohort
     with tempfile.TemporaryDirectory() as folder:
         data = PACKED[form](x, Path(folder))
-        assert_fit_and_scores_are_right(x.astype(float), data, k, recipe, svd_solver=solver, memory=memory)
+        assert_fit_and_scores_are_right(x.astype(float), data, k, preprocessing, svd_solver=solver, memory=memory)

@@ -83,7 +83,7 @@ def test_half_a_million_equal_terms_do_not_drift_in_any_block(kind, side):
     length, row = 500_000, np.array([0.1, -0.67, 0.87e-20, 0, 3e20])
     shape = (4, length) if side == SAMPLES else (length, 4)
     unscaled, out = Scaling(np.zeros(shape[1]), np.zeros(shape[1]), np.ones(shape[1])), np.zeros((4, len(row)))
-    ones(kind, shape).standardised(unscaled, FLOAT32).onto(side, np.tile(row, (length, 1)), out)
+    ones(kind, shape).standardised(unscaled, FLOAT32).multiply(side, np.tile(row, (length, 1)), out)
     np.testing.assert_allclose(out, np.tile(length * row, (4, 1)), rtol=LONGEST_SUM * HALF_UNIT / 4)
 
 

@@ -28,9 +28,9 @@ def assert_same_fit(found, x, **parameters):
 
 @pytest.mark.parametrize("size", [1, 2, 10, 101])
 @pytest.mark.parametrize("recipe", [{}, {"scale": "std"}])
-def test_any_batch_size_gives_the_one_fit(size, recipe):
-    assert_matches_svd(pca := fed(drifting(), size, **recipe), drifting(), **recipe)
-    assert_same_fit(pca, drifting(), **recipe)
+def test_any_batch_size_gives_the_one_fit(size, preprocessing):
+    assert_matches_svd(pca := fed(drifting(), size, **preprocessing), drifting(), **preprocessing)
+    assert_same_fit(pca, drifting(), **preprocessing)
 
 
 def test_a_model_can_be_used_from_the_first_row_on():

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.cluster.spies import eventually
+from tests.engine.spies import eventually
 from tests.report.folders import bigpca, fitted_table, write_csv
 from tests.samples import matrix, shared
 

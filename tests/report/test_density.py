@@ -6,7 +6,7 @@ import pytest
 
 import bigpca
 from bigpca import plot
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.plot.cloud import MOST_POINTS, cloud_of
 from bigpca.plot.colours import colouring_of, plain
@@ -29,8 +29,8 @@ def test_density_is_the_histogram_and_lone_points_are_kept(ring, place, tmp_path
     np.save(tmp_path / "ring.npy", np.tile(ring, 3))
     data = {"memory": ring, "dask": da.from_array(ring, (70_000, 1))}.get(place, tmp_path / "ring.npy")
     runtime = Runtime("40MB", client=request.getfixturevalue("client") if place == "cluster" else None)
-    with Passes(runtime) as passes:
-        cloud = cloud_of(bigpca.open(data), [0, 1], plain(COUNT), passes, [(0, 1)], 128, 250)
+    with Runner(runtime) as runner:
+        cloud = cloud_of(bigpca.open(data), [0, 1], plain(COUNT), runner, [(0, 1)], 128, 250)
     assert np.abs(cloud.grids[0, 1].counts - np.histogram2d(*ring.T, 128)[0]).sum() <= 2
     assert set(OUTLIERS) <= set(cloud.rows[cloud.apart])
     assert len(cloud.rows) <= MOST_POINTS
@@ -39,8 +39,8 @@ def test_density_is_the_histogram_and_lone_points_are_kept(ring, place, tmp_path
 
 def test_a_rare_group_is_not_sampled_away(ring):
     groups = np.where(np.arange(COUNT) % 40_000 == 11, "rare", "common")
-    with Passes(Runtime()) as passes:
-        cloud = cloud_of(bigpca.open(ring), [0, 1], colouring_of(groups, "", COUNT), passes, [(0, 1)], 128, 250)
+    with Runner(Runtime()) as runner:
+        cloud = cloud_of(bigpca.open(ring), [0, 1], colouring_of(groups, "", COUNT), runner, [(0, 1)], 128, 250)
     assert set(np.flatnonzero(groups == "rare")) <= set(cloud.rows)
 
 

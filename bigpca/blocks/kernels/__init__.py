@@ -1,0 +1,1 @@
+"""Tuned code: Numba kernels and direct calls of LAPACK."""

@@ -1,11 +1,11 @@
 """Products with 2-bit genotypes that never unpack them.
 
 The codes of four variants in one sample make a byte, which indexes a table of 256 vectors. Zᵀ·thin adds each
-sample's row of `thin` into the table and then folds the table into four rows; Z·thin builds the table from four
+sample's row of `vectors` into the table and then folds the table into four rows; Z·thin builds the table from four
 rows and reads one entry a sample. One vector addition so does the work of four multiply-adds, and centring,
 scaling and missing calls cost nothing more: they are in `values`, the number that each code stands for.
 
-`codes` is (variants, bytes), `words` is `interleave`'s form of them, `values` is (variants, 4), and `thin` and `out`
+`codes` is (variants, bytes), `words` is `interleave`'s form of them, `values` is (variants, 4), and `vectors` and `out`
 are float64. Samples are taken `len(rows)` at a time, so that their vectors stay in cache. `rows` and `table` are
 scratch.
 
@@ -152,35 +152,35 @@ def _empty_into_pairs(table: np.ndarray, at: int, pairs: np.ndarray) -> None:
 
 
 @inlined
-def _copy_panel(thin: np.ndarray, start: int, stop: int, column: int, rows: np.ndarray, at: int) -> None:
+def _copy_panel(vectors: np.ndarray, start: int, stop: int, column: int, rows: np.ndarray, at: int) -> None:
     """Round up to `LANES` columns of thin[start:stop] into rows[at:], padding with zeros."""
-    width = min(LANES, thin.shape[1] - column)
+    width = min(LANES, vectors.shape[1] - column)
     for i in range(stop - start):
         store(rows, at + i, zero(rows))
-        source, target = thin[start + i, column:], rows[at + i]
+        source, target = vectors[start + i, column:], rows[at + i]
         for x in range(width):
             target[x] = source[x]
 
 
 @called
-def _to_fixed_point(thin: np.ndarray, column: int, rows: np.ndarray, units: np.ndarray) -> None:
-    """Round up to `LANES` columns of `thin` into the integers `rows`, padding with zeros, and set each column's unit.
+def _to_fixed_point(vectors: np.ndarray, column: int, rows: np.ndarray, units: np.ndarray) -> None:
+    """Round up to `LANES` columns of `vectors` into the integers `rows`, padding with zeros, and set each column's unit.
 
     A unit is the smallest with which no sum of rows overflows.
     """
-    width = min(LANES, thin.shape[1] - column)
+    width = min(LANES, vectors.shape[1] - column)
     sums, sizes, scales = np.zeros(LANES), np.zeros(LANES), np.zeros(LANES)
-    for i in range(len(thin)):
-        source = thin[i, column:]
+    for i in range(len(vectors)):
+        source = vectors[i, column:]
         for x in range(width):
             sums[x] += source[x]
             sizes[x] += abs(source[x])
     for x in range(width):  # The largest sum is that of all the positive entries, or of all the negative ones.
         units[x] = (sizes[x] + abs(sums[x])) / 2 / (0.999 * np.iinfo(rows.dtype).max) + 1e-300
         scales[x] = 1 / units[x]
-    for i in range(len(thin)):
+    for i in range(len(vectors)):
         store(rows, i, zero(rows))
-        source, target = thin[i, column:], rows[i]
+        source, target = vectors[i, column:], rows[i]
         for x in range(width):
             target[x] = np.rint(source[x] * scales[x])
 
@@ -197,15 +197,15 @@ def _add_panel(
 
 
 @Kernel
-def transpose_times(
-    words: np.ndarray, values: np.ndarray, thin: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
+def rmatmul(
+    words: np.ndarray, values: np.ndarray, vectors: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
     """out += Zᵀ @ thin. `rows` and `table` are of integers as wide as the entries of `values`."""
     variants, floats, units = len(values), table.view(values.dtype), np.zeros(LANES)
-    for start in range(0, len(thin), len(rows)):
-        stop = min(start + len(rows), len(thin))
-        for column in range(0, thin.shape[1], LANES):
-            _to_fixed_point(thin[start:stop], column, rows, units)
+    for start in range(0, len(vectors), len(rows)):
+        stop = min(start + len(rows), len(vectors))
+        for column in range(0, vectors.shape[1], LANES):
+            _to_fixed_point(vectors[start:stop], column, rows, units)
             for entry in range(_LOW):
                 store(table, entry, zero(table))
             for first in range(0, variants, BATCH):
@@ -224,14 +224,14 @@ def transpose_times(
 
 
 @Kernel
-def times(
-    words: np.ndarray, values: np.ndarray, thin: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
+def matmul(
+    words: np.ndarray, values: np.ndarray, vectors: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
     """out += Z @ thin."""
     variants, units = len(values), np.ones(LANES)
     for start in range(0, len(out), len(rows)):
         stop = min(start + len(rows), len(out))
-        for column in range(0, thin.shape[1], LANES):
+        for column in range(0, vectors.shape[1], LANES):
             for first in range(0, variants, BATCH):
                 if first % _RUN == 0:
                     for i in range(stop - start):
@@ -239,7 +239,7 @@ def times(
                 for g in range(_TABLES):
                     v = first + 4 * g
                     present = max(0, min(4, variants - v))
-                    _copy_panel(thin, v, v + present, column, table, _FOUR)
+                    _copy_panel(vectors, v, v + present, column, table, _FOUR)
                     for pair in range(32):
                         store(table, _LOW + pair, zero(table))
                     for j in range(present):

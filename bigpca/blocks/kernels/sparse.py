@@ -162,17 +162,17 @@ def _spread(
 
 
 @Kernel
-def gather(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, thin: np.ndarray, out: np.ndarray) -> None:
+def gather(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
     """out = S @ thin, for panels of one vector."""
     for i in range(len(starts) - 1):
-        store(out, i, _dot(data, indices, np.int64(starts[i]), np.int64(starts[i + 1]), thin, 1)[0])
+        store(out, i, _dot(data, indices, np.int64(starts[i]), np.int64(starts[i + 1]), vectors, 1)[0])
 
 
 @Kernel
-def scatter(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, thin: np.ndarray, out: np.ndarray) -> None:
+def scatter(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
     """out += Sᵀ @ thin, for panels of one vector."""
     for i in range(len(starts) - 1):
-        row = load(thin, i)
+        row = load(vectors, i)
         _spread(data, indices, np.int64(starts[i]), np.int64(starts[i + 1]), row, row, out, 1)
 
 
@@ -181,22 +181,22 @@ def there_and_back(
     data: np.ndarray,
     indices: np.ndarray,
     starts: np.ndarray,
-    thin: np.ndarray,
+    vectors: np.ndarray,
     factors: np.ndarray,
     between: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """between = factors² × (between + S @ thin) and out += Sᵀ @ between, each line while it is in cache."""
-    nothing = zero(thin)
+    nothing = zero(vectors)
     for i in range(len(starts) - 1):
         first, last, factor = np.int64(starts[i]), np.int64(starts[i + 1]), factors[i]
-        if thin.shape[1] == LANES:
-            left = add(load(between, i), _dot(data, indices, first, last, thin, 1)[0])
+        if vectors.shape[1] == LANES:
+            left = add(load(between, i), _dot(data, indices, first, last, vectors, 1)[0])
             left = add_scaled(nothing, factor, add_scaled(nothing, factor, left))
             store(between, i, left)
             _spread(data, indices, first, last, left, left, out, 1)
         else:
-            left, right = _dot(data, indices, first, last, thin, 2)
+            left, right = _dot(data, indices, first, last, vectors, 2)
             left = add_scaled(nothing, factor, add_scaled(nothing, factor, add(load(between, 2 * i), left)))
             right = add_scaled(nothing, factor, add_scaled(nothing, factor, add(load(between, 2 * i + 1), right)))
             store(between, 2 * i, left)
@@ -213,12 +213,12 @@ def drain(part: np.ndarray, total: np.ndarray) -> None:
 
 
 @Kernel
-def lay_out(thin: np.ndarray, first: int, factors: np.ndarray, weights: np.ndarray, panel: np.ndarray) -> np.ndarray:
-    """Fill `panel` from the columns of `thin` from `first` on, each row times its factor. Returns weights @ panel."""
-    count, sums = min(panel.shape[1], thin.shape[1] - first), np.zeros(panel.shape[1])
+def lay_out(vectors: np.ndarray, first: int, factors: np.ndarray, weights: np.ndarray, panel: np.ndarray) -> np.ndarray:
+    """Fill `panel` from the columns of `vectors` from `first` on, each row times its factor. Returns weights @ panel."""
+    count, sums = min(panel.shape[1], vectors.shape[1] - first), np.zeros(panel.shape[1])
     panel[:, count:] = 0
-    for i in range(len(thin)):
-        source, row, factor, weight = thin[i, first : first + count], panel[i], factors[i], weights[i]
+    for i in range(len(vectors)):
+        source, row, factor, weight = vectors[i, first : first + count], panel[i], factors[i], weights[i]
         for lane in range(count):
             row[lane] = source[lane] * factor
             sums[lane] += weight * row[lane]

@@ -1,0 +1,1 @@
+"""Saving the progress of a fit, and resuming it."""

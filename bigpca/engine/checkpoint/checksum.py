@@ -6,16 +6,16 @@ import operator
 
 import numpy as np
 
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.io.source import Source
 
 _AT_ONCE = 32_768  # Entries.
 
 
-def checksum(source: Source, layout: Layout, passes: Passes) -> str:
+def checksum(source: Source, layout: Layout, runner: Runner) -> str:
     """Each value's scrambled bits, times odd numbers that stand for its row and its column, summed modulo 2⁶⁴."""
-    total = passes.run(source, layout, _sum, operator.add, label="checking the input")
+    total = runner.run(source, layout, _sum, operator.add, label="checking the input")
     return f"{source.shape[0]} {source.shape[1]} {source.dtype.name} {total % 2**64:x}"
 
 

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigpca.blocks.statistics import Recipe
-from bigpca.engine.operator import Matrix
-from bigpca.solvers.base import Spectrum, Wanted, rounding
+from bigpca.blocks.statistics import Preprocessing
+from bigpca.engine.operator import GramOperator
+from bigpca.solvers.base import Spectrum, Target, rounding
 from bigpca.solvers.krylov import Lanczos, Limits
 
 if TYPE_CHECKING:
@@ -28,23 +28,27 @@ _AGREEMENT = 1e-4  # Of a feature's statistics, which two float32 passes round d
 _SMALLEST_TOL = 1e-12
 
 
-def candidates(store: Checkpoints, shape: tuple[int, int], side: int, recipe: Any) -> Iterator[Path]:
+def candidates(store: Checkpoints, shape: tuple[int, int], side: int, preprocessing: Any) -> Iterator[Path]:
     """The files that hold a Krylov state of this shape, side and preprocessing."""
     for path, saved in store.format_2_outlines():
         with suppress(LookupError, TypeError):  # It holds something else.
-            survey, vectors = saved["survey"], saved["rows"][0] if saved["rows"] else saved["stage"]["vectors"]
-            found = survey["present"]["rows"], len(survey["fill"])
-            if found == shape and vectors.shape[1] == shape[side] and Recipe(*survey["recipe"].values()) == recipe:
+            stats, vectors = saved["survey"], saved["rows"][0] if saved["rows"] else saved["stage"]["vectors"]
+            found = stats["present"]["rows"], len(stats["fill"])
+            if (
+                found == shape
+                and vectors.shape[1] == shape[side]
+                and Preprocessing(*stats["recipe"].values()) == preprocessing
+            ):
                 yield path
 
 
 def resume(
-    store: Checkpoints, matrix: Matrix, wanted: Wanted, limits: Limits, random: np.random.Generator
+    store: Checkpoints, matrix: GramOperator, wanted: Target, limits: Limits, random: np.random.Generator
 ) -> Lanczos | Spectrum | None:
     """The first stored state that proves to be one of `matrix`, or None. Each that is tried can take a pass."""
     for path in candidates(store, matrix.source.shape, matrix.side, matrix.rule):
         saved = store.read(path)
-        if saved is None or (matrix.known_survey and not _same_features(saved, matrix)):
+        if saved is None or (matrix.known_stats and not _same_features(saved, matrix)):
             continue
         stage = (_checked_state if saved["rows"] else _checked_result)(saved, matrix, wanted, limits)
         if stage is not None and _same_features(saved, matrix):
@@ -56,8 +60,8 @@ def resume(
     return None
 
 
-def _same_features(saved: dict[str, Any], matrix: Matrix) -> bool:
-    then, now = saved["survey"]["present"], matrix.survey.present
+def _same_features(saved: dict[str, Any], matrix: GramOperator) -> bool:
+    then, now = saved["survey"]["present"], matrix.stats.moments
     step = (then["origin"] - now.origin) + (then["offset"] - now.offset)
     return bool(
         np.array_equal(then["count"], now.count)
@@ -66,7 +70,7 @@ def _same_features(saved: dict[str, Any], matrix: Matrix) -> bool:
     )
 
 
-def _checked_state(saved: dict[str, Any], matrix: Matrix, wanted: Wanted, limits: Limits) -> Lanczos | None:
+def _checked_state(saved: dict[str, Any], matrix: GramOperator, wanted: Target, limits: Limits) -> Lanczos | None:
     """The iteration, if E in its relation A·V = V·H + P·B + E is small enough for it to reach `tol`."""
     state = Lanczos(np.empty(0), *(saved["stage"][name] for name in _LANCZOS_FIELDS))
     block = state.held - state.done
@@ -81,7 +85,7 @@ def _checked_state(saved: dict[str, Any], matrix: Matrix, wanted: Wanted, limits
     # Twice its root bounds each of them.
     sizes = np.maximum(values, values[count - 1])
     probes = coordinates / sizes @ np.random.default_rng(2).standard_normal((state.done, limits.width))
-    image = matrix.times(state.basis[: state.done].T @ probes) / state.unit
+    image = matrix.apply(state.basis[: state.done].T @ probes) / state.unit
     image -= state.basis[: state.held].T @ (state.projection @ probes)
     error = 2 * float(np.linalg.norm(image)) / math.sqrt(limits.width)
     if not error <= max(limits.tol / 2, _SMALLEST_TOL):
@@ -90,7 +94,7 @@ def _checked_state(saved: dict[str, Any], matrix: Matrix, wanted: Wanted, limits
     return state
 
 
-def _checked_result(saved: dict[str, Any], matrix: Matrix, wanted: Wanted, limits: Limits) -> Spectrum | None:
+def _checked_result(saved: dict[str, Any], matrix: GramOperator, wanted: Target, limits: Limits) -> Spectrum | None:
     """The finished eigenpairs with their residuals measured again, if there are enough and all are under `tol`."""
     values, vectors = saved["stage"]["values"], saved["stage"]["vectors"]
     count = wanted.among(values, matrix.trace if wanted.fraction else 0)
@@ -101,7 +105,7 @@ def _checked_result(saved: dict[str, Any], matrix: Matrix, wanted: Wanted, limit
     for start in range(0, count, limits.width):
         part = slice(start, start + limits.width)
         columns = vectors[part].T.copy()
-        errors[part] += values[part] * np.linalg.norm(matrix.times(columns) / values[part] - columns, axis=0)
+        errors[part] += values[part] * np.linalg.norm(matrix.apply(columns) / values[part] - columns, axis=0)
         if not np.all(errors[part] <= max(limits.tol, _SMALLEST_TOL) * values[part]):
             return None
     return Spectrum(values, vectors, errors)

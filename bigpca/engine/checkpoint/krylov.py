@@ -12,70 +12,70 @@ import numpy as np
 
 from bigpca.engine.checkpoint import format_2
 from bigpca.engine.checkpoint.checksum import checksum
-from bigpca.engine.operator import Matrix, Survey
+from bigpca.engine.operator import FeatureStats, GramOperator
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.planner.methods import Request
 from bigpca.engine.planner.plan import Plan
-from bigpca.engine.runner import Passes
+from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.engine.tasks import Layout
 from bigpca.errors import InputError
 from bigpca.io.source import Source
-from bigpca.solvers.base import Spectrum, Wanted
+from bigpca.solvers.base import Spectrum, Target
 from bigpca.solvers.krylov import Lanczos, Limits
 
 if TYPE_CHECKING:
     from bigpca.engine.checkpoint.store import Checkpoints
 
 
-def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Settings, passes: Passes) -> Plan:
+def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Settings, runner: Runner) -> Plan:
     """`plan`, unless an iteration was saved under another, as other resources or another release may choose."""
-    store = passes.checkpoints(source)
+    store = runner.checkpoints(source)
     if not (store and store.found and request.solver in ("auto", "randomized")):
         return plan
-    _identify(source, plan.layout, passes, store)
-    passes.release()
+    _identify(source, plan.layout, runner, store)
+    runner.release()
     random = copy.deepcopy(settings).random()  # Drawing a seed would advance the user's generator.
     for side in (plan.side, 1 - plan.side):
         with suppress(InputError):  # There is no room for it now.
             krylov = replace(request, solver="randomized", dtype=plan.dtype, sides=(side,))
-            other = plan_fit(krylov, passes.resources(source))
+            other = plan_fit(krylov, runner.resources(source))
             wanted = replace(request.wanted, count=other.n_components)
-            name = store.name(source, *_key(request.recipe, side, other.dtype, wanted, settings.tol, random))
-            if store.holds(name) or any(format_2.candidates(store, source.shape, side, request.recipe)):
+            name = store.name(source, *_key(request.preprocessing, side, other.dtype, wanted, settings.tol, random))
+            if store.holds(name) or any(format_2.candidates(store, source.shape, side, request.preprocessing)):
                 return other
-    if plan.solver != "randomized":  # No `Bookmark` will forget it.
+    if plan.solver != "randomized":  # No `KrylovCheckpoint` will forget it.
         store.checksums.pop(source, None)
     return plan
 
 
-def _identify(source: Source, layout: Layout, passes: Passes, store: Checkpoints) -> None:
+def _identify(source: Source, layout: Layout, runner: Runner, store: Checkpoints) -> None:
     if not store.identifies(source):  # Where no file vouches for the values, one more pass does.
-        store.checksums[source] = checksum(source, layout, passes)
+        store.checksums[source] = checksum(source, layout, runner)
 
 
-def _key(rule: Any, side: int, dtype: np.dtype, wanted: Wanted, tol: float, random: np.random.Generator) -> Any:
+def _key(rule: Any, side: int, dtype: np.dtype, wanted: Target, tol: float, random: np.random.Generator) -> Any:
     """All that an iteration depends on, but for its source."""
     return "krylov", rule, side, dtype, wanted.count, wanted.fraction, float(tol), random.bit_generator.state
 
 
-class Bookmark:
+class KrylovCheckpoint:
     """Saves and restores the Krylov solver's state. Without a checkpoint folder it does nothing.
 
     What is saved is a dict. "solver" lists the fields of the `Lanczos` state in order, or those of the `Spectrum` once
     it is finished. "basis" holds an unfinished state's vectors, in slabs that are let go one by one on resuming.
     """
 
-    def __init__(self, matrix: Matrix, wanted: Wanted, limits: Limits, random: np.random.Generator) -> None:
+    def __init__(self, matrix: GramOperator, wanted: Target, limits: Limits, random: np.random.Generator) -> None:
         self.matrix, self.wanted, self.limits, self.random = matrix, wanted, limits, random
         self._key = _key(matrix.rule, matrix.side, matrix.dtype, wanted, limits.tol, random)
-        self._store, self._name = matrix.passes.checkpoints(matrix.source), ""
+        self._store, self._name = matrix.runner.checkpoints(matrix.source), ""
         self._since = self._start = time.monotonic()
 
     def __enter__(self) -> Self:
         if store := self._store:
             source = self.matrix.source
-            _identify(source, self.matrix.layout, self.matrix.passes, store)
+            _identify(source, self.matrix.layout, self.matrix.runner, store)
             store.scope = self._name = store.name(source, *self._key)
         return self
 
@@ -98,7 +98,7 @@ class Bookmark:
                 return None
             stage.restore_basis(saved["basis"], capacity)
         if saved["features"]:
-            self.matrix.known_survey = Survey(*saved["features"])
+            self.matrix.known_stats = FeatureStats(*saved["features"])
         self.random.bit_generator.state = saved["random"]
         self._store.resuming()
         return stage
@@ -107,7 +107,7 @@ class Bookmark:
         """Save `stage`, if enough has been done since the last time."""
         if self._store is None:
             return
-        slabs, survey = [], self.matrix.known_survey
+        slabs, stats = [], self.matrix.known_stats
         if isinstance(stage, Lanczos):
             slabs = np.array_split(stage.basis[: stage.held], min(stage.held, 16))
             stage = replace(stage, basis=np.empty(0))
@@ -115,7 +115,7 @@ class Bookmark:
             "solver": [getattr(stage, field.name) for field in fields(stage)],
             "basis": slabs,
             "capacity": self.limits.capacity,
-            "features": survey and (survey.recipe, survey.present, survey.fill),
+            "features": stats and (stats.preprocessing, stats.moments, stats.fill),
             "random": self.random.bit_generator.state,
         }
         seconds = time.monotonic() - (self._since if slabs else self._start)

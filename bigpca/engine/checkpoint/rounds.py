@@ -21,7 +21,7 @@ _FEWEST_TILES = 4  # For each lane of a round.
 
 
 @dataclass(frozen=True)
-class Rounds:
+class CheckpointedPass:
     """`run` reduces some tiles, `width` lanes at once, and `skip` is told of those that need not be read.
 
     A sum of more than `room` bytes waits on disk while the next round runs, and `free` is called before it comes back.

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.scatter import Scatter, ScatterRoot
-from bigpca.blocks.statistics import Moments, Recipe, Scaling
+from bigpca.blocks.scatter import Scatter, ScatterFactor
+from bigpca.blocks.statistics import Moments, Preprocessing, Scaling
 from bigpca.engine.checkpoint.keys import Fingerprints, digest
 from bigpca.engine.inputs import Inputs
 from bigpca.errors import InputError, brief
@@ -195,10 +195,10 @@ def _cost(size: int) -> float:
 # A dataclass is stored as its tag and its fields in order. The tags and the orders are part of the checkpoint format.
 _RECORDS: dict[str, type] = {
     "moments": Moments,
-    "preprocessing": Recipe,
+    "preprocessing": Preprocessing,
     "scaling": Scaling,
     "scatter-matrix": Scatter,
-    "qr-factor": ScatterRoot,
+    "qr-factor": ScatterFactor,
 }
 _TAGS = {kind: tag for tag, kind in _RECORDS.items()}
 

@@ -1,0 +1,1 @@
+"""Running passes on the workers of a Dask cluster."""

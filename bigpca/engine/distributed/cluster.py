@@ -21,7 +21,7 @@ from dask.task_spec import Task, TaskRef
 
 import bigpca
 from bigpca.engine.distributed import worker
-from bigpca.engine.distributed.worker import PIECE_BYTES, Parcel, glimpse, other_version, title
+from bigpca.engine.distributed.worker import PIECE_BYTES, Payload, fingerprint, other_version, title
 from bigpca.engine.graph import Graph, build_graph
 from bigpca.engine.runtime import Worker
 from bigpca.engine.tasks import Job, entries
@@ -37,11 +37,11 @@ _listening: weakref.WeakSet[distributed.Client] = weakref.WeakSet()
 _inboxes: weakref.WeakValueDictionary[str, queue.Queue[int]] = weakref.WeakValueDictionary()
 
 
-class Cluster:
+class ClusterExecutor:
     """Workers that read the source themselves. `sent` counts the bytes of jobs that have left this process."""
 
     def __init__(self, client: distributed.Client, say: Callable[[str], None], live: bool) -> None:
-        self.client, self.roster, self.sent = client, Roster(client, say), 0
+        self.client, self.roster, self.sent = client, Workers(client, say), 0
         self._topic = f"bigpca-{client.id}" if live else None
         self._glimpses: dict[str, int] = {}
         self._stays: dict[str, distributed.Future] = {}
@@ -61,14 +61,14 @@ class Cluster:
         """`advance` is told of each number of entries that has been worked through."""
         workers = self.roster.wait()
         self._stays = {address: self._stays.get(address) or self._stay(address) for address in workers}
-        parcel = Parcel.of(job if job.source else replace(job, keeping=None))  # Dask holds the chunks of its arrays.
+        payload = Payload.of(job if job.source else replace(job, keeping=None))  # Dask holds the chunks of its arrays.
         places = [a for a, w in workers.items() for _ in range(min(w.threads, job.layout.threads) * job.layout.lanes)]
-        order, size = self._order(parcel), sum(map(len, parcel.pieces.values()))
+        order, size = self._order(payload), sum(map(len, payload.pieces.values()))
         if job.source and size * len(places) < PIECE_BYTES:  # A copy for each lane saves a round of scheduling.
             apart, self.sent = {}, self.sent + size
-            pieces: list[Any] = [np.array(piece) for piece in parcel.pieces.values()]
+            pieces: list[Any] = [np.array(piece) for piece in payload.pieces.values()]
         else:
-            apart = {self._key(name): piece for name, piece in parcel.pieces.items()}
+            apart = {self._key(name): piece for name, piece in payload.pieces.items()}
             pieces = [TaskRef(key) for key in apart]
         graph = build_graph(source, job.layout, tiles, len(places), worker.lane, [order, *pieces], merge)
         inbox = _inboxes[order.name] = queue.Queue()
@@ -109,11 +109,13 @@ class Cluster:
     def _key(self, name: str) -> tuple[str, str]:
         return f"bigpca-job-{self._token}", name
 
-    def _order(self, parcel: Parcel) -> worker.Order:
-        self._glimpses = {path: self._glimpses.get(path) or glimpse(path) for path in parcel.inputs}
-        needs = {path: None for path in parcel.outputs if os.path.exists(path)} | self._glimpses
-        names = list(parcel.pieces)
-        return worker.Order(self._token, uuid.uuid4().hex, bigpca.__version__, self._topic, names, parcel.parts, needs)
+    def _order(self, payload: Payload) -> worker.JobHeader:
+        self._glimpses = {path: self._glimpses.get(path) or fingerprint(path) for path in payload.inputs}
+        needs = {path: None for path in payload.outputs if os.path.exists(path)} | self._glimpses
+        names = list(payload.pieces)
+        return worker.JobHeader(
+            self._token, uuid.uuid4().hex, bigpca.__version__, self._topic, names, payload.parts, needs
+        )
 
     def _submit(self, graph: Graph, wanted: dict[Any, memoryview], places: list[str], keep: bool) -> distributed.Future:
         """The `wanted` pieces become results of tasks, which outlive a worker as scattered data would not."""
@@ -180,7 +182,7 @@ _QUIET = 2.0  # Seconds without workers before it is worth a message.
 _REMIND_EVERY = 300.0
 
 
-class Roster:
+class Workers:
     """Workers in the order in which they were first seen. Each is checked once."""
 
     def __init__(self, client: distributed.Client, say: Callable[[str], None]) -> None:

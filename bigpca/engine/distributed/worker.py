@@ -23,7 +23,7 @@ import distributed
 import numpy as np
 
 import bigpca
-from bigpca.engine.tasks import Job, Lanes, entries
+from bigpca.engine.tasks import Job, TaskPool, entries
 from bigpca.errors import InputError
 from bigpca.io.labels import Labels
 from bigpca.io.location import Location
@@ -31,13 +31,13 @@ from bigpca.io.metadata import Tile, Traits
 from bigpca.io.scratch import PREFIX as SCRATCH_PREFIX
 
 _REPORT_EVERY = 0.25  # Seconds.
-_stays: weakref.WeakValueDictionary[tuple[str, str], Stay] = weakref.WeakValueDictionary()
+_stays: weakref.WeakValueDictionary[tuple[str, str], WorkerState] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 _stopped: set[str] = set()  # The names of orders.
 
 
 @dataclass(frozen=True)
-class Order:
+class JobHeader:
     """What a lane needs to find its job in the pieces that it is given. Progress goes to `topic`, if there is one."""
 
     stay: str
@@ -49,20 +49,20 @@ class Order:
     needs: Needs
 
 
-class Stay:
+class WorkerState:
     """What a worker holds for one client between passes. It lives as the result of a task, so that Dask frees it
     when the client lets go or dies. If Dask spills that result, what it held is dropped."""
 
     def __init__(self) -> None:
-        self.lanes, self.checked = Lanes(), set[str]()
+        self.lanes, self.checked = TaskPool(), set[str]()
         self._name = ""
         self._job: Job | None = None
         self._lock, self._entries, self._reported = threading.Lock(), 0, time.monotonic()
 
     def __reduce__(self) -> Any:
-        return Stay, ()
+        return WorkerState, ()
 
-    def job(self, order: Order, pieces: tuple[Any, ...]) -> Job:
+    def job(self, order: JobHeader, pieces: tuple[Any, ...]) -> Job:
         """One copy for all threads."""
         with self._lock:
             if self._name != order.name or self._job is None:
@@ -84,12 +84,12 @@ class Stay:
             return done
 
 
-def stay(token: str) -> Stay:
+def stay(token: str) -> WorkerState:
     with _lock:
-        return _stays.setdefault((token, distributed.get_worker().address), Stay())
+        return _stays.setdefault((token, distributed.get_worker().address), WorkerState())
 
 
-def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: Any) -> Any:
+def lane(tiles: list[Tile], chunk: Any, order: JobHeader, *pieces: Any) -> Any:
     """Fold `tiles` on this worker.
 
     Dask keeps a failed task's exception until a garbage collection, which an idle worker may never run. So its frames
@@ -106,14 +106,14 @@ def lane(tiles: list[Tile], chunk: Any, order: Order, *pieces: Any) -> Any:
         raise
 
 
-def _tick(worker: Any, task: Any, here: Stay, order: Order, tile: Tile) -> None:
+def _tick(worker: Any, task: Any, here: WorkerState, order: JobHeader, tile: Tile) -> None:
     if order.name in _stopped or task.state == "cancelled":  # Dask cannot stop a task that has begun.
         raise CancelledError
     if order.topic and (done := here.unreported(entries([tile]))):
         worker.log_event(order.topic, [order.name, done])
 
 
-def _lane(tiles: list[Tile], chunk: Any, order: Order, pieces: tuple[Any, ...]) -> Any:
+def _lane(tiles: list[Tile], chunk: Any, order: JobHeader, pieces: tuple[Any, ...]) -> Any:
     worker, here = distributed.get_worker(), stay(order.stay)
     tick = partial(_tick, worker, worker.state.tasks[worker.get_current_task()], here, order)
     who = title(worker.name, worker.address)
@@ -157,7 +157,7 @@ def _check(path: str, expected: int | None) -> None:
             raise _Unseen(f"cannot see the scratch file {path}. Set BIGPCA_SCRATCH to a folder that all workers share.")
         use = "read their input" if expected is not None else "write their output"
         raise _Unseen(f"cannot see {path}. Workers {use} themselves: use a file system that all of them share.")
-    if expected is not None and glimpse(path) != expected:
+    if expected is not None and fingerprint(path) != expected:
         raise _Unseen(f"has other contents at {path} than the client. Use a file system that all workers share.")
 
 
@@ -166,11 +166,11 @@ _OWN_PIECE = 100_000  # An array of this many bytes travels apart from the rest,
 _SAMPLED = 4096
 
 
-Needs = dict[str, int | None]  # Paths that workers must see, and for inputs the `glimpse` that they must get.
+Needs = dict[str, int | None]  # Paths that workers must see, and for inputs the `fingerprint` that they must get.
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     """`pieces` by name, and for the pickle and each array that goes with it, the names of its pieces in order."""
 
     pieces: dict[str, memoryview]
@@ -179,7 +179,7 @@ class Parcel:
     outputs: set[str]
 
     @classmethod
-    def of(cls, job: Job) -> Parcel:
+    def of(cls, job: Job) -> Payload:
         file, arrays = io.BytesIO(), []
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -204,7 +204,7 @@ def unpack(parts: list[list[str]], pieces: dict[str, np.ndarray]) -> Job:
     return pickle.loads(data, buffers=arrays)
 
 
-def glimpse(path: str) -> int:
+def fingerprint(path: str) -> int:
     """A number that copies of a file or folder share, and another one of the same name is unlikely to."""
     if os.path.isdir(path):
         return zlib.crc32(repr(sorted(name for name in os.listdir(path) if not name.startswith("."))).encode())

@@ -1,0 +1,1 @@
+"""Plans: pure functions from shape, storage, k and budget to a solver and a layout. Nothing is read."""

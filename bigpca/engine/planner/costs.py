@@ -26,16 +26,16 @@ def entries(storage: Storage) -> int:
 
 def holds_a_grain(storage: Storage) -> bool:
     """Whether a reader keeps the grain that it decoded last. A view with another grain does not."""
-    return storage.held == math.prod(storage.grain) and storage.kind == "dense"
+    return storage.held == math.prod(storage.chunk_shape) and storage.kind == "dense"
 
 
 def repeats(storage: Storage, layout: Layout) -> int:
     """How often a pass reads each grain: once for each tile that cuts it, unless those tiles come in a row."""
     other = 1 - layout.axis
-    along, across = (-(-storage.grain[axis] // layout.tile[axis]) for axis in (layout.axis, other))
+    along, across = (-(-storage.chunk_shape[axis] // layout.tile[axis]) for axis in (layout.axis, other))
     if not holds_a_grain(storage):
         return along * across
-    return 1 if storage.grain[other] >= storage.shape[other] else along
+    return 1 if storage.chunk_shape[other] >= storage.shape[other] else along
 
 
 def bytes_read(storage: Storage, layout: Layout) -> float:
@@ -51,7 +51,7 @@ def reading(storage: Storage, layout: Layout) -> float:
 
 def rereading(storage: Storage, layout: Layout, kept: float) -> float:
     """Reading it again, when the share `kept` of its blocks has stayed in memory."""
-    in_memory = replace(storage, rate=PLAIN_RATE, grain=(1, 1))
+    in_memory = replace(storage, rate=PLAIN_RATE, chunk_shape=(1, 1))
     return (1 - kept) * reading(storage, layout) + kept * reading(in_memory, layout)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.engine.cache import SLOW_ENOUGH_TO_KEEP
 from bigpca.engine.planner import costs
-from bigpca.engine.planner.layouts import Need, layouts, peaks, smallest, too_little_memory
+from bigpca.engine.planner.layouts import MemoryNeed, layouts, peaks, smallest, too_little_memory
 from bigpca.engine.planner.methods import LARGEST_SQUARE, Method, Request, families, likely_count, need_of
 from bigpca.engine.planner.plan import Plan
 from bigpca.engine.runtime import Resources
@@ -61,8 +61,8 @@ def described(request: Request) -> tuple[str, str]:
     return f"{count}components of this matrix", f", or ask for {remedy}"
 
 
-def _plan(request: Request, method: Method, layout: Layout, need: Need, resources: Resources) -> Plan:
-    storage, recipe = request.storage, request.recipe
+def _plan(request: Request, method: Method, layout: Layout, need: MemoryNeed, resources: Resources) -> Plan:
+    storage, preprocessing = request.storage, request.preprocessing
     size, count = storage.shape[method.side], min(method.count, likely_count(request))
     read = costs.reading(storage, layout)
     surveyed = layout.axis == FEATURES and method.panels
@@ -88,8 +88,8 @@ def _plan(request: Request, method: Method, layout: Layout, need: Need, resource
         algebra = serial = (
             size**3 * (16 if exact else 1.4 if is_partial(size, request.wanted) else 4) / costs.LAPACK_FLOPS
         )
-        extra, passes = int(not surveyed and recipe.missing_ok), (1, 1)
-    if recipe.missing == "median":
+        extra, passes = int(not surveyed and preprocessing.missing_ok), (1, 1)
+    if preprocessing.missing == "median":
         extra = 2 if surveyed else 4
     if method.side == SAMPLES:
         extra += 1

@@ -20,7 +20,7 @@ _BLOCK_BYTES = 2 * MB  # A block that stays in cache while it is centred and mul
 
 
 @dataclass(frozen=True)
-class Need:
+class MemoryNeed:
     """Bytes that work needs beside its blocks, and the blocks that it would like.
 
     `lane` is one partial result, and `thread` what else a running lane holds. `held` stays with the caller during
@@ -41,7 +41,7 @@ class Need:
     blas: float = 0
 
 
-def peaks(storage: Storage, layout: Layout, need: Need, resources: Resources) -> tuple[int, int]:
+def peaks(storage: Storage, layout: Layout, need: MemoryNeed, resources: Resources) -> tuple[int, int]:
     """Peak bytes of the calling process, and of each worker if there are any."""
     breadth = layout.tile[1 - layout.axis]
     tile = layout.tile[0] * layout.tile[1] * storage.entry_bytes * storage.copies + storage.scratch
@@ -60,12 +60,12 @@ def peaks(storage: Storage, layout: Layout, need: Need, resources: Resources) ->
     return int(max(need.held + lanes, need.after + layout.threads * need.blas) / USABLE), 0
 
 
-def fits(storage: Storage, layout: Layout, need: Need, resources: Resources) -> bool:
+def fits(storage: Storage, layout: Layout, need: MemoryNeed, resources: Resources) -> bool:
     caller, worker = peaks(storage, layout, need, resources)
     return caller <= resources.memory - resources.reserved and worker <= resources.worker_memory
 
 
-def layouts(storage: Storage, axis: int, panels: bool, need: Need, resources: Resources) -> Iterator[Layout]:
+def layouts(storage: Storage, axis: int, panels: bool, need: MemoryNeed, resources: Resources) -> Iterator[Layout]:
     """For each of several thread counts, the layout nearest the ideal that fits, if any does.
 
     Tiles are `panels`, whole across the other axis, or else at most as wide as a few of the storage's grains.
@@ -82,20 +82,22 @@ def layouts(storage: Storage, axis: int, panels: bool, need: Need, resources: Re
         threads = threads * 3 // 4 if threads > 4 else threads - 1
 
 
-def smallest(storage: Storage, axis: int, panels: bool, need: Need) -> Layout:
+def smallest(storage: Storage, axis: int, panels: bool, need: MemoryNeed) -> Layout:
     *_, last = _shrinking(storage, axis, panels, need, 1, 1)
     return last
 
 
-def _shrinking(storage: Storage, axis: int, panels: bool, need: Need, threads: int, workers: int) -> Iterator[Layout]:
-    length, breadth, grain = storage.shape[axis], storage.shape[1 - axis], storage.grain[axis]
-    across = storage.grain[1 - axis]
+def _shrinking(
+    storage: Storage, axis: int, panels: bool, need: MemoryNeed, threads: int, workers: int
+) -> Iterator[Layout]:
+    length, breadth, chunk_shape = storage.shape[axis], storage.shape[1 - axis], storage.chunk_shape[axis]
+    across = storage.chunk_shape[1 - axis]
     if not panels:
         breadth = min(breadth, across * -(-2048 // across))
     entry = max(storage.entry_bytes, need.dtype.itemsize if need.dense_copies else 0, 1e-9)
     step = max(need.step, min(65_536, int(_BLOCK_BYTES / (breadth * entry))))
     step = ideal = min(step, length, max(64, -(-length // (threads * workers))))
-    height = min(length, grain * max(1, round(step / grain)))
+    height = min(length, chunk_shape * max(1, round(step / chunk_shape)))
     lanes = 4 if need.lane < 2 * MB and length >= 16 * height * threads * workers else 1
 
     def layout(height: int, step: int, lanes: int) -> Layout:
@@ -106,7 +108,7 @@ def _shrinking(storage: Storage, axis: int, panels: bool, need: Need, threads: i
     while height > 1:  # Smaller steps first, then narrower tiles; those thinner than the grain read it more than once.
         if step > 64 or step >= height:
             step = -(-step // 2)
-            height = min(height, max(grain * max(1, step // grain), step) if step >= 32 else step)
+            height = min(height, max(chunk_shape * max(1, step // chunk_shape), step) if step >= 32 else step)
         elif not panels and breadth > max(128, 0 if holds_a_grain(storage) else across):
             breadth = across * max(1, breadth // across // 2) if breadth > across else -(-breadth // 2)
             step = min(ideal, height)
@@ -118,7 +120,7 @@ def _shrinking(storage: Storage, axis: int, panels: bool, need: Need, threads: i
 
 def best_layout(
     storage: Storage,
-    options: list[tuple[int, bool, Need]],
+    options: list[tuple[int, bool, MemoryNeed]],
     resources: Resources,
     seconds: Callable[[Layout], float],
     task: str,
@@ -132,15 +134,17 @@ def best_layout(
 
 
 def quickest_to_read(
-    storage: Storage, options: list[tuple[int, bool, Need]], resources: Resources, task: str
+    storage: Storage, options: list[tuple[int, bool, MemoryNeed]], resources: Resources, task: str
 ) -> Layout:
     """`best_layout` for work that costs little beside reading."""
     return best_layout(storage, options, resources, lambda layout: reading(storage, layout), task)
 
 
-def any_direction(storage: Storage, need: Need) -> list[tuple[int, bool, Need]]:
+def any_direction(storage: Storage, need: MemoryNeed) -> list[tuple[int, bool, MemoryNeed]]:
     """Options for work that takes tiles of any shape."""
-    tiled = [(SAMPLES, False, need)] if storage.kind == "dense" and storage.grain[FEATURES] < storage.shape[1] else []
+    tiled = (
+        [(SAMPLES, False, need)] if storage.kind == "dense" and storage.chunk_shape[FEATURES] < storage.shape[1] else []
+    )
     return [*((axis, True, need) for axis in storage.axes), *tiled] or [(FEATURES, False, need)]
 
 

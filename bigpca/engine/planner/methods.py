@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES
-from bigpca.blocks.statistics import Recipe
+from bigpca.blocks.statistics import Preprocessing
 from bigpca.engine.planner import costs
-from bigpca.engine.planner.layouts import Need
-from bigpca.engine.planner.passes import qr_need
+from bigpca.engine.planner.layouts import MemoryNeed
+from bigpca.engine.planner.runner import qr_need
 from bigpca.engine.tasks import Layout
 from bigpca.io.metadata import Storage
-from bigpca.solvers.base import Wanted
+from bigpca.solvers.base import Target
 from bigpca.solvers.covariance import is_partial
 from bigpca.solvers.krylov import comfortable_capacity
 
@@ -28,8 +28,8 @@ class Request:
     """What is to be fitted. `dtype` None lets the planner choose the precision."""
 
     storage: Storage
-    wanted: Wanted
-    recipe: Recipe
+    wanted: Target
+    preprocessing: Preprocessing
     solver: str = "auto"
     dtype: np.dtype | None = None
     kept: float = 0.0  # The share of the blocks that an iteration can expect to keep between passes.
@@ -112,7 +112,7 @@ def likely_count(request: Request) -> int:
 _FEATURE_BYTES = 136  # Moments, scaling and their temporaries.
 
 
-def need_of(request: Request, method: Method) -> Need:
+def need_of(request: Request, method: Method) -> MemoryNeed:
     features = request.storage.shape[FEATURES]
     loadings = method.count * method.dtype.itemsize * (method.side == SAMPLES)
     need = _solver_need(request, method)
@@ -121,29 +121,33 @@ def need_of(request: Request, method: Method) -> Need:
     return replace(need, gathered=features * max(32, loadings))
 
 
-def _solver_need(request: Request, method: Method) -> Need:
+def _solver_need(request: Request, method: Method) -> MemoryNeed:
     shape, item = request.storage.shape, method.dtype.itemsize
     size, other, count = shape[method.side], shape[1 - method.side], method.count
-    survey = shape[FEATURES] * _FEATURE_BYTES
+    stats = shape[FEATURES] * _FEATURE_BYTES
     # Components: the solver's vectors and, on the sample side, the loadings as they are gathered.
     loadings = shape[FEATURES] * count * 2.2 * item * (method.side == SAMPLES)
-    result = survey + size * count * 8 * 3 + loadings
+    result = stats + size * count * 8 * 3 + loadings
     if method.solver == "covariance":
         square = 8 * size**2
         solving = square * (3.2 if is_partial(size, request.wanted) else 6.2)
-        after = max(survey + solving + size * count * 24, result + square)
+        after = max(stats + solving + size * count * 24, result + square)
         step = min(4096, 8 * size)
-        return Need(method.dtype, square, size**2 * item, survey, after, dense_copies=1, step=step, blas=6144 * size)
+        return MemoryNeed(
+            method.dtype, square, size**2 * item, stats, after, dense_copies=1, step=step, blas=6144 * size
+        )
     if method.solver == "tsqr":
         need = qr_need(size)
-        return replace(need, held=survey, after=max(survey + need.after, result))
+        return replace(need, held=stats, after=max(stats + need.after, result))
     block = 8 * size * method.width
     between = 8 * other * method.width * (method.reads == 2)
-    held = survey + 8 * size * method.capacity + 56 * method.capacity**2 + 5 * block + 2 * between + 8 * size * count
+    held = stats + 8 * size * method.capacity + 56 * method.capacity**2 + 5 * block + 2 * between + 8 * size * count
     kind = request.storage.kind
     thread = (
         shape[1 - method.axis] * item * {"dense": 3 * method.width, "sparse": 96, "packed": 0}[kind] * method.panels
     )
     lane = max(block, between * (not method.panels))
     step = int(200 / max(request.storage.density, 1e-4)) if kind == "sparse" else 1024 if kind == "packed" else 128
-    return Need(method.dtype, lane, thread, max(held, result), result, per_row=24 * max(method.width, count), step=step)
+    return MemoryNeed(
+        method.dtype, lane, thread, max(held, result), result, per_row=24 * max(method.width, count), step=step
+    )

@@ -9,7 +9,7 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64, SAMPLES
 from bigpca.engine.planner import costs
-from bigpca.engine.planner.layouts import Need, any_direction, best_layout, quickest_to_read
+from bigpca.engine.planner.layouts import MemoryNeed, any_direction, best_layout, quickest_to_read
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Layout
 from bigpca.errors import TooLittleMemory
@@ -29,7 +29,9 @@ def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool,
     n, d = storage.shape
     model = d * (width * (8 + dtype.itemsize) + 64)
     writing = 2 * min(_WRITTEN_AT_ONCE, resources.memory // 64)
-    streamed = Need(dtype, 0, d * width * dtype.itemsize + writing, model, dense_copies=squares, per_row=32 * width)
+    streamed = MemoryNeed(
+        dtype, 0, d * width * dtype.itemsize + writing, model, dense_copies=squares, per_row=32 * width
+    )
     summed = replace(streamed, lane=8 * n * width, thread=8 * n * width, held=model + 8 * n * width, step=512)
     options = [
         (axis, panels, streamed if axis == SAMPLES and panels else summed)
@@ -67,7 +69,7 @@ def view_height(storage: Storage, width: int, height: int, resources: Resources,
 
 def rowwise_height(storage: Storage) -> int:
     """How many rows of a narrow, dense matrix to map at once."""
-    return min(storage.shape[0], max(storage.grain[SAMPLES], 65_536 // storage.shape[1]))
+    return min(storage.shape[0], max(storage.chunk_shape[SAMPLES], 65_536 // storage.shape[1]))
 
 
 def row_group_bytes(budget: int) -> int:
@@ -87,15 +89,15 @@ def table_memory(shape: tuple[int, int], parquet: bool, budget: int) -> int:
 def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layout:
     """For handing whole rows to a writer, in tiles that are not split."""
     rows = max(1, int(_WRITTEN_AT_ONCE / (storage.shape[1] * storage.entry_bytes)))
-    need = Need(storage.dtype, held=held, step=rows)
+    need = MemoryNeed(storage.dtype, held=held, step=rows)
     layout = quickest_to_read(storage, [(SAMPLES, True, need)], resources, "the output")
     return replace(layout, step=layout.tile[SAMPLES])
 
 
-def qr_need(size: int) -> Need:
+def qr_need(size: int) -> MemoryNeed:
     """Of a QR factorisation of rows of this `size`. The SVD at the end takes ten squares."""
     square = 8 * size**2
-    return Need(FLOAT64, square, 6 * square, after=10 * square, dense_copies=2.5, step=8 * size)
+    return MemoryNeed(FLOAT64, square, 6 * square, after=10 * square, dense_copies=2.5, step=8 * size)
 
 
 def streaming_layout(storage: Storage, resources: Resources) -> Layout:

@@ -66,22 +66,22 @@ class PackedCounts(PackedSource):
     def __init__(self, parent: Source, counter: Counter) -> None:
         self.parent, self.counter = parent.described(Labels(), Labels()), counter
         self.traits: Traits = replace(parent.traits, genotypes=True)
-        stored, grain = parent.storage, _grain(parent)
-        held = max(_READ_AT_ONCE, stored.grain[SAMPLES] * grain) * stored.entry_bytes * stored.copies
+        stored, chunk_shape = parent.storage, _grain(parent)
+        held = max(_READ_AT_ONCE, stored.chunk_shape[SAMPLES] * chunk_shape) * stored.entry_bytes * stored.copies
         self.storage = replace(
             packed_storage(*parent.shape),
-            grain=(parent.shape[0], grain),
+            chunk_shape=(parent.shape[0], chunk_shape),
             rate=PLAIN_RATE / 5,  # Of the first two passes; later ones read the codes that were kept.
             scratch=int(stored.scratch + held + CALLS_AT_ONCE * (8 + 2 * stored.dtype.itemsize)),
         )
 
     def fill(self, variants: slice, codes: np.ndarray, space: Workspace) -> None:
         codes[:] = 0
-        grain, inner = self.storage.grain[FEATURES], space.child("unpacked")
-        width = grain * max(1, _READ_AT_ONCE // (grain * self.shape[0]))
-        for edge in range(variants.start - variants.start % grain, variants.stop, width):
+        chunk_shape, inner = self.storage.chunk_shape[FEATURES], space.child("unpacked")
+        width = chunk_shape * max(1, _READ_AT_ONCE // (chunk_shape * self.shape[0]))
+        for edge in range(variants.start - variants.start % chunk_shape, variants.stop, width):
             columns = slice(max(edge, variants.start), min(edge + width, variants.stop))
-            height = max(self.parent.storage.grain[SAMPLES], _READ_AT_ONCE // (columns.stop - columns.start))
+            height = max(self.parent.storage.chunk_shape[SAMPLES], _READ_AT_ONCE // (columns.stop - columns.start))
             for rows in spans(self.parent.cuts(SAMPLES, height)):
                 whole = Tile(rows, columns)
                 block = self.parent.read(whole, inner)
@@ -150,7 +150,7 @@ class _Checked:
 
 def _grain(source: Source) -> int:
     """The fewest variants that are worth reading."""
-    height, width = source.storage.grain
+    height, width = source.storage.chunk_shape
     return min(width, _PLAIN_GRAIN) if height == 1 and source.storage.rate >= PLAIN_RATE else width
 
 

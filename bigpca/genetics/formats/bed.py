@@ -44,7 +44,9 @@ class PackedFile(PackedSource):
     def __init__(self, location: Location, offset: int, samples: int, variants: int) -> None:
         self.array = array = PlainArray(location, offset, (variants, (samples + 3) // 4), np.dtype(np.uint8))
         storage = packed_storage(samples, variants)
-        self.storage = replace(storage, grain=(samples, array.grain[0]), rate=array.rate, scratch=array.scratch)
+        self.storage = replace(
+            storage, chunk_shape=(samples, array.chunk_shape[0]), rate=array.rate, scratch=array.scratch
+        )
         self.traits = Traits(files=(location,), genotypes=True)
 
     def fill(self, variants: slice, codes: np.ndarray, space: Workspace) -> None:

@@ -84,12 +84,12 @@ class _Counts(Source):
 
     def __init__(self, array: StoredArray, depths: StoredArray | None, multiallelic: np.ndarray, where: str) -> None:
         self.array, self.depths, self.multiallelic, self.where = array, depths, multiallelic, where
-        (m, n, ploidy), (width, height, _) = array.shape, array.grain
-        grain, copies = (min(n, height), min(m, width)), ploidy * array.dtype.itemsize + 1
+        (m, n, ploidy), (width, height, _) = array.shape, array.chunk_shape
+        chunk_shape, copies = (min(n, height), min(m, width)), ploidy * array.dtype.itemsize + 1
         scratch = array.scratch
         if depths is not None:
             scratch, copies = scratch + depths.scratch, copies + depths.dtype.itemsize + 3
-        self.storage = Storage((n, m), np.dtype(np.uint8), grain, rate=array.rate, scratch=scratch, copies=copies)
+        self.storage = Storage((n, m), np.dtype(np.uint8), chunk_shape, rate=array.rate, scratch=scratch, copies=copies)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
         alleles = space.array("read", (*tile.shape[::-1], self.array.shape[2]), self.array.dtype)

@@ -1,0 +1,1 @@
+"""N-dimensional arrays in .npy, HDF5 and Zarr files."""

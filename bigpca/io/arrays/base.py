@@ -48,12 +48,12 @@ def kept_open(owner: object, path: str, space: Workspace) -> io.FileIO:
 class StoredArray(ABC):
     """A small picklable description of an array. It holds no open file.
 
-    `grain` is the box that has to be read to get any entry in it, and `scratch` the bytes that a read needs.
+    `chunk_shape` is the box that has to be read to get any entry in it, and `scratch` the bytes that a read needs.
     """
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    grain: tuple[int, ...]
+    chunk_shape: tuple[int, ...]
     rate: float = PLAIN_RATE
     scratch: int = 0
     notes: tuple[str, ...] = ()  # Sentences for a fit's summary, on parts that were never written.
@@ -70,10 +70,12 @@ class StoredArray(ABC):
 
     def _allow_for_latency(self) -> None:
         """Behind a URL every read waits for an answer, so the grain grows to as many rows as are worth the wait."""
-        stripe = max(1, self.grain[0] * math.prod(self.shape[1:]) * self.dtype.itemsize)
-        stripes = max(1, min(BATCH_BYTES // stripe, -(-self.shape[0] // self.grain[0])))
-        self.scratch += remote_scratch(*(math.prod(box) * self.dtype.itemsize for box in (self.grain, self.shape)))
-        self.grain, self.rate = (self.grain[0] * stripes, *self.grain[1:]), SLOW_RATE
+        stripe = max(1, self.chunk_shape[0] * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        stripes = max(1, min(BATCH_BYTES // stripe, -(-self.shape[0] // self.chunk_shape[0])))
+        self.scratch += remote_scratch(
+            *(math.prod(box) * self.dtype.itemsize for box in (self.chunk_shape, self.shape))
+        )
+        self.chunk_shape, self.rate = (self.chunk_shape[0] * stripes, *self.chunk_shape[1:]), SLOW_RATE
 
 
 class PlainArray(StoredArray):
@@ -81,13 +83,13 @@ class PlainArray(StoredArray):
 
     def __init__(self, location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.location, self.offset, self.shape, self.dtype = location, offset, shape, dtype
-        self.grain = plain_grain(shape, dtype, _SHORTEST_READ if location.local else BATCH_BYTES // 16)
+        self.chunk_shape = plain_chunk_shape(shape, dtype, _SHORTEST_READ if location.local else BATCH_BYTES // 16)
         if not location.local:
             self._allow_for_latency()
         # Columns of short rows are cut from whole rows, which costs less than a read for each.
         row_bytes, self._rows_at_once = math.prod(shape[1:]) * dtype.itemsize, 0
         if len(shape) > 1 and 0 < row_bytes <= _SHORTEST_READ:
-            self._rows_at_once = min(shape[0], max(self.grain[0], _CUTTING_BYTES // row_bytes))
+            self._rows_at_once = min(shape[0], max(self.chunk_shape[0], _CUTTING_BYTES // row_bytes))
             self.scratch += self._rows_at_once * row_bytes
         needed, size = offset + math.prod(shape) * dtype.itemsize, location.size()
         if size < needed:
@@ -111,7 +113,7 @@ class PlainArray(StoredArray):
             fill(self.location, ((at, bytes_of(part)) for at, part in _stretches(self.offset, self.shape, box, out)))
 
 
-def plain_grain(shape: tuple[int, ...], dtype: np.dtype, shortest: int = _SHORTEST_READ) -> tuple[int, ...]:
+def plain_chunk_shape(shape: tuple[int, ...], dtype: np.dtype, shortest: int = _SHORTEST_READ) -> tuple[int, ...]:
     """The grain of C-ordered entries: a stretch of one row."""
     entry = max(1, math.prod(shape[2:]) * dtype.itemsize)
     return (1, *(min(size, -(-shortest // entry)) for size in shape[1:2]), *shape[2:])
@@ -172,8 +174,8 @@ class ArraySource(Source):
         self.array = array
         shape = matrix_shape(array.shape, array.dtype, file or "The array")
         self.inner = math.prod(array.shape[2:])
-        grain = min(array.grain[0], shape[0]), min(array.grain[1] * self.inner, shape[1])
-        self.storage = Storage(shape, array.dtype, grain, rate=array.rate, scratch=array.scratch, held=array.held)
+        chunk_shape = min(array.chunk_shape[0], shape[0]), min(array.chunk_shape[1] * self.inner, shape[1])
+        self.storage = Storage(shape, array.dtype, chunk_shape, rate=array.rate, scratch=array.scratch, held=array.held)
         grid = array.shape[1:] if len(array.shape) > 2 else None
         self.traits = Traits(
             files=(file, *array.linked) if file else (),

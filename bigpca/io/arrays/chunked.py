@@ -20,7 +20,7 @@ import numpy as np
 
 from bigpca.blocks.base import Workspace
 from bigpca.errors import InputError
-from bigpca.io.arrays.base import Box, StoredArray, kept, kept_open, plain_grain, read_box
+from bigpca.io.arrays.base import Box, StoredArray, kept, kept_open, plain_chunk_shape, read_box
 from bigpca.io.arrays.codecs import DECODING_ERRORS, Coding
 from bigpca.io.location import Address, Location, bytes_of, fetch, read_bytes
 
@@ -45,11 +45,11 @@ class ChunkedArray(StoredArray):
         self.location, self.shape, self.dtype, self.coding, self.fill = location, shape, dtype, coding, fill
         self.chunks, self.rate = coding.shape, coding.rate
         if coding.plain:
-            self.grain = plain_grain(self.chunks, dtype) if location.local else self.chunks
+            self.chunk_shape = plain_chunk_shape(self.chunks, dtype) if location.local else self.chunks
             in_place = self.chunks[1:] == shape[1:] or self._by_rows(1)
             self.scratch = 0 if in_place and coding.dtype == dtype and location.local else coding.size
         else:
-            self.grain, self.scratch = self.chunks, coding.scratch
+            self.chunk_shape, self.scratch = self.chunks, coding.scratch
         if not location.local:
             self._allow_for_latency()
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from bigpca.blocks.base import Workspace
 from bigpca.errors import InputError, optional
-from bigpca.io.arrays.base import Box, PlainArray, StoredArray, kept, plain_grain
+from bigpca.io.arrays.base import Box, PlainArray, StoredArray, kept, plain_chunk_shape
 from bigpca.io.arrays.chunked import ChunkedArray, Index, absence_notes, grid_shape, portions
 from bigpca.io.arrays.codecs import Coding
 from bigpca.io.location import Address, Location, RemoteFile
@@ -164,9 +164,9 @@ class LibraryArray(StoredArray):
         self.location, self.key, self.shape, self.dtype = location, dataset.name, dataset.shape, dataset.dtype
         self.dataset = None if location else dataset
         self.filters, self.chunks = _filters(dataset), dataset.chunks
-        self.grain = dataset.chunks or plain_grain(self.shape, self.dtype)
+        self.chunk_shape = dataset.chunks or plain_chunk_shape(self.shape, self.dtype)
         caches = min(_CACHE_BYTES, 2_000_000 + dataset.nbytes)
-        self.rate, self.scratch = SLOW_RATE, 4 * math.prod(self.grain) * self.dtype.itemsize + caches
+        self.rate, self.scratch = SLOW_RATE, 4 * math.prod(self.chunk_shape) * self.dtype.itemsize + caches
         if location and not location.local:
             self._allow_for_latency()
         self.linked = linked_files(dataset, location, open_hdf5)

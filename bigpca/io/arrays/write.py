@@ -13,8 +13,8 @@ import numpy as np
 
 from bigpca.blocks.base import SAMPLES
 from bigpca.engine import reductions
-from bigpca.engine.planner.passes import copy_layout
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.runner import copy_layout
+from bigpca.engine.runner import Runner
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
 from bigpca.io.location import bytes_of, write_bytes
@@ -24,26 +24,26 @@ from bigpca.io.source import Source
 HDF5_MARK = "written_by_bigpca"
 
 
-def to_numpy(source: Source, passes: Passes) -> np.ndarray:
+def to_numpy(source: Source, runner: Runner) -> np.ndarray:
     """All of a dense source, in memory."""
-    layout = copy_layout(source.storage, passes.resources(source))
+    layout = copy_layout(source.storage, runner.resources(source))
     if not source.traits.local:
         return reductions.assemble(
-            passes.run(source, layout, _gather, reductions.merge_rows, label="computing"), source.dtype
+            runner.run(source, layout, _gather, reductions.merge_rows, label="computing"), source.dtype
         )
     out = np.empty(source.shape, source.dtype)
-    _copy(source, out.__setitem__, passes, layout)
+    _copy(source, out.__setitem__, runner, layout)
     return out
 
 
-def write_npy(source: Source, path: Path, passes: Passes) -> None:
+def write_npy(source: Source, path: Path, runner: Runner) -> None:
     header = {"descr": np.lib.format.dtype_to_descr(source.dtype), "fortran_order": False, "shape": source.shape}
     with open(path, "wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-    _copy(source, partial(_put_rows, path, path.stat().st_size), passes)
+    _copy(source, partial(_put_rows, path, path.stat().st_size), runner)
 
 
-def write_hdf5(source: Source, path: Path, passes: Passes) -> None:
+def write_hdf5(source: Source, path: Path, runner: Runner) -> None:
     """The dataset X, with any names as `samples` and `features`. It is contiguous, so lanes need no HDF5 lock."""
     import h5py
 
@@ -59,14 +59,14 @@ def write_hdf5(source: Source, path: Path, passes: Passes) -> None:
                 dataset = file.create_dataset(key, names.shape, h5py.string_dtype())
                 for start in range(0, len(names), 65_536):
                     dataset[start : start + 65_536] = names[start : start + 65_536].tolist()
-    _copy(source, partial(_put_rows, path, offset), passes)
+    _copy(source, partial(_put_rows, path, offset), runner)
 
 
-def write_zarr(source: Source, path: Path, passes: Passes) -> None:
+def write_zarr(source: Source, path: Path, runner: Runner) -> None:
     """An uncompressed array, as scores hardly compress. Few enough feature names go in the attribute `columns`."""
     import zarr
 
-    layout, names = copy_layout(source.storage, passes.resources(source)), source.features.names
+    layout, names = copy_layout(source.storage, runner.resources(source)), source.features.names
     array = zarr.create_array(
         path,
         shape=source.shape,
@@ -76,10 +76,10 @@ def write_zarr(source: Source, path: Path, passes: Passes) -> None:
         attributes={"columns": names.tolist()} if names is not None and len(names) <= 100_000 else {},
         zarr_format=3,
     )
-    _copy(source, partial(_put_chunk, path, array.chunks[SAMPLES]), passes, layout)
+    _copy(source, partial(_put_chunk, path, array.chunks[SAMPLES]), runner, layout)
 
 
-def fill_zarr(source: Source, array: Any, passes: Passes) -> None:
+def fill_zarr(source: Source, array: Any, runner: Runner) -> None:
     """Write into the user's own Zarr array, whole shards or chunks at a time."""
     import zarr
 
@@ -89,16 +89,16 @@ def fill_zarr(source: Source, array: Any, passes: Passes) -> None:
         raise InputError(f"The output array holds {array.dtype}, which would cut the results short. Give floats.")
     shared = isinstance(array.store, zarr.storage.LocalStore | zarr.storage.FsspecStore | zarr.storage.ObjectStore)
     source = source.described(local=source.traits.local or not shared)
-    unit, layout = (array.shards or array.chunks)[SAMPLES], copy_layout(source.storage, passes.resources(source))
+    unit, layout = (array.shards or array.chunks)[SAMPLES], copy_layout(source.storage, runner.resources(source))
     height = unit * max(1, layout.step // unit)
-    _copy(source, array.__setitem__, passes, replace(layout, tile=(height, source.shape[1]), step=height))
+    _copy(source, array.__setitem__, runner, replace(layout, tile=(height, source.shape[1]), step=height))
 
 
-def _copy(source: Source, put: Callable[[slice, Any], None], passes: Passes, layout: Layout | None = None) -> None:
-    layout = layout or copy_layout(source.storage, passes.resources(source))
+def _copy(source: Source, put: Callable[[slice, Any], None], runner: Runner, layout: Layout | None = None) -> None:
+    layout = layout or copy_layout(source.storage, runner.resources(source))
     edges = [*range(0, source.shape[0], layout.step), source.shape[0]]
     tiles = [Tile(rows, source.whole.columns) for rows in spans(edges)]
-    passes.run(source, layout, partial(_put_all, put=put), _nothing, label="writing", tiles=tiles)
+    runner.run(source, layout, partial(_put_all, put=put), _nothing, label="writing", tiles=tiles)
 
 
 def _put_all(blocks: Blocks, put: Callable[[slice, Any], None]) -> None:

@@ -161,8 +161,8 @@ class _LibraryArray(StoredArray):
         remote = folder is not None and not folder.local
         store, path = (UrlStore(folder), "") if folder and remote else (array.store, array.path)
         self.array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(_Complete(store, path, files), path)))
-        self.name, self.shape, self.dtype, self.grain = files.name, array.shape, array.dtype, array.chunks
-        chunk_bytes = math.prod(self.grain) * self.dtype.itemsize
+        self.name, self.shape, self.dtype, self.chunk_shape = files.name, array.shape, array.dtype, array.chunks
+        chunk_bytes = math.prod(self.chunk_shape) * self.dtype.itemsize
         self.together = max(1, min(_CHUNKS_A_CALL, _BYTES_A_CALL // max(1, chunk_bytes)))
         self.rate = COMPRESSED_RATE / 2
         self.scratch = 5 * chunk_bytes * min(self.together, math.prod(array.cdata_shape)) + 2_000_000

@@ -1,0 +1,1 @@
+"""Arrays with named dimensions and coordinates: NetCDF, and HDF5, Zarr and xarray objects like it."""

@@ -175,7 +175,7 @@ class DecodedArray(StoredArray):
 
     def __init__(self, inner: StoredArray, decoder: Decoder) -> None:
         self.inner, self.decoder, self.shape, self.dtype = inner, decoder, inner.shape, decoder.dtype
-        self.grain, self.rate, self.scratch = inner.grain, inner.rate, inner.scratch + _SCRATCH
+        self.chunk_shape, self.rate, self.scratch = inner.chunk_shape, inner.rate, inner.scratch + _SCRATCH
         self.notes, self.linked = inner.notes, inner.linked
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:

@@ -208,11 +208,13 @@ class _Unfolded(StoredArray):
         self.notes, self.linked = inner.notes, inner.linked
         self.sides = axes, tuple(axis for axis in range(len(inner.shape)) if axis not in axes)
         self.shape = tuple(math.prod(inner.shape[axis] for axis in side) for side in self.sides)
-        self.grain = tuple(map(self._grain, self.sides))
+        self.chunk_shape = tuple(map(self._grain, self.sides))
 
     def _grain(self, side: tuple[int, ...]) -> int:
-        first, *rest = list(itertools.dropwhile(lambda axis: self.inner.grain[axis] == 1, side)) or side[-1:]
-        return min(self.inner.grain[first], self.inner.shape[first]) * math.prod(self.inner.shape[a] for a in rest)
+        first, *rest = list(itertools.dropwhile(lambda axis: self.inner.chunk_shape[axis] == 1, side)) or side[-1:]
+        return min(self.inner.chunk_shape[first], self.inner.shape[first]) * math.prod(
+            self.inner.shape[a] for a in rest
+        )
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         order = self.sides[0] + self.sides[1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from bigpca.blocks.base import Workspace
 from bigpca.errors import InputError, optional
-from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, plain_grain
+from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, plain_chunk_shape
 from bigpca.io.grids.decoding import NETCDF_LOCK, Decoder, by_netcdf4
 from bigpca.io.grids.grid import Coordinate, Grid, auxiliary, coordinate_names
 from bigpca.io.location import Location
@@ -63,7 +63,7 @@ class _ClassicVariable(StoredArray):
 
     def __init__(self, variable: Any, location: Location) -> None:
         self.location, self.name, self.shape, self.dtype = location, variable.name, variable.shape, variable.dtype
-        self.grain, self.rate = plain_grain(self.shape, self.dtype), SLOW_RATE
+        self.chunk_shape, self.rate = plain_chunk_shape(self.shape, self.dtype), SLOW_RATE
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         with _classic_file(self.location) as file:

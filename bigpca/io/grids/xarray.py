@@ -9,7 +9,7 @@ import numpy as np
 
 from bigpca.blocks.base import Workspace
 from bigpca.errors import InputError
-from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, matrix_shape, plain_grain
+from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, matrix_shape, plain_chunk_shape
 from bigpca.io.grids.decoding import CODING, Decoder, by_xarray
 from bigpca.io.grids.grid import Coordinate, Grid, auxiliary
 from bigpca.io.location import Location
@@ -59,9 +59,9 @@ class _Variable(StoredArray):
 
     def __init__(self, variable: Any) -> None:
         self.variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
-        chunks, plain = variable.encoding.get("preferred_chunks", {}), plain_grain(self.shape, self.dtype)
+        chunks, plain = variable.encoding.get("preferred_chunks", {}), plain_chunk_shape(self.shape, self.dtype)
         sizes = zip(variable.dims, plain, self.shape, strict=True)
-        self.grain = tuple(min(chunks.get(name, size), most) for name, size, most in sizes)
+        self.chunk_shape = tuple(min(chunks.get(name, size), most) for name, size, most in sizes)
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         out[...] = self.variable[box].values

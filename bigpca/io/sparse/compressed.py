@@ -51,14 +51,14 @@ class SparseSource(Source):
         self.indptr = indptr.astype(np.int64, copy=False)
         entries, dtype = max(1, int(self.indptr[-1])), value_dtype(data.dtype)
         stored = [array for array in (data, indices) if isinstance(array, StoredArray)]
-        lines = min(count, max((math.ceil(array.grain[0] * count / entries) for array in stored), default=1))
+        lines = min(count, max((math.ceil(array.chunk_shape[0] * count / entries) for array in stored), default=1))
         # Bytes for each entry: as read, and converted to the block's types.
         held = sum(array.dtype.itemsize for array in stored)
         held += dtype.itemsize * (data.dtype != dtype) + 4 * (indices.dtype.itemsize != 4)
         self.storage = Storage(
             shape,
             dtype,
-            grain=(lines, breadth) if axis == SAMPLES else (breadth, lines),
+            chunk_shape=(lines, breadth) if axis == SAMPLES else (breadth, lines),
             kind="sparse",
             axes=(axis,),
             density=entries / (count * breadth),
@@ -95,7 +95,7 @@ class _FewLines(Source):
 
     def __init__(self, parent: SparseSource) -> None:
         self.parent, self.traits, stored = parent, parent.traits, parent.storage
-        self.storage = replace(stored, axes=(SAMPLES, FEATURES), grain=(1, 1), copies=stored.copies + 4, rate=2e9)
+        self.storage = replace(stored, axes=(SAMPLES, FEATURES), chunk_shape=(1, 1), copies=stored.copies + 4, rate=2e9)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         return self.parent.cuts(axis, size) if axis == self.parent.axis else super().cuts(axis, size)

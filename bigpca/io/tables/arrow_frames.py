@@ -132,8 +132,8 @@ class _Table(Source):
         self.columns, self.top, self.traits = roles.features, top, Traits(local=True)
         self.arrays = [table.column(column.name) for column in self.columns]
         self.lefts = [0, *accumulate(column.width for column in self.columns)]
-        grain = min(table.num_rows, _FEWEST_ROWS), max(column.width for column in self.columns)
-        self.storage = Storage((table.num_rows, self.lefts[-1]), roles.dtype, grain, copies=2)
+        chunk_shape = min(table.num_rows, _FEWEST_ROWS), max(column.width for column in self.columns)
+        self.storage = Storage((table.num_rows, self.lefts[-1]), roles.dtype, chunk_shape, copies=2)
 
     def read(self, tile: Tile, space: Workspace) -> DenseBlock:
         out = space.array("read", tile.shape, self.dtype, "C" if len(self.columns) == 1 else "F")

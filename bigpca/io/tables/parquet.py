@@ -103,7 +103,7 @@ def _open_one(location: Location, id_column: str | None, columns: Names, drop_co
         samples = Labels.collect(labels() if table.labels else ())
         pa.default_memory_pool().release_unused()
         groups = RowGroups(location, file.metadata, table.features, table.dtype)
-    large = groups.storage.grain[SAMPLES] * groups.shape[1] * groups.dtype.itemsize > _LARGEST_GROUP
+    large = groups.storage.chunk_shape[SAMPLES] * groups.shape[1] * groups.dtype.itemsize > _LARGEST_GROUP
     source = table.described(groups.decoded() if large else groups, samples)
     return source.described(files=(location, *source.traits.files))
 
@@ -141,9 +141,9 @@ class RowGroups(Source):
         self.tops, self.lefts = [0, *accumulate(heights)], [0, *accumulate(column.width for column in columns)]
         self.by_rows = len(columns) == 1
         shape, rate = (self.tops[-1], self.lefts[-1]), _RATE if location.local else SLOW_RATE
-        grain = max(heights), max(column.width for column in columns)
+        chunk_shape = max(heights), max(column.width for column in columns)
         scratch = min(_DECODING_BYTES, 8 * shape[0] * shape[1] * dtype.itemsize)
-        self.storage = Storage(shape, dtype, grain, rate=rate, scratch=scratch)
+        self.storage = Storage(shape, dtype, chunk_shape, rate=rate, scratch=scratch)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         if axis != SAMPLES:

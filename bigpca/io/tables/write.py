@@ -15,8 +15,8 @@ import numpy as np
 from bigpca.blocks.base import SAMPLES, Workspace
 from bigpca.engine.inputs import Inputs
 from bigpca.engine.planner.commands import beside
-from bigpca.engine.planner.passes import copy_layout, row_group_bytes, table_memory
-from bigpca.engine.runner import Passes
+from bigpca.engine.planner.runner import copy_layout, row_group_bytes, table_memory
+from bigpca.engine.runner import Runner
 from bigpca.io.arrays import npy
 from bigpca.io.arrays.write import write_npy
 from bigpca.io.dask_array import DaskSource
@@ -43,27 +43,27 @@ class _Encoder(NamedTuple):
     lane_bytes: int
 
 
-def row_batches(source: Source, scratch: Path, passes: Passes) -> Iterator[tuple[slice, np.ndarray]]:
+def row_batches(source: Source, scratch: Path, runner: Runner) -> Iterator[tuple[slice, np.ndarray]]:
     """The rows in order, here. A pass computes them into the file `scratch` first."""
-    with _computed(source, scratch, passes) as stored:
+    with _computed(source, scratch, runner) as stored:
         for rows in spans(stored.cuts(SAMPLES, _height(stored, _TEXT_BATCH))):
             yield rows, stored.read(Tile(rows, stored.whole.columns), Workspace()).to_array()
 
 
-def write_text(source: Source, path: Path, passes: Passes) -> None:
+def write_text(source: Source, path: Path, runner: Runner) -> None:
     """Comma-separated if `path` ends in .csv, else tab-separated. Numbers read back exactly."""
-    with _text_file(path, _column_names(source), source.samples, passes) as text:
-        _in_batches(source, path, passes, text)
+    with _text_file(path, _column_names(source), source.samples, runner) as text:
+        _in_batches(source, path, runner, text)
 
 
-def write_labels(labels: Labels, path: Path, passes: Passes) -> None:
+def write_labels(labels: Labels, path: Path, runner: Runner) -> None:
     """`labels` alone, as `write_text` would write them."""
-    with _text_file(path, list(labels.columns), labels, passes) as text:
+    with _text_file(path, list(labels.columns), labels, runner) as text:
         for start in range(0, len(next(iter(labels.columns.values()))), 65_536):
             text.write(text.encode(slice(start, start + 65_536), np.empty((0, 0))))
 
 
-def write_parquet(source: Source, path: Path, passes: Passes) -> None:
+def write_parquet(source: Source, path: Path, runner: Runner) -> None:
     """Labels keep their types. Only they are compressed: scores hardly shrink, and never repeat."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -80,8 +80,8 @@ def write_parquet(source: Source, path: Path, passes: Passes) -> None:
     schema = table(slice(0), np.empty((source.shape[1], 0), source.dtype)).schema
     options = {"use_dictionary": list(labels), "write_statistics": list(labels)}
     with pq.ParquetWriter(path, schema, compression=dict.fromkeys(labels, "snappy") or "none", **options) as writer:
-        size = row_group_bytes(passes.runtime.budget)
-        _in_batches(source, path, passes, _Encoder(table, writer.write_table, size, _PARQUET_LANE))
+        size = row_group_bytes(runner.runtime.budget)
+        _in_batches(source, path, runner, _Encoder(table, writer.write_table, size, _PARQUET_LANE))
 
 
 def _column_names(source: Source) -> list[str]:
@@ -95,26 +95,28 @@ def _height(source: Source, size: int) -> int:
 
 
 @contextmanager
-def _computed(source: Source, scratch: Path, passes: Passes) -> Iterator[Source]:
-    write_npy(source, scratch, passes)
-    passes.release()
+def _computed(source: Source, scratch: Path, runner: Runner) -> Iterator[Source]:
+    write_npy(source, scratch, runner)
+    runner.release()
     yield npy.open_file(Location.of(scratch))
     scratch.unlink()
 
 
-def _in_batches(source: Source, path: Path, passes: Passes, table: _Encoder) -> None:
+def _in_batches(source: Source, path: Path, runner: Runner, table: _Encoder) -> None:
     """Write all of `source` to `table`.
 
     The lanes that encode also compute the rows, unless a pass into a file beside `path` can use more threads or
     machines, or has to read more rows at once.
     """
-    resources, height, inputs = passes.resources(source), max(8, _height(source, table.batch_bytes)), Inputs()
-    columns = table_memory(source.shape, path.suffix.lower() == ".parquet", passes.runtime.budget)
+    resources, height, inputs = runner.resources(source), max(8, _height(source, table.batch_bytes)), Inputs()
+    columns = table_memory(source.shape, path.suffix.lower() == ".parquet", runner.runtime.budget)
     layout = copy_layout(source.storage, beside(resources, columns))
     room = 1 + (resources.memory - resources.reserved - columns) // (2 * columns)
-    lanes = max(1, min(passes.runtime.threads, passes.runtime.budget // table.lane_bytes, room))
+    lanes = max(1, min(runner.runtime.threads, runner.runtime.budget // table.lane_bytes, room))
     elsewhere = resources.workers or isinstance(source, DaskSource)
-    direct = not elsewhere and lanes == layout.threads and source.storage.grain[SAMPLES] <= min(height, layout.step)
+    direct = (
+        not elsewhere and lanes == layout.threads and source.storage.chunk_shape[SAMPLES] <= min(height, layout.step)
+    )
 
     def work(rows: slice, space: Workspace) -> Any:
         numbers = space.array("columns", (source.shape[1], rows.stop - rows.start), source.dtype)
@@ -124,23 +126,23 @@ def _in_batches(source: Source, path: Path, passes: Passes, table: _Encoder) -> 
             out = numbers[:, part.start - rows.start : part.stop - rows.start]
             for start in range(0, len(values), step):
                 out[:, start : start + step] = values[start : start + step].T
-        passes.progress.advance(numbers.shape[1] / source.shape[0])
+        runner.progress.advance(numbers.shape[1] / source.shape[0])
         return table.encode(rows, numbers)
 
-    passes.release()
+    runner.release()
     with ExitStack() as stack:
         if not direct:
-            source = stack.enter_context(_computed(source, path.with_name(f"{path.name}.rows"), passes))
+            source = stack.enter_context(_computed(source, path.with_name(f"{path.name}.rows"), runner))
         edges = np.array(source.cuts(SAMPLES, layout.step))
         inputs.note(source)
-        passes.progress.begin("writing")
+        runner.progress.begin("writing")
         with blas_threads(1):
             in_order(spans(source.cuts(SAMPLES, height)), work, table.write, lanes)
         inputs.check(source)
 
 
 @contextmanager
-def _text_file(path: Path, names: list[str], labels: Labels, passes: Passes) -> Iterator[_Encoder]:
+def _text_file(path: Path, names: list[str], labels: Labels, runner: Runner) -> Iterator[_Encoder]:
     """With the header written."""
     import pyarrow as pa
     import pyarrow.csv
@@ -170,7 +172,7 @@ def _text_file(path: Path, names: list[str], labels: Labels, passes: Passes) -> 
         file.write(header.getvalue().encode())
         yield _Encoder(lines, file.write, _TEXT_BATCH, _TEXT_LANE)
     if guarded:
-        passes.runtime.say(
+        runner.runtime.say(
             f"In {path.name}, names such as {min(guarded)!r} have a leading apostrophe, so that a spreadsheet does not "
             "run them. bigpca takes it off when it reads the table; .parquet and .h5 outputs need none."
         )
