@@ -11,7 +11,7 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.dense import DenseBlock
-from bigpca.engine.planner.runner import copy_layout, rowwise_height
+from bigpca.engine.planner.single_pass import copy_layout, rowwise_height
 from bigpca.engine.runner import Runner
 from bigpca.engine.tasks import Blocks
 from bigpca.engine.transform import Projection, project

@@ -19,7 +19,7 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.statistics import Preprocessing
 from bigpca.engine.heap import free_memory
 from bigpca.engine.operator import GramOperator
-from bigpca.engine.planner.runner import product_layout
+from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.errors import InputError

@@ -13,7 +13,7 @@ from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, ro
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.engine.matching import match
-from bigpca.engine.planner.runner import product_layout, view_height
+from bigpca.engine.planner.single_pass import product_layout, view_height
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.transform import _blanked

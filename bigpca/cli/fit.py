@@ -121,7 +121,7 @@ def check_budget(
     from bigpca.engine.planner.commands import require_memory
     from bigpca.engine.planner.fit import described, plan_fit
     from bigpca.engine.planner.methods import natural_dtype
-    from bigpca.engine.planner.runner import product_layout
+    from bigpca.engine.planner.single_pass import product_layout
 
     request = request_for(source.storage, source.traits, settings)
     width = 1 if request.wanted.fraction else request.wanted.count

@@ -98,7 +98,7 @@ def _model_bytes(model: Model) -> int:
 
 def _writer_bytes(source: Source, path: Path, budget: int) -> int:
     """What writing a column for each feature to `path` takes beside the rows."""
-    from bigpca.engine.planner.runner import table_memory
+    from bigpca.engine.planner.single_pass import table_memory
 
     ending = path.suffix.lower()
     return table_memory(source.shape, ending == ".parquet", budget) if ending in (".tsv", ".csv", ".parquet") else 0

@@ -16,7 +16,7 @@ from bigpca.engine import reductions
 from bigpca.engine.finish import first_over, input_epsilon, to_model
 from bigpca.engine.matching import match_features
 from bigpca.engine.operator import FeatureStats
-from bigpca.engine.planner.runner import streaming_layout
+from bigpca.engine.planner.single_pass import streaming_layout
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, ConvergenceError, InputError

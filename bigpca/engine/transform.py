@@ -13,7 +13,7 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.statistics import Scaling
 from bigpca.engine.matching import match
 from bigpca.engine.operator import GramOperator
-from bigpca.engine.planner.runner import product_layout
+from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.genetics.quality import on_uncalled, refuse_absent_sites, refuse_lost_calls

@@ -14,7 +14,7 @@ from bigpca.engine.fit import request_for
 from bigpca.engine.planner.commands import Step, beside, require_memory
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.planner.layouts import USABLE, too_little_memory
-from bigpca.engine.planner.runner import product_layout
+from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runtime import Resources
 from bigpca.engine.settings import Settings
 from bigpca.genetics.calls import plan_counting

@@ -14,7 +14,7 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.engine import reductions
 from bigpca.engine.planner.commands import beside
 from bigpca.engine.planner.layouts import MemoryNeed, quickest_to_read
-from bigpca.engine.planner.runner import rowwise_height
+from bigpca.engine.planner.single_pass import rowwise_height
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.analysis.choosing import elbow, for_variance
-from bigpca.engine.planner.runner import rowwise_height
+from bigpca.engine.planner.single_pass import rowwise_height
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.io.metadata import Storage

@@ -12,7 +12,7 @@ from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES
 from bigpca.blocks.statistics import Preprocessing
 from bigpca.engine.planner import costs
 from bigpca.engine.planner.layouts import MemoryNeed
-from bigpca.engine.planner.runner import qr_need
+from bigpca.engine.planner.single_pass import qr_need
 from bigpca.engine.tasks import Layout
 from bigpca.io.metadata import Storage
 from bigpca.solvers.base import Target

@@ -13,7 +13,7 @@ import numpy as np
 
 from bigpca.blocks.base import SAMPLES
 from bigpca.engine import reductions
-from bigpca.engine.planner.runner import copy_layout
+from bigpca.engine.planner.single_pass import copy_layout
 from bigpca.engine.runner import Runner
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
