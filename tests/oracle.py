@@ -35,7 +35,8 @@ def assert_matches_svd(pca, x, **preprocessing):
     assert np.all(truth[~real] <= 1e-24 * truth[0] + (1 + z.shape[1] / len(z)) * rounding**2)
     np.testing.assert_allclose(pca.explained_variance_ratio_ * np.sum(z**2) / degrees, found, rtol=2e-5)
     if pca.solver_ in ("covariance", "randomized"):  # The QR solvers bound the error of singular triplets instead.
-        image = components[real] @ z.T @ z / degrees
+        runs = np.array_split(z, len(z) // 256 + 1)  # With some BLAS kernels one long sum would drift here too.
+        image = sum(components[real] @ rows.T @ rows for rows in runs) / degrees
         residuals = np.linalg.norm(image - found[real, None] * components[real], axis=1) / found[real]
         own_rounding = 4 * np.finfo(float).eps * truth[0] / found[real]
         np.testing.assert_array_less(residuals, pca.residuals_[real] + own_rounding)

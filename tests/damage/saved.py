@@ -67,7 +67,7 @@ def model():
 
 
 def checkpoint():
-    (original,) = (FIXTURES / "checkpoint-1").iterdir()
+    (original,) = (FIXTURES / "checkpoint-3" / "finished").iterdir()
     (file := Path(original.name)).write_bytes(raw := original.read_bytes())
     sound = digest(Checkpoints(Path(), Inputs(), print).load(file.stem))
 

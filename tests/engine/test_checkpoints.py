@@ -233,10 +233,11 @@ def test_an_input_that_changes_during_a_fit_is_an_error(interrupter, path, tmp_p
 KILLED_AFTER_FIVE_PASSES = """
 import os, signal
 from bigpca.cli import main
-from bigpca.passes import checkpoints, runner
+from bigpca.engine import runner
+from bigpca.engine.checkpoint import store
 
-checkpoints.PATIENCE, run = 0, runner.Passes.run
-runner.Passes.run = lambda p, *a, **k: os.kill(os.getpid(), signal.SIGKILL) if p.count > 4.5 else run(p, *a, **k)
+store.PATIENCE, run = 0, runner.Runner.run
+runner.Runner.run = lambda p, *a, **k: os.kill(os.getpid(), signal.SIGKILL) if p.count > 4.5 else run(p, *a, **k)
 main()
 """
 

@@ -43,7 +43,7 @@ def test_genotypes_agree_with_the_svd(solver, where, tmp_path):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("shape", [(400, 30), (30, 400)], ids=["tall", "wide"])
 @pytest.mark.parametrize(
-    "recipe",
+    "preprocessing",
     [
         {"center": False},
         {"scale": "std"},

@@ -90,7 +90,7 @@ def test_float32_values_whose_squares_are_out_of_range(solver, unit):
 @pytest.mark.parametrize(("copies", "width", "capacity"), [(40, 32, 400), (40, 8, 400), (16, 16, 400), (40, 16, 93)])
 def test_more_equal_eigenvalues_than_the_block_is_wide(copies, width, capacity):
     values = np.r_[np.full(copies, 100.0), np.linspace(70, 60, 30), np.linspace(1, 0.1, 900)]
-    operator = SimpleNamespace(size=len(values), epsilon=2.3e-16, times=lambda vectors: values[:, None] * vectors)
+    operator = SimpleNamespace(size=len(values), epsilon=2.3e-16, apply=lambda vectors: values[:, None] * vectors)
     limits, random = krylov.Limits(width, capacity, 1e-4), np.random.default_rng(0)
     start = krylov.Lanczos.starting(len(values), limits, random, None)
     spectrum = krylov.solve(operator, Target(copies + 5), limits, start, random, lambda *_: None)

@@ -182,7 +182,7 @@ def test_a_blas_that_qr_loads_late_is_limited_too():
     script = """
 import numpy as np, threadpoolctl
 from bigpca.blocks import scatter
-from bigpca.engine.fit import Passes, Settings, fit
+from bigpca.engine.fit import Runner, Settings, fit
 from bigpca.engine.runtime import Runtime
 from bigpca.io.memory import MemorySource
 def watched(*parts, triangle=scatter.triangle):
@@ -190,7 +190,7 @@ def watched(*parts, triangle=scatter.triangle):
     print(*(library["num_threads"] for library in threadpoolctl.threadpool_info()))
     return result
 scatter.triangle = watched
-with Passes(Runtime(n_jobs=2)) as passes:
+with Runner(Runtime(n_jobs=2)) as passes:
     fit(MemorySource(np.random.default_rng(0).random((500, 9))), Settings(2, "tsqr"), passes)
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

@@ -22,7 +22,7 @@ def awkward(level):
     return x
 
 
-@pytest.mark.parametrize("recipe", [{}, {"scale": "std"}, {"center": False}], ids=str)
+@pytest.mark.parametrize("preprocessing", [{}, {"scale": "std"}, {"center": False}], ids=str)
 @pytest.mark.parametrize("level", [-1.5, -5.5], ids=["crowded", "thin"])
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("form", FORMS)

@@ -27,7 +27,7 @@ def assert_same_fit(found, x, **parameters):
 
 
 @pytest.mark.parametrize("size", [1, 2, 10, 101])
-@pytest.mark.parametrize("recipe", [{}, {"scale": "std"}])
+@pytest.mark.parametrize("preprocessing", [{}, {"scale": "std"}])
 def test_any_batch_size_gives_the_one_fit(size, preprocessing):
     assert_matches_svd(pca := fed(drifting(), size, **preprocessing), drifting(), **preprocessing)
     assert_same_fit(pca, drifting(), **preprocessing)

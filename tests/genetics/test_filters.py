@@ -49,7 +49,7 @@ def bed(tmp_path_factory, uneven):
         ({"remove": "samples.txt", "extract": "variants.txt", "mind": 0.12, "geno": 0.1, "maf": 0.05}, 2),
     ],
 )
-def test_filters_leave_what_plink_leaves_in_the_fewest_passes(bed, uneven, tmp_path, options, runner):
+def test_filters_leave_what_plink_leaves_in_the_fewest_passes(bed, uneven, tmp_path, options, passes):
     options = {name: bed.parent / value if isinstance(value, str) else value for name, value in options.items()}
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
     tool(
@@ -61,7 +61,7 @@ def test_filters_leave_what_plink_leaves_in_the_fewest_passes(bed, uneven, tmp_p
     np.testing.assert_array_equal(
         values(result.source), uneven[result.sample_status == ""][:, result.variant_status == ""]
     )
-    assert count == runner
+    assert count == passes
 
 
 def test_dense_genotypes_and_a_cluster_give_the_same_reasons(bed, uneven, client, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -13,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.engine.checkpoint.store import tagged
+from bigpca.blocks.scatter import Scatter, ScatterFactor
+from bigpca.blocks.statistics import Moments, Preprocessing, Scaling
 from bigpca.engine.inputs import Inputs
 from bigpca.io.location import Location
 
@@ -104,3 +106,23 @@ def _hash_piece(piece: tuple[str, int]) -> bytes:
         while file.tell() < start + _PIECE and (data := file.read(_BUFFER)):
             total.update(data)
     return total.digest()
+
+
+# A dataclass is stored as its tag and its fields in order. The tags and the orders are part of the checkpoint format.
+RECORDS: dict[str, type] = {
+    "moments": Moments,
+    "preprocessing": Preprocessing,
+    "scaling": Scaling,
+    "scatter-matrix": Scatter,
+    "qr-factor": ScatterFactor,
+}
+
+
+_TAGS = {kind: tag for tag, kind in RECORDS.items()}
+
+
+def tagged(record: Any) -> tuple[str, list[Any]]:
+    """The tag and the field values of a record. Raises TypeError if its class has no tag."""
+    if type(record) not in _TAGS:
+        raise TypeError(f"{type(record).__name__} cannot be stored")
+    return _TAGS[type(record)], [getattr(record, field.name) for field in dataclasses.fields(record)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import tempfile
@@ -16,9 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.scatter import Scatter, ScatterFactor
-from bigpca.blocks.statistics import Moments, Preprocessing, Scaling
-from bigpca.engine.checkpoint.keys import Fingerprints, digest
+from bigpca.engine.checkpoint.keys import RECORDS, Fingerprints, digest, tagged
 from bigpca.engine.inputs import Inputs
 from bigpca.errors import InputError, brief
 from bigpca.io.archive import NewerFormat, read_archive, write_archive
@@ -192,24 +189,6 @@ def _cost(size: int) -> float:
     return 0.003 + size / 4e8
 
 
-# A dataclass is stored as its tag and its fields in order. The tags and the orders are part of the checkpoint format.
-_RECORDS: dict[str, type] = {
-    "moments": Moments,
-    "preprocessing": Preprocessing,
-    "scaling": Scaling,
-    "scatter-matrix": Scatter,
-    "qr-factor": ScatterFactor,
-}
-_TAGS = {kind: tag for tag, kind in _RECORDS.items()}
-
-
-def tagged(record: Any) -> tuple[str, list[Any]]:
-    """The tag and the field values of a record. Raises TypeError if its class has no tag."""
-    if type(record) not in _TAGS:
-        raise TypeError(f"{type(record).__name__} cannot be stored")
-    return _TAGS[type(record)], [getattr(record, field.name) for field in dataclasses.fields(record)]
-
-
 def flatten(item: Any, arrays: dict[str, np.ndarray]) -> Any:
     """JSON for `item`, whose arrays are added to `arrays`. Raises TypeError for anything that cannot be stored."""
     if isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "biuf":
@@ -234,6 +213,6 @@ def rebuild(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if tag == "record":
         return rebuild(content[1], arrays)
     parts = [rebuild(part, arrays) for part in content]
-    if tag in _RECORDS:
-        return _RECORDS[tag](*parts)
+    if tag in RECORDS:
+        return RECORDS[tag](*parts)
     return {"list": list, "tuple": tuple, "dict": dict}[tag](parts)
