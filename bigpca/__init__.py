@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bigpca.genetics.api import ancestry, project
     from bigpca.io.open import open_source as open
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "PCA",
     "ConvergenceError",

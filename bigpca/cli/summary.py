@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bigpca.io.location import redacted
+from bigpca.io.urls import redacted
 from bigpca.notes import Note, anonymous
 from bigpca.words import counted
 

@@ -17,11 +17,12 @@ import numpy as np
 from bigpca.errors import InputError, listing
 from bigpca.io.arrays.base import STORED_ROWS
 from bigpca.io.limits import allowance, allowed, thread_count
-from bigpca.io.location import Location, split_query
+from bigpca.io.location import Location
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import CHECKS
 from bigpca.io.scratch import PREFIX as SCRATCH_PREFIX
 from bigpca.io.source import Source
+from bigpca.io.urls import split_query
 from bigpca.notes import warn_of_changes
 
 _JOIN_AXES = {None: None, "rows": 0, "columns": 1}

@@ -19,7 +19,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.cached import CachingFileSystem
 
 from bigpca.errors import InputError
-from bigpca.io.location import joined, redacted, scrubbed, split_chain
+from bigpca.io.urls import joined, redacted, scrubbed, split_chain
 
 PAUSES = (0.25, 0.5, 1, 2, 4)  # Seconds before each further attempt at an HTTP request.
 _SPARE_BYTES = 1_000_000  # A server that ignores ranges may send this much more than the start that was asked for.

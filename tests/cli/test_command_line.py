@@ -119,7 +119,7 @@ def test_a_full_disk_leaves_the_earlier_results_and_the_new_model_if_that_fits(r
 ENDLESS_READS = """
 import time
 from bigpca import cli
-from bigpca.engine.tasks import Lanes
+from bigpca.engine.tasks import TaskPool
 
 def read(lanes, job, tile, chunk, space):
     print(flush=True)
@@ -127,7 +127,7 @@ def read(lanes, job, tile, chunk, space):
         space.pulse()
         time.sleep(0.01)
 
-Lanes._read, cli._GRACE = read, 60
+TaskPool._read, cli._GRACE = read, 60
 """
 
 
@@ -233,7 +233,7 @@ def test_kernels_work_without_avx512_with_many_starts_at_once_and_with_a_damaged
 
 def test_kernels_work_where_no_cache_folder_is_writable(tmp_path):
     package = shutil.copytree(Path(bigpca.__file__).parent, tmp_path / "bigpca", ignore=lambda *_: ["__pycache__"])
-    (package / "blocks" / "__pycache__").write_text("A file in the way stops even root.")
+    (package / "blocks" / "kernels" / "__pycache__").write_text("A file in the way stops even root.")
     nowhere = dict.fromkeys(["NUMBA_CACHE_DIR", "HOME", "XDG_CACHE_HOME"], "/dev/null/none")
     assert fit_genotypes(write_bed(tmp_path / "g.bed", genotypes(70, 300)), tmp_path / "out", **nowhere).wait() == 0
     assert json.loads((tmp_path / "out" / "summary.json").read_text())["solver"] == "randomized"

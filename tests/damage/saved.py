@@ -69,12 +69,12 @@ def model():
 def checkpoint():
     (original,) = (FIXTURES / "checkpoint-3" / "finished").iterdir()
     (file := Path(original.name)).write_bytes(raw := original.read_bytes())
-    sound = digest(Checkpoints(Path(), Inputs(), print).load(file.stem))
+    sound = digest(Checkpoints(Path(), Inputs(), 1, print).load(file.stem))
 
     def trial(random):
         file.write_bytes(spoilt(random, raw)[0])
         said = []
-        if (loaded := Checkpoints(Path(), Inputs(), said.append).load(file.stem)) is None:
+        if (loaded := Checkpoints(Path(), Inputs(), 1, said.append).load(file.stem)) is None:
             raise bigpca.InputError(*said)
         assert sound and digest(loaded) == sound
 

@@ -19,7 +19,7 @@ from bigpca.io.scratch import ScratchFile
 ELSEWHERE = """
 import socket, sys
 from pathlib import Path
-from bigpca import atomic
+from bigpca.io import atomic
 socket.gethostname, atomic.HEARTBEAT = lambda: sys.argv[2], 0.02
 """
 WRITER = """

@@ -25,9 +25,10 @@ from bigpca.io.arrays.base import Box, StoredArray, kept
 from bigpca.io.arrays.chunked import ChunkedArray, Index, absence_notes, grid_shape, portions
 from bigpca.io.arrays.codecs import DECODING_ERRORS, Coding
 from bigpca.io.arrays.zarr_layout import ABSENT, Files, Shards, coding_of
-from bigpca.io.location import Address, Location, redacted
+from bigpca.io.location import Address, Location
 from bigpca.io.metadata import COMPRESSED_RATE
 from bigpca.io.remote import Denied, Request
+from bigpca.io.urls import redacted
 
 _ZARR_ERRORS: tuple[type[Exception], ...] = (*DECODING_ERRORS, zipfile.BadZipFile)
 _INDEX_CACHE_BYTES = 2_000_000
