@@ -18,10 +18,10 @@ from bigpca.analysis.limits import check_confidence, hotelling_limit, rounding_f
 from bigpca.analysis.monitoring import distances
 from bigpca.analysis.rows import drawn, held, room_for
 from bigpca.engine.fit import fit, request_for
+from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, ConvergenceError, InputError
-from bigpca.io.arrays.write import to_numpy
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 from bigpca.resources import format_size

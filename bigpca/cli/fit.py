@@ -94,8 +94,8 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     """Fit, and write the folder of results."""
     from bigpca.cli.transform import scores_writer
     from bigpca.engine.fit import fit
+    from bigpca.engine.output.write import input_paths
     from bigpca.genetics.formats.eigenvec import EIGENVAL, write_eigenval
-    from bigpca.io.write import input_paths
     from bigpca.model.folder import rescuing, results_folder, write_fit
 
     inputs = input_paths(source)

@@ -53,8 +53,8 @@ def command(
     from bigpca.analysis.drift import drift, plan_drift
     from bigpca.analysis.monitoring import Chart
     from bigpca.engine.heap import free_memory
+    from bigpca.engine.output.write import input_paths, write, writer_for
     from bigpca.engine.planner.commands import require_memory
-    from bigpca.io.write import input_paths, write, writer_for
     from bigpca.model.file import load_model
 
     if out and contributions and out.resolve() == contributions.resolve():

@@ -34,9 +34,9 @@ def command(
     running: dict[str, Any],
 ) -> None:
     """Write the scores of INPUT under MODEL, to .zarr, .h5, .npy, .parquet, .tsv, .csv or .eigenvec."""
+    from bigpca.engine.output.write import input_paths, write
     from bigpca.engine.transform import reconstruction
     from bigpca.io.atomic import refuse_inputs, staged
-    from bigpca.io.write import input_paths, write
     from bigpca.model.file import load_model
 
     with start_runner(running) as runner:
@@ -55,11 +55,11 @@ def command(
 
 def scores_writer(path: Path, inputs: list[str]) -> Callable[[Source, Model, Path, Runner], tuple[str, ...]]:
     """Check `path` now. The result writes a source's scores in that format, and returns notes on the input."""
+    from bigpca.engine.output.arrays import to_numpy
+    from bigpca.engine.output.write import writer_for
     from bigpca.engine.transform import scores
     from bigpca.genetics.formats.eigenvec import unit_scores, write_eigenvec
-    from bigpca.io.arrays.write import to_numpy
     from bigpca.io.atomic import refuse_inputs
-    from bigpca.io.write import writer_for
 
     refuse_inputs(path, inputs)
     writer = None if path.suffix.lower() == ".eigenvec" else writer_for(path, inputs)

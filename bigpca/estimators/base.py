@@ -19,18 +19,18 @@ from sklearn.utils import check_array, estimator_html_repr
 
 from bigpca.analysis import choosing
 from bigpca.analysis.choosing import cut
+from bigpca.engine.output.arrays import to_numpy
+from bigpca.engine.output.write import check_output, write
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.transform import scores
 from bigpca.errors import ConvergenceError, InputError
 from bigpca.estimators.options import collect
 from bigpca.genetics.filters import for_fit
-from bigpca.io.arrays.write import to_numpy
 from bigpca.io.labels import Labels
 from bigpca.io.limits import allowed
 from bigpca.io.open import is_whole_input, open_source
 from bigpca.io.source import Source
-from bigpca.io.write import check_output, write
 from bigpca.model.file import save_model
 from bigpca.model.model import Model
 

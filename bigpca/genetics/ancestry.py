@@ -10,6 +10,7 @@ import numpy as np
 
 from bigpca.blocks.base import EVERY
 from bigpca.engine.fit import fit, request_for
+from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
@@ -26,7 +27,6 @@ from bigpca.genetics.outliers import Region, long_range_regions
 from bigpca.genetics.pruning import Window, prune
 from bigpca.genetics.quality import refuse_lost_calls
 from bigpca.genetics.weights import DO_NOT_SHARE, on_revealing
-from bigpca.io.arrays.write import to_numpy
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.engine.output.write import input_paths
 from bigpca.genetics.formats import eigenvec as tables
 from bigpca.genetics.formats.eigenvec import EIGENVAL, EIGENVEC
 from bigpca.genetics.kinship import Kinship
@@ -18,7 +19,6 @@ from bigpca.genetics.outliers import Region
 from bigpca.genetics.weights import FREQUENCIES, WEIGHTS, has_alleles, write_weights
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
-from bigpca.io.write import input_paths
 from bigpca.model.folder import results_folder, write_fit
 from bigpca.model.model import Model
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.engine.matching import match
+from bigpca.engine.output.write import input_paths
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.genetics.formats.eigenvec import EIGENVEC, sample_ids, unit_scores, write_eigenvec
@@ -25,7 +26,6 @@ from bigpca.io.atomic import refuse_inputs, staged
 from bigpca.io.labels import Labels
 from bigpca.io.npy_format import UNREADABLE
 from bigpca.io.source import Source
-from bigpca.io.write import input_paths
 from bigpca.model.file import load_model
 from bigpca.model.model import Model
 from bigpca.words import counted

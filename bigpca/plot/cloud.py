@@ -12,6 +12,7 @@ import numpy as np
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.engine import reductions
+from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.planner.commands import beside
 from bigpca.engine.planner.layouts import MemoryNeed, quickest_to_read
 from bigpca.engine.planner.single_pass import rowwise_height
@@ -19,7 +20,6 @@ from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError, TooLittleMemory
-from bigpca.io.arrays.write import to_numpy
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import Storage
 from bigpca.io.source import Source

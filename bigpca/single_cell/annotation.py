@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigpca.engine.output.arrays import to_numpy
+from bigpca.engine.output.tables import row_batches
 from bigpca.engine.runner import Runner
 from bigpca.engine.transform import scores
 from bigpca.errors import InputError
 from bigpca.io.arrays import groups
-from bigpca.io.arrays.write import to_numpy
 from bigpca.io.atomic import keep_permissions, staged_files
 from bigpca.io.open import open_source
 from bigpca.io.source import Source
-from bigpca.io.tables.write import row_batches
 from bigpca.model.model import Model
 from bigpca.single_cell.formats import anndata
 from bigpca.single_cell.formats.anndata import gene_names

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import bigpca
+from bigpca.engine.output import tables
 from bigpca.io.location import Location
-from bigpca.io.tables import write
 from bigpca.io.tables.text import read_labels
 from bigpca.model.folder import results_folder
 from tests.io.tables.reading import command, values
@@ -23,7 +23,7 @@ def pca():
 
 @pytest.mark.parametrize("ending", ["csv", "tsv", "parquet"])
 def test_tables_hold_the_labels_and_the_exact_scores_in_order(ending, pca, tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "_TEXT_BATCH", 1)
+    monkeypatch.setattr(tables, "_TEXT_BATCH", 1)
     monkeypatch.setattr("bigpca.engine.planner.single_pass._ROW_GROUP", 1)
     path = tmp_path / f"scores.{ending}"
     pca.transform(FRAME, out=path)
@@ -91,7 +91,7 @@ def test_results_go_neither_into_a_file_nor_over_the_results_that_are_the_input(
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 @pytest.mark.parametrize("where", ["lanes", "cluster"])
 def test_a_table_is_the_same_wherever_its_rows_are_computed(where, ending, request, tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "_TEXT_BATCH", 1000)
+    monkeypatch.setattr(tables, "_TEXT_BATCH", 1000)
     monkeypatch.setattr("bigpca.engine.planner.single_pass._ROW_GROUP", 1000)
     np.save(tmp_path / "x.npy", x := matrix(700, 6))
     client = request.getfixturevalue("client") if where == "cluster" else None

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.engine.output import arrays, tables
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
-from bigpca.io.arrays import write as arrays
 from bigpca.io.atomic import refuse_inputs, staged
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
-from bigpca.io.tables import write as tables
 
 Writer = Callable[[Source, Path, Runner], None]
 _WRITERS: dict[str, Writer] = {

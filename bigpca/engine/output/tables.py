@@ -14,11 +14,11 @@ import numpy as np
 
 from bigpca.blocks.base import SAMPLES, Workspace
 from bigpca.engine.inputs import Inputs
+from bigpca.engine.output.arrays import write_npy
 from bigpca.engine.planner.commands import beside
 from bigpca.engine.planner.single_pass import copy_layout, row_group_bytes, table_memory
 from bigpca.engine.runner import Runner
 from bigpca.io.arrays import npy
-from bigpca.io.arrays.write import write_npy
 from bigpca.io.dask_array import DaskSource
 from bigpca.io.labels import Labels, as_cell, as_text
 from bigpca.io.location import Location

@@ -1,0 +1,1 @@
+"""Writing a source to a file or an array, by a pass."""
