@@ -23,6 +23,11 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 Index = slice | np.ndarray
 
 
+def ceil_div(a: int, b: int) -> int:
+    """The quotient a / b, rounded up."""
+    return -(-a // b)
+
+
 class Block(ABC):
     """Values as they were read. `moments` and `standardised` may work in place, so they come last, in that order."""
 
