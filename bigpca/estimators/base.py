@@ -48,6 +48,11 @@ def of_model(name: str, doc: str) -> Any:
     return property(lambda self: getattr(self.model_, name), doc=doc)
 
 
+def runtime_of(estimator: Estimator) -> Runtime:
+    """Return the estimator's options on where work runs and what it may use."""
+    return collect(Runtime, vars(estimator))
+
+
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Subclasses write `_fit`. Fitted attributes are views of `model_`."""
 
