@@ -6,16 +6,32 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bigpca.io.limits import allowance
+from bigpca.io.limits import ReadLimits, allowance
+
+# Some samples or features: names, indices, a boolean mask or a slice.
+Selection: TypeAlias = ArrayLike | slice | set[str] | set[int] | frozenset[str] | frozenset[int]
 
 TEXT = np.dtypes.StringDType()
 _SAMPLED = 1000
 _DATE_LENGTH = len("2000-01-01")
 _FORMULA = re.compile(r"'*([=@\t\r]|[+-](?![\d.]*$))")
+
+
+def positions(names: np.ndarray, labels: Labels, noun: str) -> np.ndarray:
+    from bigpca.io import source
+
+    return source.positions(names, labels, noun)
+
+
+def as_index(wanted: Any, length: int, labels: Labels, noun: str) -> np.ndarray:
+    from bigpca.io import source
+
+    return source.as_index(wanted, length, labels, noun)
 
 
 def as_text(values: Iterable[object]) -> np.ndarray:
@@ -69,16 +85,16 @@ class Labels:
         return cls({key: as_text(names)}, key)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Labels]) -> Labels:
+    def concatenate(cls, parts: Sequence[Labels], limits: ReadLimits | None = None) -> Labels:
         """The columns that all of `parts` have, end to end."""
         shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
-        allowance().take_labels(sum(_size(part[name]) for part in parts for name in shared))
+        (limits or allowance()).take_labels(sum(_size(part[name]) for part in parts for name in shared))
         columns = {name: np.concatenate([part[name] for part in parts]) for name in shared}
         typed = {name: [part.typed.get(name) for part in parts] for name in shared}
         return cls._from_pieces(columns, parts[0].key if parts[0].key in columns else None, typed)
 
     @classmethod
-    def collect(cls, batches: Iterable[Labels]) -> Labels:
+    def collect(cls, batches: Iterable[Labels], limits: ReadLimits | None = None) -> Labels:
         """Batches of the same text columns end to end, without a key. Only one batch is held at a time."""
         columns: dict[str, np.ndarray] = {}
         typed: dict[str, list[Any]] = {}
@@ -86,8 +102,8 @@ class Labels:
             for name, text in batch.columns.items():
                 columns.setdefault(name, text[:0].copy())
                 pieces = typed.setdefault(name, [])
-                pieces.append(_share_dictionary(batch.typed.get(name), pieces[-1] if pieces else None))
-            extend(columns, batch.columns)
+                pieces.append(_share_dictionary(batch.typed.get(name), pieces[-1] if pieces else None, limits))
+            extend(columns, batch.columns, limits)
         return cls._from_pieces(columns, None, typed)
 
     @classmethod
@@ -148,7 +164,7 @@ def _take(array: Any, index: np.ndarray | slice) -> Any:
     return array.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
 
 
-def _share_dictionary(array: Any, previous: Any) -> Any:
+def _share_dictionary(array: Any, previous: Any, limits: ReadLimits | None) -> Any:
     """`array`, counted against the budget. Categories equal to those of the `previous` batch are held only once."""
     if array is None:
         return None
@@ -160,11 +176,11 @@ def _share_dictionary(array: Any, previous: Any) -> Any:
         if array.num_chunks == 1 and new.dictionary.equals(known):
             array = pa.chunked_array([pa.DictionaryArray.from_arrays(new.indices, known, ordered=new.type.ordered)])
             size = new.indices.nbytes
-    allowance().take_labels(size)
+    (limits or allowance()).take_labels(size)
     return array
 
 
-def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:
+def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray], limits: ReadLimits | None = None) -> None:
     """Append to each column in place, where joining the pieces at the end would hold everything twice.
 
     A new column is text, unless it is the variants' POS. Columns that outgrow the memory budget are refused.
@@ -172,7 +188,7 @@ def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> None:
     for name, piece in more.items():
         column = columns.setdefault(name, np.empty(0, np.int64 if name == "POS" else TEXT))
         known, piece = len(column), piece.astype(column.dtype, copy=False)
-        allowance().take_labels(_size(piece))
+        (limits or allowance()).take_labels(_size(piece))
         column.resize(known + len(piece), refcheck=False)
         column[known:] = piece
 

@@ -54,8 +54,17 @@ class ReadLimits:
     # What ten components take beyond the opened input: a fixed part, and bytes a feature. A reader may raise them.
     later: tuple[int, int] = field(default=(100 * MB, 400), init=False)
 
+    @classmethod
+    def of(cls, runtime: Limits) -> ReadLimits:
+        """Return unused limits with the budget, threads and progress display of `runtime`."""
+        return cls(runtime.budget, runtime.threads, runtime.progress, runtime.whole_process)
+
     @property
     def lanes(self) -> int:
+        return self.decoders
+
+    @property
+    def decoders(self) -> int:
         """How many pieces of a table may be decoded at once."""
         return max(1, min(self.threads, self.budget // _BUDGET_A_LANE))
 

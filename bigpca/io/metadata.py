@@ -77,6 +77,7 @@ class Traits:
     behind: tuple[str, ...] = ()  # Paths that a user's own array reads. They too are never overwritten.
     local: bool = False  # Only this process can read it.
     genotypes: bool = False  # Entries count an allele.
+    field: str | None = None  # The kind of data, as a key of `registry.FIELDS`.
     autosomes: int | None = None  # How many the species has, if the file or the user has said so.
     masked: bool = False  # Features that are missing everywhere are no fault, like land in an ocean field.
     feature_shape: tuple[int, ...] | None = None  # What a sample looked like before it was flattened.
@@ -84,6 +85,11 @@ class Traits:
     steps: tuple[dict[str, Any], ...] = ()  # Preprocessing, as JSON, for a model to repeat.
     records: tuple[Note, ...] = ()  # What was left out or changed, and why.
     skip_checks: frozenset[str] = frozenset()  # The checks of `CHECKS` that the user has overridden.
+
+    def __post_init__(self) -> None:
+        if self.genotypes or self.field == "genotypes":
+            object.__setattr__(self, "genotypes", True)
+            object.__setattr__(self, "field", "genotypes")
 
     @property
     def notes(self) -> tuple[str, ...]:

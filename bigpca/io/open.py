@@ -10,13 +10,14 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bigpca.errors import InputError, listing
 from bigpca.io.arrays.base import STORED_ROWS
-from bigpca.io.limits import allowance, allowed, thread_count
+from bigpca.io.limits import ReadLimits, allowance, allowed, thread_count
 from bigpca.io.location import Location
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import CHECKS
@@ -24,6 +25,31 @@ from bigpca.io.scratch import PREFIX as SCRATCH_PREFIX
 from bigpca.io.source import Source
 from bigpca.io.urls import split_query
 from bigpca.notes import warn_of_changes
+
+
+class HasShape(Protocol):
+    """An array, sparse matrix, data frame, AnnData object or source."""
+
+    @property
+    def shape(self) -> Any: ...
+
+
+class HasKeys(Protocol):
+    """A container of arrays, such as an h5py or Zarr group or an xarray dataset."""
+
+    def keys(self) -> Any: ...
+
+
+class HasSchema(Protocol):
+    """A lazy table, such as an Arrow dataset or a Polars lazy frame."""
+
+    @property
+    def schema(self) -> Any: ...
+
+
+_Input: TypeAlias = str | os.PathLike[str] | Source | ArrayLike | HasShape | HasKeys | HasSchema
+# Anything that `bigpca.open` takes.
+MatrixLike: TypeAlias = _Input | Sequence[_Input]
 
 _JOIN_AXES = {None: None, "rows": 0, "columns": 1}
 
@@ -112,6 +138,40 @@ def open_source(
     n_jobs
         The most threads that parse a table.
     """
+    return open_input(
+        data,
+        allowance(),
+        transpose=transpose,
+        sample_dims=sample_dims,
+        samples=samples,
+        features=features,
+        join=join,
+        storage_options=storage_options,
+        genotypes=genotypes,
+        missing_code=missing_code,
+        skip_checks=skip_checks,
+        n_jobs=n_jobs,
+        **options,
+    )
+
+
+def open_input(
+    data: MatrixLike,
+    limits: ReadLimits,
+    *,
+    transpose: bool = False,
+    sample_dims: str | Sequence[str] | None = None,
+    samples: Any = None,
+    features: Any = None,
+    join: str | None = None,
+    storage_options: dict[str, Any] | None = None,
+    genotypes: bool = False,
+    missing_code: float | None = None,
+    skip_checks: str | Sequence[str] = (),
+    n_jobs: int | None = None,
+    **options: Any,
+) -> Source:
+    """Do what `bigpca.open` does, within the `limits` of a running call."""
     if join not in _JOIN_AXES:
         raise InputError(f"join must be 'rows', 'columns' or None, not {join!r}.")
     skipped = frozenset([skip_checks] if isinstance(skip_checks, str) else skip_checks)
@@ -119,8 +179,10 @@ def open_source(
         raise InputError(f"There is no check {listing(unknown)} to skip. The checks are {listing(CHECKS)}.")
     options["sample_dims"] = STORED_ROWS if transpose and sample_dims is None else sample_dims
     options = {name: value for name, value in options.items() if value is not None}
-    with allowed(replace(allowance(), threads=allowance().threads if n_jobs is None else thread_count(n_jobs))):
+    before = limits.labels
+    with allowed(replace(limits, threads=limits.threads if n_jobs is None else thread_count(n_jobs))) as own:
         parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
+    limits.labels = before + own.labels
     if skipped:
         parts = [part.described(skip_checks=part.traits.skip_checks | skipped) for part in parts]
     if genotypes or missing_code is not None:
@@ -131,7 +193,11 @@ def open_source(
     if len(parts) > 1:
         from bigpca.io import join as joined
 
-        parts = [joined.join(parts, axis)]
+        parts = [
+            joined.join(
+                parts, axis, **({"limits": limits} if "limits" in inspect.signature(joined.join).parameters else {})
+            )
+        ]
     warn_of_changes(parts[0].traits.records)
     return (parts[0].T if transpose else parts[0]).select(samples, features)
 
@@ -228,11 +294,13 @@ def _call(module: str, function: str, data: Any, options: dict[str, Any]) -> Sou
     """Run an opener. An option that it does not take is refused rather than ignored."""
     opener = getattr(importlib.import_module(f"bigpca.{module}"), function)
     known = list(inspect.signature(opener).parameters)[1:]
+    given = {"limits": allowance()} if "limits" in known else {}
+    known = [name for name in known if name != "limits"]
     if others := _asked(options).difference(known):
         what = data if isinstance(data, Location) else f"a {type(data).__name__}"
         remedy = f"Its own options are {', '.join(known)}" if known else "Leave it out"
         raise InputError(f"The option {min(others)} does not apply to {what}. {remedy}.")
-    return opener(data, **{name: value for name, value in options.items() if name in known})
+    return opener(data, **given, **{name: value for name, value in options.items() if name in known})
 
 
 def _asked(options: dict[str, Any]) -> set[str]:

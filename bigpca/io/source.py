@@ -72,6 +72,10 @@ class Source(ABC):
     def described(self, samples: Labels | None = None, features: Labels | None = None, **traits: Any) -> Self:
         """The same matrix with other labels or traits."""
         twin = copy.copy(self)
+        if "field" in traits:
+            traits["genotypes"] = traits["field"] == "genotypes"
+        elif "genotypes" in traits:
+            traits["field"] = "genotypes" if traits["genotypes"] else None
         twin.traits = replace(self.traits, **traits)
         if samples is not None:
             twin.samples = samples
@@ -417,7 +421,7 @@ class Mapped(Source):
                 stored, dtype=dtype, chunk_shape=chunk_shape, axes=(SAMPLES,), copies=stored.copies + 1
             )
         else:
-            self.traits = replace(parent.traits, genotypes=False, masked=False, feature_shape=None)
+            self.traits = replace(parent.traits, genotypes=False, field=None, masked=False, feature_shape=None)
             self.storage = mapped_storage(stored, width, dtype, self.height)
 
     def cuts(self, axis: int, size: int) -> list[int]:
