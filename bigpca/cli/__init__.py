@@ -1,13 +1,14 @@
-"""The command line. A module here that has a `command` is one; it imports the engine late, so that --help is quick."""
+"""The command line: the list of commands, and how the process starts, reports errors and stops.
+
+Commands import NumPy and the engine only when they run, so that --help is quick.
+"""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import gc
-import importlib
 import os
-import pkgutil
 import signal
 import sys
 import threading
@@ -18,13 +19,16 @@ from typing import Any
 import click
 
 import bigpca
+from bigpca.cli import general, genetics, single_cell
 from bigpca.errors import ConvergenceError, DataWarning, InputError
 
-_GRACE = 1.7  # Seconds in which to clean up after Ctrl-C.
+_CLEAN_UP_SECONDS = 1.7  # How long a command may take to stop after Ctrl-C.
 _PLINK_INPUTS = {"--bfile", "--pfile", "--vcf", "--bcf"}
 
 
 class _Commands(click.Group):
+    """A group of commands that explains what to write in place of PLINK's options for the input."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -41,17 +45,25 @@ def commands() -> None:
     """Principal component analysis of data larger than memory."""
 
 
-for _module in pkgutil.iter_modules(__path__):
-    if _command := getattr(importlib.import_module(f"{__name__}.{_module.name}"), "command", None):
-        commands.add_command(_command)
+commands.add_command(general.fit)
+commands.add_command(general.plan)
+commands.add_command(general.transform)
+commands.add_command(general.score)
+commands.add_command(general.report)
+commands.add_command(general.demo)
+commands.add_command(genetics.ancestry)
+commands.add_command(genetics.project)
+commands.add_command(genetics.weights)
+commands.add_command(single_cell.annotate)
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and end the process with its exit status."""
     gc.set_threshold(100_000)  # The libraries make a million objects as they load, and collecting meanwhile is slow.
     # Idle BLAS threads otherwise spin for a tenth of a second after each step, on the cores that the next pass needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that partial outputs are removed.
-    threading.Thread(target=_stop_soon_after_a_signal, args=(_signal_pipe(),), daemon=True).start()
+    threading.Thread(target=_exit_soon_after_interrupt, args=(_signal_pipe(),), daemon=True).start()
     warnings.simplefilter("ignore", DataWarning)  # Commands print the same notes with their results.
     status = _run()
     # Not sys.exit: tearing the libraries down takes longer than a small fit, and a Ctrl-C that lands while a pool
@@ -64,23 +76,28 @@ def main() -> None:
 
 
 def _signal_pipe() -> int:
+    """Return a file descriptor from which the number of each signal can be read as soon as it arrives."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer)
     return reader
 
 
-def _stop_soon_after_a_signal(pipe: int) -> None:
-    """LAPACK cannot be interrupted. What is left half-written then is aside, and the next run removes it."""
+def _exit_soon_after_interrupt(pipe: int) -> None:
+    """Wait for Ctrl-C, and end the process if it has not stopped shortly afterwards.
+
+    LAPACK cannot be interrupted. Half-written outputs still have temporary names, and the next run removes them.
+    """
     while os.read(pipe, 1)[0] != signal.SIGINT:
         pass
-    time.sleep(_GRACE)
+    time.sleep(_CLEAN_UP_SECONDS)
     with contextlib.suppress(OSError):
         os.write(2, b"\nAborted!\n")
     os._exit(128 + signal.SIGINT)
 
 
 def _run() -> int:
+    """Run the command and return its exit status. An expected error is one message and the status 2."""
     try:
         commands(prog_name="bigpca")
     except SystemExit as stop:

@@ -1,4 +1,4 @@
-"""The options that say where work runs and what it may use."""
+"""The options that say where work runs and what it may use, and the `Runner` that they describe."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bigpca.cli.options import group
+from bigpca.cli.options import Options, flag, group
 from bigpca.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ _TLS = ("tls_ca_file", "tls_cert", "tls_key")
 
 
 def _storage_options(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any] | None:
-    """Values may be secrets, so no message repeats them."""
+    """Parse the KEY=VALUE pairs of --storage-option. Values may be secrets, so no message repeats them."""
     options = {}
-    for key, equals, value in (pair.partition("=") for pair in pairs):
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
         if not (key and equals):
             raise click.BadParameter("write it as KEY=VALUE, such as anon=true.")
         try:
@@ -81,11 +82,11 @@ running = group("running", *_OPTIONS, _CHECKPOINT)
 running_without_checkpoint = group("running", *_OPTIONS)
 
 
-def runtime_from(running: dict[str, Any]) -> Runtime:
-    """The checked options, without a client."""
+def runtime_from(running: Options) -> Runtime:
+    """Check the options and return their `Runtime`, which has no Dask client yet."""
     from bigpca.engine.runtime import Runtime
 
-    places = [f"--{name.replace('_', '-')}" for name in ("workers", "scheduler", "scheduler_file") if running[name]]
+    places = [flag(name) for name in ("workers", "scheduler", "scheduler_file") if running[name]]
     if len(places) > 1:
         raise InputError(f"{' and '.join(places)} each say where to run. Give one of them.")
     if any(running[name] for name in _TLS) and not (running["scheduler"] or running["scheduler_file"]):
@@ -103,13 +104,14 @@ def runtime_from(running: dict[str, Any]) -> Runtime:
     return runtime
 
 
-def local_threads(running: dict[str, Any], runtime: Runtime) -> int:
-    """Those of each of the processes of --workers."""
+def local_threads(running: Options, runtime: Runtime) -> int:
+    """Return the number of threads of each process that --workers starts."""
     return running["threads"] or max(1, runtime.threads // running["workers"])
 
 
 @contextmanager
-def start_runner(running: dict[str, Any]) -> Iterator[Runner]:
+def start_runner(running: Options) -> Iterator[Runner]:
+    """Yield the `Runner` that the options describe, connected to its workers if it has any."""
     from bigpca.engine.runner import Runner
 
     runtime = runtime_from(running)
@@ -122,13 +124,14 @@ def start_runner(running: dict[str, Any]) -> Iterator[Runner]:
             raise
 
 
-def _client(running: dict[str, Any], runtime: Runtime) -> AbstractContextManager[Any]:
+def _client(running: Options, runtime: Runtime) -> AbstractContextManager[Any]:
+    """Return a context manager that gives the Dask client, or None for a run in this process."""
     if not (running["workers"] or running["scheduler"] or running["scheduler_file"]):
         return nullcontext()
     from bigpca.engine.distributed import connect
 
-    if workers := running["workers"]:
-        return connect.local_client(workers, local_threads(running, runtime))
+    if running["workers"]:
+        return connect.local_client(running["workers"], local_threads(running, runtime))
     keys = connect.tls_keys(*(running[name] for name in _TLS))
     address = running["scheduler"] or connect.scheduler_address(running["scheduler_file"], runtime)
     return connect.remote_client(address, keys)

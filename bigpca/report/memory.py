@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64
-from bigpca.engine.planner.commands import require_memory
+from bigpca.engine.planner.commands import beside, require_memory
 from bigpca.engine.runner import Runner
+from bigpca.engine.runtime import Resources
 from bigpca.io.labels import Labels
 from bigpca.io.limits import allowance, allowed
 from bigpca.io.location import Location
@@ -25,6 +26,7 @@ from bigpca.resources import MB
 
 _PAGE = 20 * MB  # Plotly's script, and the page that is made of it.
 _TABLE_READER = 100 * MB  # The most that the buffers of a table's parser take. The allocators keep them.
+_ZARR_READER = 40 * MB  # Zarr's buffers for a chunk of the scores.
 _FEATURE = 100  # Bytes for each feature while the loadings are ranked and placed.
 _COLOUR, _LOOK_UP = 24, 64  # Bytes for each sample: of its colour, and while it is found in a table of labels.
 _ALLOCATOR = 1.25  # Text takes this many times its length as a column grows.
@@ -34,6 +36,11 @@ _ALL_BUT_LABELS = 400 * MB  # More than the libraries, the page and the passes t
 def page_memory(features: int) -> int:
     """The bytes that a report takes apart from its scores and labels."""
     return _PAGE + _FEATURE * features
+
+
+def plan_report(scores: Storage, n_features: int, resources: Resources) -> None:
+    """Raise `TooLittleMemory` if a report on unlabelled scores that are yet to be written to Zarr would not fit."""
+    plan_scores_chart(scores, beside(resources, page_memory(n_features) + _ZARR_READER))
 
 
 def reserve(model: Model, scores: Path | None, labels: Path | None, runner: Runner) -> int:

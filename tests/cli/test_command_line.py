@@ -127,7 +127,7 @@ def read(lanes, job, tile, chunk, space):
         space.pulse()
         time.sleep(0.01)
 
-TaskPool._read, cli._GRACE = read, 60
+TaskPool._read, cli._CLEAN_UP_SECONDS = read, 60
 """
 
 
