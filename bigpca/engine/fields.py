@@ -1,54 +1,96 @@
-"""Known mistakes in genotypes and in cells, which would give plausible and wrong components or scores."""
+"""What a kind of data adds to fits and transforms. The engine calls these hooks, and knows no field itself."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from bigpca.blocks.base import SAMPLES
-from bigpca.engine.matching import KIND, renormalises
+from bigpca import registry
 from bigpca.engine.operator import GramOperator
 from bigpca.engine.runner import Runner
-from bigpca.errors import InputError
-from bigpca.genetics.quality import on_uncalled, refuse_lost_calls
+from bigpca.engine.runtime import Resources
+from bigpca.io.fields import JoinRules
 from bigpca.io.source import Source
-from bigpca.single_cell.genes import holds_cells
+from bigpca.model.model import Model
+from bigpca.notes import Note
 
-LARGEST_SHARES = "largest_shares"  # The extra that holds, for each component, the most of it that is one sample.
-_VECTORS_AT_ONCE = 16
+
+class Field(JoinRules):
+    """The conventions and checks of one kind of data. The defaults are those of a plain matrix.
+
+    To add a field, subclass this, list an instance in `registry.FIELDS`, and have the readers of its formats set
+    `traits.field` to that name. The hooks are listed in the order in which they are called.
+    """
+
+    default_scale: str | None = None  # What scale="auto" means.
+    default_missing = "error"  # What missing="auto" means.
+    exact_values = False  # Whether values are exact in any dtype, so that float32 input gets float64 scores.
+    feature_option = "--columns"  # The option that messages name for choosing features.
+
+    def select_for_fit(self, source: Source) -> Source:
+        """Return `source` without what its labels exclude from a fit. No values are read."""
+        return source
+
+    def usable_samples(self, source: Source, runner: Runner) -> Source:
+        """Return `source` itself, or a view without the samples that cannot be fitted. This may make a pass."""
+        return source
+
+    def check_fit(self, source: Source, runner: Runner) -> dict[str, np.ndarray]:
+        """Refuse values that would give plausible and wrong components. Return arrays for the model's `extras`."""
+        return {}
+
+    def describe_components(self, vectors: np.ndarray, operator: GramOperator) -> dict[str, np.ndarray]:
+        """Return arrays for the model's `extras` that describe `vectors`, the eigenvectors of `operator` as rows."""
+        return {}
+
+    def check_model(self, model: Model) -> None:
+        """Raise `ValueError` if `model`, which has been read from a file, is not one that a fit could have made."""
+
+    def check_input(self, source: Source, model: Model, runner: Runner) -> None:
+        """Refuse new data of this field whose values are not like those that `model` was fitted on."""
+
+    def match(self, model: Model, source: Source) -> tuple[Model, Source] | None:
+        """Return a model of this field and a view of `source` with the same features, or None to match by name."""
+        return None
+
+    def check_scores(self, source: Source, model: Model, absent: int, runner: Runner) -> np.ndarray:
+        """Refuse matched data that would be scored wrongly, and return the mask that `unscorable` would.
+
+        `absent` is the number of fitted features that `source` lacks.
+        """
+        return np.zeros(0, bool)
+
+    def unscorable(self, source: Source, model: Model, runner: Runner) -> np.ndarray:
+        """Return a mask of the samples whose results are left blank. It may be empty if there are none."""
+        return np.zeros(0, bool)
+
+    def plan_unscorable(self, source: Source, resources: Resources) -> None:
+        """Raise `TooLittleMemory` if `unscorable` could not run within `resources`."""
+
+    def note_unscorable(self, source: Source, mask: np.ndarray) -> Note:
+        """Return the note that says why the samples in `mask` have no results."""
+        return Note("Left out {count}, whose scores are NA.", "change", int(mask.sum()), "sample")
+
+
+def find_field(name: str | None) -> Field:
+    """Return the field that `source.traits.field` or `model.field` names. None is a plain matrix."""
+    return Field() if name is None else registry.load(registry.FIELDS[name])
+
+
+def shared_field(model: Model, source: Source) -> Field:
+    """Return the field of both `model` and `source`, or that of a plain matrix if they differ."""
+    return find_field(model.field if model.field == source.traits.field else None)
+
+
+LARGEST_SHARES = "largest_shares"
 
 
 def called_samples(source: Source, runner: Runner) -> Source:
-    """`source` itself, or a view of it without the samples that have no genotype call. Lost 0/0 calls are refused."""
-    if not source.traits.genotypes or not (uncalled := refuse_lost_calls(source, runner)).any():
-        return source
-    if np.sum(~uncalled) < 2:
-        raise InputError(
-            f"{uncalled.sum():,} of the {len(uncalled):,} samples have no genotype call, and a fit needs at least 2 "
-            "that do. Check the file, and the filters."
-        )
-    return source.select(samples=~uncalled).noted(on_uncalled(source, uncalled))
+    return find_field(source.traits.field).usable_samples(source, runner)
 
 
 def largest_shares(vectors: np.ndarray, matrix: GramOperator) -> dict[str, np.ndarray]:
-    """For named variants, the extra `LARGEST_SHARES`: the largest squared entry of each unit vector of scores.
-
-    `vectors` are the eigenvectors of `matrix`, as rows. On the side of the samples they are those unit vectors.
-    """
-    if not matrix.source.traits.genotypes or "ALT" not in matrix.source.features.columns:
-        return {}
-    shares: list[float] = []
-    for start in range(0, len(vectors), _VECTORS_AT_ONCE):
-        some = vectors[start : start + _VECTORS_AT_ONCE]
-        scores = some if matrix.side == SAMPLES else matrix.multiply(SAMPLES, some.T.copy()).T
-        shares += [np.max(row**2) / (row @ row or 1) for row in scores]
-    return {LARGEST_SHARES: np.array(shares, np.float64)}
+    return find_field(matrix.source.traits.field).describe_components(vectors, matrix)
 
 
 def vet(source: Source, runner: Runner) -> dict[str, np.ndarray]:
-    """Refuse such a `source`. Returns the extras by which its model can check later input."""
-    if not source.traits.genotypes and holds_cells(source):
-        from bigpca.single_cell.values import kind_of_values
-
-        if kind := kind_of_values(source, runner, renormalises(source.traits.steps)):
-            return {KIND: np.array([kind])}
-    return {}
+    return find_field(source.traits.field).check_fit(source, runner)

@@ -4,34 +4,29 @@ from __future__ import annotations
 
 import numpy as np
 
+from bigpca.engine.fields import find_field
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError, listing
-from bigpca.genetics.matching import match_variants
 from bigpca.io.grids.coordinates import OtherGrid, grid_order
 from bigpca.io.labels import Labels, from_cells
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 from bigpca.single_cell.genes import holds_cells
-from bigpca.single_cell.steps import Steps, repeat_steps
-
-KIND = "kind_of_values"  # The extra that says what the fitted cells held.
+from bigpca.single_cell.steps import repeat_steps
 
 
 def match(model: Model, source: Source, runner: Runner | None = None) -> tuple[Model, Source]:
     """A model and a view of `source`, preprocessed as the fitted data were, whose features correspond one to one."""
-    if runner and holds_cells(source):
-        from bigpca.single_cell.values import check_kind
-
-        fitted = "".join(map(str, np.ravel(model.extras.get(KIND, ""))))
-        check_kind(fitted, source, runner, renormalises(model.steps))
+    if runner:
+        find_field(source.traits.field).check_input(source, model, runner)
     if "landmarks" in model.extras:
         from bigpca.model.nystrom import Nystrom
 
         kernel = Nystrom.of(model)
         source = repeat_steps(source, model.steps, runner, kernel.features)
         return model, kernel.view(match_features(source, kernel.features, kernel.landmarks.shape[1], model.estimator))
-    if model.genotypes and "ALT" in model.features.columns and "ALT" in source.features.columns:
-        return match_variants(model, source)
+    if matched := find_field(model.field).match(model, source):
+        return matched
     source = repeat_steps(source, model.steps, runner, model.features)
     source = match_features(source, model.features, model.n_features, model.estimator)
     shapes = [tuple(n for n in shape or () if n > 1) for shape in (model.feature_shape, source.traits.feature_shape)]
@@ -42,10 +37,6 @@ def match(model: Model, source: Source, runner: Runner | None = None) -> tuple[M
             "with its dimensions in the same order."
         )
     return model, source
-
-
-def renormalises(steps: Steps) -> bool:
-    return any(step["step"] == "normalize_total" for step in steps)
 
 
 def match_features(source: Source, features: Labels, count: int, estimator: str) -> Source:

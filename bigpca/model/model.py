@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+import dataclasses
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,16 +36,27 @@ class Model:
     solver: str
     n_passes: int
     precision: str  # Of the products that the fit needed; `transform` uses the same.
-    features: Labels = field(default_factory=Labels)
+    features: Labels = dataclasses.field(default_factory=Labels)
     genotypes: bool = False
+    field: str | None = None
     feature_shape: tuple[int, ...] | None = None
     steps: tuple[dict[str, Any], ...] = ()
     notes: tuple[str, ...] = ()
     scatter: Scatter | ScatterFactor | None = None  # Lets `partial_fit` go on.
     scatter_epsilon: float = 0.0  # The precision of any squares that went into it.
     estimator: str = "PCA"  # The class that `load` makes...
-    parameters: dict[str, Any] = field(default_factory=dict)  # ...with these arguments, as JSON...
-    extras: dict[str, np.ndarray] = field(default_factory=dict)  # ...and arrays of its own.
+    parameters: dict[str, Any] = dataclasses.field(default_factory=dict)  # ...with these arguments, as JSON...
+    extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # ...and arrays of its own.
+
+    def __post_init__(self) -> None:
+        if self.genotypes or self.field == "genotypes":
+            object.__setattr__(self, "genotypes", True)
+            object.__setattr__(self, "field", "genotypes")
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the components lie in the space of the input, as they do except for a kernel."""
+        return "landmarks" not in self.extras
 
     @property
     def n_components(self) -> int:

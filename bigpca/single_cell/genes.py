@@ -57,3 +57,8 @@ def made_unique(labels: Labels) -> Labels:
             names[at] = other
         seen[name] += 1
     return Labels(labels.columns | Labels.named(names, labels.key).columns, labels.key)
+
+
+def as_cells(source: Source) -> Source:
+    """Return `source` with unique gene names and, if both axes are named, marked as cells by genes."""
+    return with_unique_names(source.described(field="cells") if holds_cells(source) else source)

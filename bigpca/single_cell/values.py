@@ -10,6 +10,7 @@ from bigpca.errors import InputError
 from bigpca.io.align import part_names
 from bigpca.io.join import Joined
 from bigpca.io.source import Source, Subset
+from bigpca.model.steps import Records
 from bigpca.single_cell.counts import first_values, whole_numbers
 from bigpca.single_cell.genes import SKIP_SCALE_CHECK, checks_scale
 from bigpca.single_cell.normalize import CountsView, Normaliser
@@ -19,12 +20,13 @@ _KINDS = {"raw": "raw counts", "linear": "normalised counts", "log": "log-normal
 _FEWEST = 1000  # Values. A cell or two can be whole, or lack a 2, by chance.
 
 
-def kind_of_values(source: Source, runner: Runner, renormalised: bool) -> str | None:
+def kind_of_values(source: Source, runner: Runner, steps: Records) -> str | None:
     """What the cells' first rows hold before any steps, if that is beyond doubt. Joined inputs must agree.
 
     Counts that are `renormalised` to a total may have been scaled to any other.
     """
     parts = _stored(source)
+    renormalised = any(step["step"] == "normalize_total" for step in steps)
     kinds = [kind_of(first_values(part, runner)) for part in parts]
     kinds = ["raw" if renormalised and kind == "linear" else kind for kind in kinds]
     found = {kind: name for kind, name in zip(kinds, part_names(parts), strict=True) if kind}
@@ -38,11 +40,11 @@ def kind_of_values(source: Source, runner: Runner, renormalised: bool) -> str | 
     return next(iter(found)) if len(found) == 1 else None
 
 
-def check_kind(fitted: str, source: Source, runner: Runner, renormalised: bool) -> None:
+def check_kind(fitted: str, source: Source, runner: Runner, steps: Records) -> None:
     """Refuse cells whose values are not of the `fitted` kind, if that is known."""
     if not checks_scale(source):
         return
-    if (kind := kind_of_values(source, runner, renormalised)) and fitted in _KINDS and kind != fitted:
+    if (kind := kind_of_values(source, runner, steps)) and fitted in _KINDS and kind != fitted:
         refit = " Or fit on raw counts with --normalize-total and --log1p, which a model repeats." * (kind == "raw")
         raise InputError(
             f"The model was fitted on {_KINDS[fitted]}, and the input holds {_KINDS[kind]}. Give the matrix that "

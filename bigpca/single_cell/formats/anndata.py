@@ -12,7 +12,7 @@ from bigpca.io.arrays import groups
 from bigpca.io.labels import Labels, as_text
 from bigpca.io.location import Location
 from bigpca.io.source import Source
-from bigpca.single_cell.genes import flags, made_unique, with_unique_names
+from bigpca.single_cell.genes import as_cells, flags, made_unique
 
 _CELLS_AT_ONCE = 16_384
 
@@ -37,7 +37,7 @@ def from_group(root: Any, key: str | None, location: Location | None) -> Source:
     path = _choose([path for path in paths if len(groups.matrix_shape_of(root.get(path))) >= 2], key, where)
     genes = None if path.startswith("obsm/") else root.get(f"{path[:-1] if path.startswith('raw') else ''}var")
     cells, genes = _frame_labels(root.get("obs"), "cell", location), _frame_labels(genes, "gene", location)
-    return with_unique_names(groups.labelled(groups.matrix(root[path], location), cells, genes, where))
+    return as_cells(groups.labelled(groups.matrix(root[path], location), cells, genes, where))
 
 
 def from_object(adata: Any, key: str | None = None) -> Source:
@@ -55,7 +55,7 @@ def from_object(adata: Any, key: str | None = None) -> Source:
     if part != "obsm":
         columns = flags({str(name): np.asarray(owner.var[name]) for name in owner.var.columns})
         genes = Labels(columns | Labels.named(owner.var_names, "gene").columns, "gene")
-    return with_unique_names(source.described(Labels.named(adata.obs_names, "cell"), genes))
+    return as_cells(source.described(Labels.named(adata.obs_names, "cell"), genes))
 
 
 def gene_names(target: Any) -> np.ndarray:

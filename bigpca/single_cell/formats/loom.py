@@ -10,7 +10,7 @@ from bigpca.io.arrays.hdf5 import open_hdf5
 from bigpca.io.labels import Labels
 from bigpca.io.location import Location
 from bigpca.io.source import Source
-from bigpca.single_cell.genes import flags, with_unique_names
+from bigpca.single_cell.genes import as_cells, flags
 
 
 def open_file(location: Location, key: str | None = None) -> Source:
@@ -30,7 +30,7 @@ def from_group(root: Any, key: str | None, location: Location | None) -> Source:
     rows, columns = root.get("row_attrs", {}), root.get("col_attrs", {})
     cells, genes = _names(columns, ("CellID", "obs_names"), "cell"), _names(rows, ("Gene", "var_names"), "gene")
     genes = Labels(flags(rows) | genes.columns, genes.key)
-    return with_unique_names(groups.labelled(groups.matrix(root[path], location).T, cells, genes, where))
+    return as_cells(groups.labelled(groups.matrix(root[path], location).T, cells, genes, where))
 
 
 def _names(attributes: Any, customary: tuple[str, ...], noun: str) -> Labels:

@@ -13,7 +13,7 @@ from bigpca.io.labels import Labels
 from bigpca.io.location import Location
 from bigpca.io.source import Source
 from bigpca.notes import Note
-from bigpca.single_cell.genes import with_unique_names
+from bigpca.single_cell.genes import as_cells
 
 _EXPRESSION = "Gene Expression"
 
@@ -54,4 +54,4 @@ def of_type(source: Source, key: str | None, where: object) -> Source:
         text = f"Left out {{count}} of the type {others}; key='all' (--key all) keeps them."
         note = Note(text, "remark" if key else "change", int(np.sum(types != wanted)), "feature")
         source = source.select(features=types == wanted).noted(note)
-    return with_unique_names(source)
+    return as_cells(source)
