@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bigpca
-from bigpca.engine.planner import methods
+from bigpca.engine.planner import fit as planner
 from tests.engine.stores import SOLVERS, hdf5, npy, zarr_store
 from tests.oracle import assert_matches_svd, standardise
 from tests.samples import genotypes, write_bed
@@ -76,7 +76,7 @@ def cohorts(draw):
 
 
 def assert_fit_and_scores_are_right(x, data, k, preprocessing, **options):
-    with mock.patch.object(methods, "BRIEF_FLOPS", 0):  # Small inputs take the float32 path of large ones.
+    with mock.patch.object(planner, "BRIEF_FLOPS", 0):  # Small inputs take the float32 path of large ones.
         pca = bigpca.PCA(k, **options, **preprocessing).fit(data)
     assert_matches_svd(pca, x, **preprocessing)
     z, real = standardise(x, **preprocessing), pca.explained_variance_ > 0

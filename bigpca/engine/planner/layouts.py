@@ -1,32 +1,75 @@
-"""Ways to cut a matrix into tiles, and the memory that each takes."""
+"""Counting memory, and finding the ways to cut a matrix into tiles that fit a budget.
+
+All work is counted in one way. It states a `MemoryNeed`, `peaks` adds the buffers of a layout to that, and the sum is
+compared with the `Resources`. What the caller holds meanwhile is taken off the resources with `beside`. Every refusal
+comes from `too_little_memory`, and `require_memory` makes one refusal for all the steps of a command.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from bigpca.blocks.base import FEATURES, SAMPLES
-from bigpca.engine.planner.costs import holds_a_grain, reading
+from bigpca.blocks.base import FEATURES, SAMPLES, ceil_div
+from bigpca.engine.planner import costs
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Layout
 from bigpca.errors import TooLittleMemory
 from bigpca.io.metadata import Storage
 from bigpca.resources import MB, format_size
 
-USABLE = 0.88  # Of a budget. The rest is for what the allocator keeps.
-_BLOCK_BYTES = 2 * MB  # A block that stays in cache while it is centred and multiplied.
+USABLE = 0.88  # The share of a budget that plans fill. The rest is for what the allocator keeps.
+SHORT_STEP = 64  # Blocks of fewer rows than this are slow to multiply.
+
+_MASK_BYTES = 3  # For each dense entry: masks of the missing values.
+_STORED_COPIES = {"sparse": 2, "packed": 1.1}  # Working copies of a block that is not dense, in its stored form.
+_BLOCK_FEATURE_BYTES = 200  # For each feature of a block: its moments, its scaling and their temporaries.
+_PACKED_TABLES = MB  # The lookup tables of a thread that multiplies packed blocks.
+# Partial results alive at once: for a thread that runs one task, for one that runs several, and in a merge.
+_RESULTS_ONE_TASK, _RESULTS_MANY_TASKS, _RESULTS_MERGING = 1.5, 4, 3
+
+_BLOCK_BYTES = 2 * MB  # A block of this size stays in the processor's cache while it is centred and multiplied.
+_LONGEST_STEP = 65_536
+_TILE_BREADTH = 2048  # A tile that is not a panel starts with as many chunks as cover this breadth.
+_NARROWEST_TILE = 128
+_TASKS_PER_THREAD = 4  # Several tasks even out the threads' loads, where they are cheap:
+_SMALL_RESULT = 2 * MB  # their partial results are under this size,
+_TILES_PER_THREAD = 16  # and each thread has this many tiles.
+
+# A refusal names a little more than was counted, since what libraries hold differs from run to run.
+_NEED_MARGIN, _RESERVED_MARGIN = 1.02, 0.04
+_BUDGET_GROWTH = 1.002  # Each budget that `require_memory` tries is this much over the last minimum.
 
 
 @dataclass(frozen=True)
 class MemoryNeed:
-    """Bytes that work needs beside its blocks, and the blocks that it would like.
+    """The bytes that some work needs beside its blocks, and the blocks that it would like.
 
-    `lane` is one partial result, and `thread` what else a running lane holds. `held` stays with the caller during
-    the passes, and `after` is its peak once their buffers are gone. `gathered` is pieces of a result that meet on one
-    worker. Work that writes blocks out densely makes `dense_copies` of each in `dtype`; `per_row` is its bytes for
-    each row or column of a step. `blas` is what BLAS touches of a thread's buffer, which it never gives back.
+    Attributes
+    ----------
+    dtype
+        The precision in which it works on blocks.
+    lane
+        The partial result of one task.
+    thread
+        Whatever else a running task holds.
+    held
+        What stays with the caller during the passes.
+    after
+        The caller's peak once the passes' buffers are gone.
+    gathered
+        The pieces of a result that meet on one worker.
+    dense_copies
+        How many dense copies it makes of each block, in `dtype`.
+    per_row
+        Bytes for each row of a block, or each column if features are streamed.
+    step
+        The fewest rows, or columns, that it would like in a block.
+    blas
+        What BLAS touches of a thread's buffer, which it never gives back.
     """
 
     dtype: np.dtype
@@ -41,137 +84,218 @@ class MemoryNeed:
     blas: float = 0
 
 
+class Traversal(NamedTuple):
+    """A way through a matrix: along `axis`, with this `need`.
+
+    Tiles are `panels`, which are whole across the other axis, or else at most a few chunks broad.
+    """
+
+    axis: int
+    panels: bool
+    need: MemoryNeed
+
+
 def peaks(storage: Storage, layout: Layout, need: MemoryNeed, resources: Resources) -> tuple[int, int]:
-    """Peak bytes of the calling process, and of each worker if there are any."""
-    breadth = layout.tile[1 - layout.axis]
-    tile = layout.tile[0] * layout.tile[1] * storage.entry_bytes * storage.copies + storage.scratch
-    if storage.kind == "dense":  # A converted copy, and masks of the gaps.
-        entry = max(1, need.dense_copies) * need.dtype.itemsize + 3
-    else:
-        entry = need.dense_copies * need.dtype.itemsize + storage.entry_bytes * (2 if storage.kind == "sparse" else 1.1)
-    features = breadth if layout.axis == SAMPLES else layout.step
-    thread = tile + layout.step * (breadth * entry + need.per_row) + features * 200 + need.thread
-    if storage.kind == "packed":
-        thread += MB
-    lanes = layout.threads * (thread + need.blas + need.lane * (1.5 if layout.lanes == 1 else 4))
+    """The peak bytes of the calling process, and of each worker or 0 if there are none."""
+    results = _RESULTS_ONE_TASK if layout.lanes == 1 else _RESULTS_MANY_TASKS
+    running = layout.threads * (_thread_bytes(storage, layout, need) + need.blas + need.lane * results)
     if resources.workers:
-        caller, worker = max(need.held + 3 * need.lane, need.after), lanes + 3 * need.lane + 2 * need.gathered
-        return int(caller / USABLE), int(worker / USABLE)
-    return int(max(need.held + lanes, need.after + layout.threads * need.blas) / USABLE), 0
+        merging = _RESULTS_MERGING * need.lane
+        caller = max(need.held + merging, need.after)
+        worker = running + merging + 2 * need.gathered
+    else:
+        caller = max(need.held + running, need.after + layout.threads * need.blas)
+        worker = 0
+    return int(caller / USABLE), int(worker / USABLE)
 
 
-def fits(storage: Storage, layout: Layout, need: MemoryNeed, resources: Resources) -> bool:
-    caller, worker = peaks(storage, layout, need, resources)
-    return caller <= resources.memory - resources.reserved and worker <= resources.worker_memory
+def _thread_bytes(storage: Storage, layout: Layout, need: MemoryNeed) -> float:
+    """The buffers of one running task: the tile that it has read, and the block that it works on."""
+    tile = layout.tile[0] * layout.tile[1] * storage.entry_bytes * storage.copies + storage.scratch
+    if storage.kind == "dense":
+        entry = max(1, need.dense_copies) * need.dtype.itemsize + _MASK_BYTES
+    else:
+        entry = need.dense_copies * need.dtype.itemsize + storage.entry_bytes * _STORED_COPIES[storage.kind]
+    breadth = layout.tile[1 - layout.axis]
+    features = breadth if layout.axis == SAMPLES else layout.step
+    total = tile + layout.step * (breadth * entry + need.per_row) + features * _BLOCK_FEATURE_BYTES + need.thread
+    return total + _PACKED_TABLES if storage.kind == "packed" else total
+
+
+def beside(resources: Resources, size: float) -> Resources:
+    """What is left of `resources` while the calling process holds `size` more bytes."""
+    return replace(resources, reserved=resources.reserved + int(size))
+
+
+def any_direction(storage: Storage, need: MemoryNeed) -> list[Traversal]:
+    """The traversals that are open to work which takes tiles of any shape."""
+    traversals = [Traversal(axis, True, need) for axis in storage.axes]
+    if storage.kind == "dense" and storage.chunk_shape[FEATURES] < storage.shape[FEATURES]:
+        traversals.append(Traversal(SAMPLES, False, need))
+    return traversals or [Traversal(FEATURES, False, need)]
+
+
+def best_layout(
+    storage: Storage,
+    options: Sequence[tuple[int, bool, MemoryNeed]],
+    resources: Resources,
+    seconds: Callable[[Layout], float],
+    work: str,
+) -> Layout:
+    """The fastest layout that fits, for any of the traversals in `options`.
+
+    `seconds` estimates a layout's time on one core. Raises `TooLittleMemory`, naming the `work`, if none fits.
+    """
+    found = [layout for option in options for layout in layouts(storage, *option, resources)]
+    if not found:
+        raise too_little_memory([least_peaks(storage, *option, resources) for option in options], resources, work)
+    return min(found, key=lambda layout: seconds(layout) / layout.threads)
+
+
+def quickest_to_read(
+    storage: Storage, options: Sequence[tuple[int, bool, MemoryNeed]], resources: Resources, work: str
+) -> Layout:
+    """The `best_layout` for work that costs little beside reading."""
+    return best_layout(storage, options, resources, lambda layout: costs.reading(storage, layout), work)
 
 
 def layouts(storage: Storage, axis: int, panels: bool, need: MemoryNeed, resources: Resources) -> Iterator[Layout]:
-    """For each of several thread counts, the layout nearest the ideal that fits, if any does.
+    """The largest layout of a traversal that fits, for each of a falling series of thread counts.
 
-    Tiles are `panels`, whole across the other axis, or else at most as wide as a few of the storage's grains.
+    The series ends when the ideal layout fits, since fewer threads would then gain nothing.
     """
+
+    def fits(layout: Layout) -> bool:
+        caller, worker = peaks(storage, layout, need, resources)
+        return caller <= resources.memory - resources.reserved and worker <= resources.worker_memory
+
     threads = resources.threads
     while threads:
-        sizes = _shrinking(storage, axis, panels, need, threads, max(1, resources.workers))
-        best = next(sizes)
-        if fits(storage, best, need, resources):
-            yield best
+        candidates = _shrinking(storage, axis, panels, need, threads, max(1, resources.workers))
+        ideal = next(candidates)
+        if fits(ideal):
+            yield ideal
             return
-        if smaller := next((layout for layout in sizes if fits(storage, layout, need, resources)), None):
+        smaller = next(filter(fits, candidates), None)
+        if smaller is not None:
             yield smaller
         threads = threads * 3 // 4 if threads > 4 else threads - 1
 
 
-def smallest(storage: Storage, axis: int, panels: bool, need: MemoryNeed) -> Layout:
-    *_, last = _shrinking(storage, axis, panels, need, 1, 1)
-    return last
+def least_peaks(storage: Storage, axis: int, panels: bool, need: MemoryNeed, resources: Resources) -> tuple[int, int]:
+    """The `peaks` of a traversal with its smallest tiles, on one thread."""
+    *_, smallest = _shrinking(storage, axis, panels, need, threads=1, workers=1)
+    return peaks(storage, smallest, need, resources)
 
 
 def _shrinking(
     storage: Storage, axis: int, panels: bool, need: MemoryNeed, threads: int, workers: int
 ) -> Iterator[Layout]:
-    length, breadth, chunk_shape = storage.shape[axis], storage.shape[1 - axis], storage.chunk_shape[axis]
-    across = storage.chunk_shape[1 - axis]
+    """The ideal layout of a traversal, then ever smaller ones. A tile's height is along `axis`, its breadth across."""
+    length, breadth = storage.shape[axis], storage.shape[1 - axis]
+    chunk_height, chunk_breadth = storage.chunk_shape[axis], storage.chunk_shape[1 - axis]
     if not panels:
-        breadth = min(breadth, across * -(-2048 // across))
-    entry = max(storage.entry_bytes, need.dtype.itemsize if need.dense_copies else 0, 1e-9)
-    step = max(need.step, min(65_536, int(_BLOCK_BYTES / (breadth * entry))))
-    step = ideal = min(step, length, max(64, -(-length // (threads * workers))))
-    height = min(length, chunk_shape * max(1, round(step / chunk_shape)))
-    lanes = 4 if need.lane < 2 * MB and length >= 16 * height * threads * workers else 1
+        breadth = min(breadth, chunk_breadth * ceil_div(_TILE_BREADTH, chunk_breadth))
+    entry_bytes = max(storage.entry_bytes, need.dtype.itemsize if need.dense_copies else 0, 1e-9)
+    preferred = max(need.step, min(_LONGEST_STEP, int(_BLOCK_BYTES / (breadth * entry_bytes))))
+    thread_share = max(SHORT_STEP, ceil_div(length, threads * workers))
+    step = ideal_step = min(preferred, length, thread_share)
+    height = min(length, chunk_height * max(1, round(step / chunk_height)))
 
-    def layout(height: int, step: int, lanes: int) -> Layout:
+    def layout(height: int, breadth: int, step: int, tasks: int = 1) -> Layout:
         tile = (height, breadth) if axis == SAMPLES else (breadth, height)
-        return Layout(axis, tile, height if height < 1.5 * step else step, threads, lanes)
+        return Layout(axis, tile, height if height < 1.5 * step else step, threads, tasks)  # No short last block.
 
-    yield layout(height, step, lanes)
-    while height > 1:  # Smaller steps first, then narrower tiles; those thinner than the grain read it more than once.
-        if step > 64 or step >= height:
-            step = -(-step // 2)
-            height = min(height, max(chunk_shape * max(1, step // chunk_shape), step) if step >= 32 else step)
-        elif not panels and breadth > max(128, 0 if holds_a_grain(storage) else across):
-            breadth = across * max(1, breadth // across // 2) if breadth > across else -(-breadth // 2)
-            step = min(ideal, height)
+    cheap_tasks = need.lane < _SMALL_RESULT and length >= _TILES_PER_THREAD * height * threads * workers
+    yield layout(height, breadth, step, _TASKS_PER_THREAD if cheap_tasks else 1)
+
+    # Steps shrink first, then tiles narrow. Cutting chunks comes last, because each is then read more than once.
+    narrowest = _NARROWEST_TILE if costs.caches_last_chunk(storage) else max(_NARROWEST_TILE, chunk_breadth)
+    while height > 1:
+        if step > SHORT_STEP or step >= height:
+            step = ceil_div(step, 2)
+            whole_chunks = max(chunk_height * max(1, step // chunk_height), step)
+            height = min(height, whole_chunks if step >= SHORT_STEP // 2 else step)
+        elif not panels and breadth > narrowest:
+            if breadth > chunk_breadth:
+                breadth = chunk_breadth * max(1, breadth // chunk_breadth // 2)
+            else:
+                breadth = ceil_div(breadth, 2)
+            step = min(ideal_step, height)
         else:
-            height = -(-height // 2)
-            step = min(ideal, height)
-        yield layout(height, min(step, height), 1)
+            height = ceil_div(height, 2)
+            step = min(ideal_step, height)
+        yield layout(height, breadth, min(step, height))
 
 
-def best_layout(
-    storage: Storage,
-    options: list[tuple[int, bool, MemoryNeed]],
-    resources: Resources,
-    seconds: Callable[[Layout], float],
-    task: str,
-) -> Layout:
-    """The fastest layout for any of the (axis, panels, need) in `options`, or an error that says what `task` needs."""
-    found = [layout for option in options for layout in layouts(storage, *option, resources)]
-    if not found:
-        least = [peaks(storage, smallest(storage, *option), option[2], resources) for option in options]
-        raise too_little_memory(least, resources, task)
-    return min(found, key=lambda layout: seconds(layout) / layout.threads)
+Step = Callable[[Resources], object]  # Plans one step of a command, or raises `TooLittleMemory`.
 
 
-def quickest_to_read(
-    storage: Storage, options: list[tuple[int, bool, MemoryNeed]], resources: Resources, task: str
-) -> Layout:
-    """`best_layout` for work that costs little beside reading."""
-    return best_layout(storage, options, resources, lambda layout: reading(storage, layout), task)
+def require_memory(
+    steps: Sequence[Step], resources: Resources, work: str, remedy: str = "", fallbacks: Sequence[Step] = ()
+) -> list[object]:
+    """Plan every step of a command before any runs, and return what each of `steps` returned.
+
+    If one of them cannot be planned, the refusal names a budget in which all can. `fallbacks` are steps that the data
+    may turn out to call for. They cause no refusal, but a budget that is named holds them too.
+    """
+    plans, minimum = _plan_steps(steps, resources)
+    if minimum is None:
+        return plans
+    while minimum is not None:  # A step's need can grow with the budget, so all are planned again.
+        budget = int(_BUDGET_GROWTH * minimum)
+        worker_memory = budget - resources.worker_reserved if resources.workers else 0
+        _, minimum = _plan_steps([*steps, *fallbacks], replace(resources, memory=budget, worker_memory=worker_memory))
+    raise too_little_memory([(budget - resources.reserved, 0)], resources, work, remedy)
 
 
-def any_direction(storage: Storage, need: MemoryNeed) -> list[tuple[int, bool, MemoryNeed]]:
-    """Options for work that takes tiles of any shape."""
-    tiled = (
-        [(SAMPLES, False, need)] if storage.kind == "dense" and storage.chunk_shape[FEATURES] < storage.shape[1] else []
-    )
-    return [*((axis, True, need) for axis in storage.axes), *tiled] or [(FEATURES, False, need)]
+def _plan_steps(steps: Sequence[Step], resources: Resources) -> tuple[list[object], int | None]:
+    """The steps' plans and None, or no plans and the budget needed by the first step to be refused."""
+    try:
+        return [step(resources) for step in steps], None
+    except TooLittleMemory as refusal:
+        if refusal.minimum <= resources.memory:  # The workers' own limits are the cause.
+            raise
+        return [], refusal.minimum
+
+
+def require_room(size: float, work: str, resources: Resources) -> None:
+    """Plan `work` that reads nothing and holds `size` bytes: raise `TooLittleMemory` unless they fit."""
+    if size / USABLE > resources.memory - resources.reserved:
+        raise too_little_memory([(int(size / USABLE), 0)], resources, work)
 
 
 def too_little_memory(
-    ways: list[tuple[int, int]], resources: Resources, task: str, remedy: str = ""
+    ways: list[tuple[int, int]], resources: Resources, work: str, remedy: str = ""
 ) -> TooLittleMemory:
-    """`ways` are the `peaks` of each way to do `task`. One budget has to hold the caller, and each worker."""
+    """The refusal of `work`, naming the least budget that would do. `ways` are the `peaks` of each way to do it.
 
-    def largest(way: tuple[int, int]) -> tuple[int, int]:
-        """The bytes of the larger process, and what is reserved of them."""
-        pairs = zip(way, (resources.reserved, resources.worker_reserved), strict=True)
-        return max((peak + reserved, reserved) for peak, reserved in pairs)
+    One budget has to hold the caller, and also each worker. `remedy` continues the advice to raise it.
+    """
 
-    needed, reserved = min(map(largest, ways))
-    # What libraries hold differs a little from run to run.
-    enough = 1.02 * needed + 0.04 * resources.reserved
+    def larger_process(way: tuple[int, int]) -> tuple[int, int]:
+        """The bytes of the larger process, and how many of them are reserved."""
+        caller, worker = way
+        return max(
+            (caller + resources.reserved, resources.reserved),
+            (worker + resources.worker_reserved, resources.worker_reserved),
+        )
+
+    leanest = min(ways, key=larger_process)
+    needed, reserved = larger_process(leanest)
+    enough = format_size(_NEED_MARGIN * needed + _RESERVED_MARGIN * resources.reserved)
     if needed <= resources.memory:
         return TooLittleMemory(
-            f"Each worker needs {format_size(1.02 * min(ways, key=largest)[1])} for {task}, and has "
+            f"Each worker needs {format_size(_NEED_MARGIN * leanest[1])} for {work}, and has "
             f"{format_size(resources.worker_memory)} beside its libraries. Set memory (--memory) to at least "
-            f"{format_size(enough)} and, if workers have a limit, keep it over twice that{remedy}.",
+            f"{enough} and, if workers have a limit, keep it over twice that{remedy}.",
             needed,
         )
-    loaded = f", with {format_size(reserved)} allowed for libraries and labels" * bool(reserved)
-    remedy *= max(resources.reserved, resources.worker_reserved) < resources.memory  # Else no other remedy helps.
+    libraries = f", with {format_size(reserved)} allowed for libraries and labels" if reserved else ""
+    if max(resources.reserved, resources.worker_reserved) >= resources.memory:
+        remedy = ""  # Only more memory helps.
     return TooLittleMemory(
-        f"A memory budget of {format_size(resources.memory)} is too small for {task}: the minimum is "
-        f"{format_size(enough)}{loaded}. Raise memory (--memory){remedy}.",
+        f"A memory budget of {format_size(resources.memory)} is too small for {work}: the minimum is "
+        f"{enough}{libraries}. Raise memory (--memory){remedy}.",
         needed,
     )

@@ -1,15 +1,14 @@
-"""Layouts for single passes that are not a whole fit: products, copies and streamed factorisations."""
+"""Layouts for passes other than those of a fit: products, copies to a writer, and `partial_fit`'s factorisation."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64, SAMPLES
+from bigpca.blocks.base import FEATURES, FLOAT64, SAMPLES, ceil_div
 from bigpca.engine.planner import costs
-from bigpca.engine.planner.layouts import MemoryNeed, any_direction, best_layout, quickest_to_read
+from bigpca.engine.planner.layouts import MemoryNeed, Traversal, any_direction, best_layout, quickest_to_read
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Layout
 from bigpca.errors import TooLittleMemory
@@ -18,39 +17,57 @@ from bigpca.io.source import mapped_storage
 from bigpca.resources import MB
 
 _WRITTEN_AT_ONCE = 8 * MB
+_MAPPED_AT_ONCE = 65_536  # Entries.
+_SCALING_BYTES = 64  # For each feature of a model: its mean, scale and fill value, and their temporaries.
+# Scores that are summed over tiles are held whole until the pass ends. To count against that, its time is
+# multiplied by a factor, and some seconds are added.
+_SUMMING_FACTOR, _SUMMING_SECONDS = 1.5, 0.1
+
 _ROW_GROUP = 32 * MB
-# Bytes that Arrow takes for each column of a table: in a task that writes text or Parquet, and in each row group's
-# entry of a Parquet footer.
-_TEXT_COLUMN, _PARQUET_COLUMN, _FOOTER_ENTRY = 4500, 8000, 1200
+# The bytes that Arrow takes for each column of a table:
+_TEXT_COLUMN = 4500  # in a task that writes text,
+_PARQUET_COLUMN = 8000  # in one that writes Parquet,
+_FOOTER_ENTRY = 1200  # and in each row group's entry of a Parquet footer.
 
 
 def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool, resources: Resources) -> Layout:
-    """For multiplying by a (features, `width`) matrix. Unless samples are streamed, the whole result is held."""
-    n, d = storage.shape
-    model = d * (width * (8 + dtype.itemsize) + 64)
+    """The layout for multiplying the matrix by `width` vectors, and with `squares` for finding its rows' lengths too.
+
+    If it streams whole samples, the result can be a view that is written block by block. Otherwise it is held whole.
+    """
+    n_samples, n_features = storage.shape
+    model = n_features * (width * (8 + dtype.itemsize) + _SCALING_BYTES)  # The vectors in float64, and in `dtype`.
     writing = 2 * min(_WRITTEN_AT_ONCE, resources.memory // 64)
     streamed = MemoryNeed(
-        dtype, 0, d * width * dtype.itemsize + writing, model, dense_copies=squares, per_row=32 * width
+        dtype,
+        thread=n_features * width * dtype.itemsize + writing,
+        held=model,
+        dense_copies=squares,
+        per_row=4 * 8 * width,  # Four float64 copies of a row of the result.
     )
-    summed = replace(streamed, lane=8 * n * width, thread=8 * n * width, held=model + 8 * n * width, step=512)
-    options = [
-        (axis, panels, streamed if axis == SAMPLES and panels else summed)
+    result = 8 * n_samples * width
+    summed = replace(streamed, lane=result, thread=result, held=model + result, step=512)
+    traversals = [
+        Traversal(axis, panels, streamed if axis == SAMPLES and panels else summed)
         for axis, panels, _ in any_direction(storage, summed)
     ]
 
+    def streams_samples(layout: Layout) -> bool:
+        return layout.axis == SAMPLES and layout.in_panels(storage.shape)
+
     def seconds(layout: Layout) -> float:
         work = costs.reading(storage, layout) + costs.product(storage, layout, width, dtype)
-        return work if layout.axis == SAMPLES and layout.in_panels(storage.shape) else 1.5 * work + 0.1
+        return work if streams_samples(layout) else _SUMMING_FACTOR * work + _SUMMING_SECONDS
 
-    layout = best_layout(storage, options, resources, seconds, "the scores")
-    if layout.axis == SAMPLES and layout.in_panels(storage.shape):  # The result is a view, and has yet to be written.
-        height = view_height(storage, width, layout.tile[SAMPLES], resources, further_maps=2 * squares)
-        return replace(layout, tile=(height, d), step=min(layout.step, height))
-    return layout
+    layout = best_layout(storage, traversals, resources, seconds, "the scores")
+    if not streams_samples(layout):
+        return layout
+    height = view_height(storage, width, layout.tile[SAMPLES], resources, further_maps=2 if squares else 0)
+    return replace(layout, tile=(height, n_features), step=min(layout.step, height))
 
 
 def view_height(storage: Storage, width: int, height: int, resources: Resources, further_maps: int = 0) -> int:
-    """The samples to map to `width` features at once: `height`, halved until the view can be written.
+    """How many samples to map to `width` features at once: `height`, halved until the view can be written.
 
     Room is left for `further_maps` of the view's rows, such as those that turn coordinates into statistics.
     """
@@ -69,7 +86,16 @@ def view_height(storage: Storage, width: int, height: int, resources: Resources,
 
 def rowwise_height(storage: Storage) -> int:
     """How many rows of a narrow, dense matrix to map at once."""
-    return min(storage.shape[0], max(storage.chunk_shape[SAMPLES], 65_536 // storage.shape[1]))
+    n_samples, n_features = storage.shape
+    return min(n_samples, max(storage.chunk_shape[SAMPLES], _MAPPED_AT_ONCE // n_features))
+
+
+def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layout:
+    """The layout for handing whole rows to a writer that holds `held` bytes. Each tile is a single block."""
+    rows = max(1, int(_WRITTEN_AT_ONCE / (storage.shape[FEATURES] * storage.entry_bytes)))
+    need = MemoryNeed(storage.dtype, held=held, step=rows)
+    layout = quickest_to_read(storage, [Traversal(SAMPLES, True, need)], resources, "the output")
+    return replace(layout, step=layout.tile[SAMPLES])
 
 
 def row_group_bytes(budget: int) -> int:
@@ -79,30 +105,30 @@ def row_group_bytes(budget: int) -> int:
 
 def table_memory(shape: tuple[int, int], parquet: bool, budget: int) -> int:
     """The bytes that the columns of a float64 table take while one task writes it."""
-    n, d = shape
+    n_rows, n_columns = shape
     if not parquet:
-        return d * _TEXT_COLUMN
-    groups = math.ceil(n / max(8, row_group_bytes(budget) // (d * FLOAT64.itemsize)))
-    return d * (_PARQUET_COLUMN + groups * _FOOTER_ENTRY)
-
-
-def copy_layout(storage: Storage, resources: Resources, held: float = 0) -> Layout:
-    """For handing whole rows to a writer, in tiles that are not split."""
-    rows = max(1, int(_WRITTEN_AT_ONCE / (storage.shape[1] * storage.entry_bytes)))
-    need = MemoryNeed(storage.dtype, held=held, step=rows)
-    layout = quickest_to_read(storage, [(SAMPLES, True, need)], resources, "the output")
-    return replace(layout, step=layout.tile[SAMPLES])
+        return n_columns * _TEXT_COLUMN
+    group_rows = max(8, row_group_bytes(budget) // (n_columns * FLOAT64.itemsize))
+    return n_columns * (_PARQUET_COLUMN + ceil_div(n_rows, group_rows) * _FOOTER_ENTRY)
 
 
 def qr_need(size: int) -> MemoryNeed:
-    """Of a QR factorisation of rows of this `size`. The SVD at the end takes ten squares."""
+    """The memory for a streamed QR factorisation of rows of length `size`, and for the SVD of its R factor.
+
+    Each block is stacked on the factor so far, so blocks are to be several times as tall as that.
+    """
     square = 8 * size**2
-    return MemoryNeed(FLOAT64, square, 6 * square, after=10 * square, dense_copies=2.5, step=8 * size)
+    return MemoryNeed(FLOAT64, lane=square, thread=6 * square, after=10 * square, dense_copies=2.5, step=8 * size)
 
 
 def streaming_layout(storage: Storage, resources: Resources) -> Layout:
-    """For `partial_fit`."""
-    task = f"partial_fit, which keeps a {storage.shape[1]:,}-square matrix"
-    need = qr_need(storage.shape[1])
-    options = [(SAMPLES, True, replace(need, held=need.lane))]
-    return best_layout(storage, options, resources, lambda x: costs.reading(storage, x) + costs.qr(storage, x), task)
+    """The layout for a batch of `partial_fit`, during which the R factor of the earlier batches is held."""
+    n_features = storage.shape[FEATURES]
+    need = qr_need(n_features)
+
+    def seconds(layout: Layout) -> float:
+        return costs.reading(storage, layout) + costs.qr(storage, layout)
+
+    traversal = Traversal(SAMPLES, True, replace(need, held=need.lane))
+    work = f"partial_fit, which keeps a {n_features:,}-square matrix"
+    return best_layout(storage, [traversal], resources, seconds, work)
