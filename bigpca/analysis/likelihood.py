@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bigpca.analysis.coordinates import coordinates, rowwise
+from bigpca.analysis.coordinates import coordinates, map_rows
 from bigpca.engine.matching import match
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
@@ -16,13 +16,15 @@ from bigpca.resources import format_size
 
 
 def covariance(model: Model, budget: int, inverse: bool = False) -> np.ndarray:
-    """The model's covariance matrix, or its inverse."""
-    if (needed := 16 * model.n_features**2) > budget:
+    """Return the model's covariance matrix, or its inverse, if that fits in `budget` bytes."""
+    needed = 16 * model.n_features**2
+    if needed > budget:
         raise InputError(f"A {model.n_features:,}-square matrix needs {format_size(needed)}. Raise memory.")
     variances, noise = _variances(model), model.noise_variance
     if inverse:
         _check_invertible(model)
-        variances, noise = 1 / variances, 1 / noise if noise else 0.0
+        variances = 1 / variances
+        noise = 1 / noise if noise else 0.0
     matrix = model.components.T * (variances - noise) @ model.components
     matrix[np.diag_indices_from(matrix)] += noise
     scale = 1 / model.scale if inverse else model.scale
@@ -32,28 +34,32 @@ def covariance(model: Model, budget: int, inverse: bool = False) -> np.ndarray:
 
 
 def log_likelihoods(source: Source, model: Model, runner: Runner, lazy: bool = False) -> Source:
-    """One column: each sample's log density."""
+    """Return a view with one column, which holds each sample's log density."""
     model, source = match(model, source, runner)
     _check_invertible(model)
-    variances, noise, d = _variances(model), model.noise_variance, model.n_features
-    log_volume = np.log(variances).sum() + (d - len(variances)) * np.log(noise or 1) + 2 * np.log(model.scale).sum()
-    density = partial(_density, variances, noise, float(log_volume + d * np.log(2 * np.pi)))
-    return rowwise(coordinates(source, model, runner, lazy), density, 1)
+    variances, noise = _variances(model), model.noise_variance
+    n_left_out = model.n_features - model.n_components
+    log_determinant = np.log(variances).sum() + n_left_out * np.log(noise or 1) + 2 * np.log(model.scale).sum()
+    constant = float(log_determinant + model.n_features * np.log(2 * np.pi))
+    density = partial(_log_density, variances, noise, constant)
+    return map_rows(coordinates(source, model, runner, lazy), density, 1)
 
 
 def _variances(model: Model) -> np.ndarray:
+    """Return the variances along the components, none of which may be under the noise's."""
     return np.maximum(model.variances, model.noise_variance)
 
 
 def _check_invertible(model: Model) -> None:
-    lost = model.noise_variance <= 1e-13 * model.total_variance / model.n_features
-    if model.variances[-1] == 0 or (lost and model.n_components < model.n_features):
+    no_noise = model.noise_variance <= 1e-13 * model.total_variance / model.n_features
+    if model.variances[-1] == 0 or (no_noise and model.n_components < model.n_features):
         raise InputError(
             "The model's covariance is singular, because its components hold all the variance of the data in fewer "
             "dimensions than there are features. It has no likelihood or precision. Fit fewer components."
         )
 
 
-def _density(variances: np.ndarray, noise: float, constant: float, values: np.ndarray) -> np.ndarray:
+def _log_density(variances: np.ndarray, noise: float, constant: float, values: np.ndarray) -> np.ndarray:
+    """Return the log densities of rows of `coordinates`, as a column."""
     outside = values[:, -1] / noise if noise else 0
     return -(np.square(values[:, :-1]) @ (1 / variances) + outside + constant)[:, None] / 2

@@ -13,22 +13,26 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri, fdtri
 
-from bigpca.analysis.choosing import dimensions, known_variances
+from bigpca.analysis.choosing import effective_shape, known_variances
 from bigpca.errors import InputError
 from bigpca.model.model import Model
 
 
 @dataclass(frozen=True)
 class Limits:
-    """`cautious` says that the SPE limit is an upper bound, because too little of the spectrum is known."""
+    """The values of T² and the SPE that normal samples stay under with probability `confidence`.
+
+    If `spe_is_bound`, the SPE limit errs high, because too little of the spectrum is known.
+    """
 
     confidence: float
     t2: float
     spe: float
-    cautious: bool = False
+    spe_is_bound: bool = False
 
 
 def check_confidence(confidence: float) -> None:
+    """Raise unless `confidence` is a usable probability for a limit."""
     if not isinstance(confidence, numbers.Real):
         raise TypeError(f"confidence must be a number, not {confidence!r}.")
     if not 0.5 <= confidence < 1:
@@ -36,59 +40,68 @@ def check_confidence(confidence: float) -> None:
 
 
 def hotelling_limit(k: int, degrees: int, confidence: float) -> float:
-    """For a new sample and `k` variables whose mean and covariance were estimated with `degrees` of freedom."""
+    """Return a new sample's T² limit for `k` variables whose moments were estimated with `degrees` of freedom."""
     spare = max(1, degrees - k + 1)
     return float(k * degrees * (degrees + 2) / (degrees + 1) / spare * fdtri(k, spare, confidence))
 
 
 def rounding_floor(model: Model) -> float:
-    """The SPE that a typical sample may have from rounding alone."""
+    """Return the SPE that a typical sample may have from rounding alone."""
     return 256 * float(np.finfo(model.precision).eps) * model.total_variance
 
 
 def gaussian_limits(model: Model, confidence: float) -> Limits:
-    """For a model that has no null components."""
-    (n, d), k, unit = dimensions(model), model.n_components, model.variances[0]
+    """Return the limits for new Gaussian samples. The model must have no null components."""
+    n, d = effective_shape(model)
+    k = model.n_components
+    unit = model.variances[0]  # Variances are taken relative to the largest, so that their cubes stay in range.
     known = known_variances(model)[: min(n, d)] / unit
-    kept, rest, unseen = known[:k], known[k:], max(0, min(n, d) - len(known))
-    hidden = max(0.0, model.total_variance / unit - known.sum()) if unseen else 0.0
+    fitted, rest = known[:k], known[k:]
+    n_unseen = max(0, min(n, d) - len(known))
+    unseen_variance = max(0.0, model.total_variance / unit - known.sum()) if n_unseen else 0.0
 
-    fresh = _fresh_variances(known, k, hidden, unseen, n, d)
-    weighted = _quantile(_power_sums(fresh / kept), confidence)
+    out_of_sample = _out_of_sample_variances(known, k, unseen_variance, n_unseen, n, d)
+    weighted = _weighted_chi2_quantile(_power_sums(out_of_sample / fitted), confidence)
     t2 = hotelling_limit(k, n, confidence) * weighted / chdtri(k, 1 - confidence)
 
-    # For the spread of the SPE, the worst case is that each unseen eigenvalue is as large as the last one seen.
-    largest = min(known[-1], hidden)
-    sums = _unbiased(_power_sums(rest) + hidden * largest ** np.arange(3), n - k, d - k)
-    overfit = (kept - fresh).clip(0)
-    missed = np.minimum(overfit / 2, fresh)  # Of each true component, which the fitted one does not quite follow.
+    # For the variance of the SPE, the worst case is that each unseen eigenvalue is as large as the last one seen.
+    largest = min(known[-1], unseen_variance)
+    sums = _unbiased_power_sums(_power_sums(rest) + unseen_variance * largest ** np.arange(3), n - k, d - k)
+    overfit = (fitted - out_of_sample).clip(0)
+    missed = np.minimum(
+        overfit / 2, out_of_sample
+    )  # Of each true component, which the fitted one does not quite follow.
     sums += np.array([overfit.sum(), *_power_sums(missed)[1:]])
-    spe = unit * _quantile(sums, confidence) * (n + 2) / (n + 1)
+    spe = unit * _weighted_chi2_quantile(sums, confidence) * (n + 2) / (n + 1)
     if sums[1] > 0:  # Its mean is itself an estimate, which turns χ² into F.
         terms = sums[0] ** 2 / sums[1]
         spe *= terms * fdtri(terms, terms * max(n - k, 1), confidence) / chdtri(terms, 1 - confidence)
-    cautious = bool(hidden * largest > 0.5 * np.sum(rest**2) + 1.5 * hidden**2 / max(unseen, 1))
-    return Limits(confidence, float(t2), float(max(spe, rounding_floor(model))), cautious)
+    spe_is_bound = bool(unseen_variance * largest > 0.5 * np.sum(rest**2) + 1.5 * unseen_variance**2 / max(n_unseen, 1))
+    return Limits(confidence, float(t2), float(max(spe, rounding_floor(model))), spe_is_bound)
 
 
-def _fresh_variances(known: np.ndarray, k: int, hidden: float, unseen: int, n: int, d: int) -> np.ndarray:
-    """The variance of new samples along the first `k` components (Ledoit and Péché).
+def _out_of_sample_variances(
+    known: np.ndarray, k: int, unseen_variance: float, n_unseen: int, n: int, d: int
+) -> np.ndarray:
+    """Return the variance of new samples along the first `k` components (Ledoit and Péché).
 
     Only the small eigenvalues count: what the large ones exchange among themselves changes neither statistic. The
-    `unseen` ones, which sum to `hidden`, are taken as equal.
+    `n_unseen` eigenvalues that are not `known`, which sum to `unseen_variance`, are taken as equal.
     """
     small = known[known <= 2 * known[k:].max(initial=0)]
     near = known[:k] * (1 + 1j / (8 * np.sqrt(min(n, d))))
-    pull = np.array([np.sum(small / (z - small)) + hidden / (z - hidden / max(unseen, 1)) for z in near]) / n
+    mean_unseen = unseen_variance / max(n_unseen, 1)
+    pull = np.array([np.sum(small / (z - small)) + unseen_variance / (z - mean_unseen) for z in near]) / n
     return known[:k] / np.abs(1 + pull) ** 2
 
 
 def _power_sums(weights: np.ndarray) -> np.ndarray:
+    """Return Σw, Σw² and Σw³."""
     return np.array([np.sum(weights**power) for power in (1, 2, 3)])
 
 
-def _unbiased(sums: np.ndarray, n: int, d: int) -> np.ndarray:
-    """The power sums of a covariance's `d` eigenvalues, from those of its estimate with `n` degrees of freedom."""
+def _unbiased_power_sums(sums: np.ndarray, n: int, d: int) -> np.ndarray:
+    """Estimate the power sums of a covariance's `d` eigenvalues from a sample's, which has `n` degrees of freedom."""
     first, second, third = sums
     if n < 3 or first == 0:
         return sums
@@ -98,8 +111,11 @@ def _unbiased(sums: np.ndarray, n: int, d: int) -> np.ndarray:
     return np.array([first, square, np.clip(cube, square**2 / first, square**1.5)])
 
 
-def _quantile(sums: np.ndarray, confidence: float) -> float:
-    """Of Σ wᵢχ²₁, by the shifted χ² with the same first three moments (Pearson). `sums` are Σw, Σw² and Σw³."""
+def _weighted_chi2_quantile(sums: np.ndarray, confidence: float) -> float:
+    """Return a quantile of Σ wᵢχ²₁, given the power sums of the weights.
+
+    It is that of the shifted χ² distribution with the same first three moments (Pearson).
+    """
     first, second, third = sums
     if third <= 0:
         return float(first)

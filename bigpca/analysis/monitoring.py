@@ -1,4 +1,4 @@
-"""Watching new samples: Hotelling's T², the squared prediction error (SPE), and each feature's part in them."""
+"""Statistics of new samples: Hotelling's T², the squared prediction error (SPE), and each feature's part in them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from bigpca.analysis.choosing import dimensions
-from bigpca.analysis.coordinates import coordinates, rowwise, summarise
+from bigpca.analysis.choosing import effective_shape
+from bigpca.analysis.coordinates import coordinates, map_rows, reduce_rows
 from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, rounding_floor
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
@@ -23,14 +23,14 @@ from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 
-_MAPPED_ENTRIES = 1_000_000  # At once, where the storage and the budget allow.
+_CONTRIBUTIONS_AT_ONCE = 1_000_000  # Entries in a block, where the storage and the budget allow.
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """A model with its control limits. T² is Σ score²/variance, and the SPE is ‖z − reconstruction‖².
+    """A control chart: a model with limits on T², which is Σ score²/variance, and the SPE, ‖z − reconstruction‖².
 
-    Methods that take a source need the pair that `matched` returns.
+    Call `matched` first. The other methods that take a source expect the chart and the source that it returns.
     """
 
     model: Model
@@ -38,14 +38,17 @@ class Chart:
 
     @classmethod
     def of(cls, model: Model, confidence: float, has_reference: bool) -> Chart:
-        """With limits for Gaussian data. If it `has_reference`, those of `reference_limits` are to replace them."""
+        """Return the chart of `model` with limits for Gaussian data, or raise if the model can have none.
+
+        `has_reference` says that the caller will replace the limits by those from `reference_limits`.
+        """
         check_confidence(confidence)
         if "landmarks" in model.extras or not model.preprocessing.center:
             raise InputError("Monitoring needs a linear model of centred data. Fit a PCA with centring left on.")
         if not model.variances.any():
             raise InputError("The model's data did not vary, so it has no control limits. Fit it on more samples.")
         model = model.leading(int(np.count_nonzero(model.variances)))  # Movement along a null direction is error.
-        rows, columns = dimensions(model)
+        rows, columns = effective_shape(model)
         if not has_reference and rows <= model.n_components < columns:
             raise InputError(
                 f"The {model.n_components} components fit the model's {model.n_samples} samples exactly, which leaves "
@@ -54,7 +57,7 @@ class Chart:
         return cls(model, gaussian_limits(model, confidence))
 
     def matched(self, source: Source, runner: Runner) -> tuple[Chart, Source]:
-        """This chart and `source` with the same features, and `source` preprocessed as the fitted data were."""
+        """Return this chart and `source` on the same features, with `source` preprocessed as the fitted data were."""
         model, source = match(self.model, source, runner)
         return replace(self, model=model), source
 
@@ -70,58 +73,62 @@ class Chart:
         return screen_calls(source, runner, self.model).uncalled if genotypes else np.zeros(0, bool)
 
     def plan_contributions(self, source: Source, resources: Resources) -> int:
-        """How many samples' `contributions` to compute at once."""
-        storage, width = source.storage, source.shape[1]
-        return view_height(storage, width, max(storage.chunk_shape[SAMPLES], _MAPPED_ENTRIES // width), resources)
+        """Return how many samples' `contributions` to compute at once, or raise `TooLittleMemory`."""
+        width = source.shape[1]
+        wanted = max(source.storage.chunk_shape[SAMPLES], _CONTRIBUTIONS_AT_ONCE // width)
+        return view_height(source.storage, width, wanted, resources)
 
     def statistics(self, source: Source, runner: Runner, lazy: bool = False) -> Source:
-        """Three columns: T², the SPE, and 1 where either is over its limit."""
+        """Return a view of three columns: T², the SPE, and 1 where either is over its limit."""
         model, uncalled = self.model, self.uncalled(source, runner)
-        view = rowwise(coordinates(source, model, runner, lazy), partial(_judge, model.variances, self.limits), 3)
+        view = map_rows(coordinates(source, model, runner, lazy), partial(_flag, model.variances, self.limits), 3)
         view = _blanked(view, uncalled) if uncalled.any() else view
         return view.described(features=Labels.named(["T2", "SPE", "flagged"]))
 
     def contributions(self, source: Source, statistic: str, runner: Runner) -> Source:
-        """A column a feature. Each row sums to the sample's "spe" or "t2"."""
+        """Return a view of each feature's part in a statistic. Each row sums to the sample's "spe" or "t2"."""
         if statistic not in ("spe", "t2"):
             raise InputError(f"statistic must be 'spe' or 't2', not {statistic!r}.")
-        parts = _Contributions(replace(self.model, scatter=None, features=Labels()), statistic)
+        parts = partial(_contributions, replace(self.model, scatter=None, features=Labels()), statistic)
         height = self.plan_contributions(source, runner.resources(source))
         view, uncalled = source.map(parts, source.shape[1], FLOAT64, height), self.uncalled(source, runner)
         view = _blanked(view, uncalled) if uncalled.any() else view
         return view.described(features=self.model.features)
 
     def reference_limits(self, reference: Source, runner: Runner) -> Limits:
-        """The limits that the share 1 − confidence of `reference` exceeds.
+        """Return the limits that the share 1 − confidence of `reference` exceeds.
 
         A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law.
         """
         if (uncalled := self.uncalled(reference, runner)).any():
             reference = reference.select(samples=~uncalled)
-        risk, count = 1 - self.limits.confidence, reference.shape[0]
+        risk = 1 - self.limits.confidence
+        count = reference.shape[0]
         rank = int(risk * (count + 1) + 1e-9)
         if rank < 1:
             raise InputError(
                 f"Limits at confidence {self.limits.confidence:g} need at least {round(1 / risk):,} reference "
                 f"samples, and there are {count:,}. Give more, lower the confidence, or give no reference."
             )
-        top = summarise(self.statistics(reference, runner), runner, partial(_top_of, rank), partial(_top, rank))
-        spe = max(float(top[0, 1]), rounding_floor(self.model))
-        return Limits(self.limits.confidence, float(top[0, 0]), spe)
+        statistics = self.statistics(reference, runner)
+        largest = reduce_rows(statistics, runner, partial(_largest_in_block, rank), partial(_largest, rank))
+        t2, spe = largest[0].tolist()
+        return Limits(self.limits.confidence, t2, max(spe, rounding_floor(self.model)))
 
 
-def distances(variances: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """T² and the SPE, from rows of `coordinates`."""
+def t2_and_spe(variances: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the two columns T² and SPE, for rows of `coordinates`."""
     return np.column_stack([np.square(values[:, :-1]) @ (1 / variances), values[:, -1]])
 
 
-def _judge(variances: np.ndarray, limits: Limits, values: np.ndarray) -> np.ndarray:
-    both = distances(variances, values)
+def _flag(variances: np.ndarray, limits: Limits, values: np.ndarray) -> np.ndarray:
+    """Return T², the SPE and whether either is over its limit, for rows of `coordinates`."""
+    both = t2_and_spe(variances, values)
     return np.column_stack([both, np.any(both > [limits.t2, limits.spe], axis=1)])
 
 
-def suspects(z: np.ndarray, model: Model, limits: Limits) -> np.ndarray:
-    """For each standardised row, the feature whose correction would bring it nearest to normal.
+def faulty_features(z: np.ndarray, model: Model, limits: Limits) -> np.ndarray:
+    """Return, for each standardised row of `z`, the feature whose correction would bring it nearest to normal.
 
     This is the reconstruction-based contribution (Alcala and Qin) to T²/limit + SPE/limit. Plain contributions
     smear a fault over correlated features; this names the right one whenever one feature is far off.
@@ -132,22 +139,18 @@ def suspects(z: np.ndarray, model: Model, limits: Limits) -> np.ndarray:
     return np.argmax(np.abs(pulled) / np.sqrt(diagonal.clip(1e-300)), axis=1)
 
 
-def _top(count: int, *parts: np.ndarray) -> np.ndarray:
+def _largest(count: int, *parts: np.ndarray) -> np.ndarray:
+    """Return the `count` largest values of each column among the rows of `parts`, in ascending order."""
     return np.sort(np.concatenate(parts), axis=0)[-count:].copy()
 
 
-def _top_of(count: int, first: int, values: np.ndarray) -> np.ndarray:
-    return _top(count, values[:, :2])
+def _largest_in_block(count: int, first_row: int, statistics: np.ndarray) -> np.ndarray:
+    return _largest(count, statistics[:, :2])
 
 
-@dataclass(frozen=True, eq=False)
-class _Contributions:
-    model: Model
-    statistic: str
-
-    def __call__(self, block: Block) -> Block:
-        z, components = block.standardised(self.model.scaling, FLOAT64).dense(), self.model.components
-        scores = z @ components.T
-        if self.statistic == "t2":
-            return DenseBlock(z * (scores / self.model.variances @ components), block.space, owned=True)
-        return DenseBlock(np.square(z - scores @ components), block.space, owned=True)
+def _contributions(model: Model, statistic: str, block: Block) -> Block:
+    z = block.standardised(model.scaling, FLOAT64).dense()
+    scores = z @ model.components.T
+    if statistic == "t2":
+        return DenseBlock(z * (scores / model.variances @ model.components), block.space, owned=True)
+    return DenseBlock(np.square(z - scores @ model.components), block.space, owned=True)

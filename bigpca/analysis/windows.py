@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterator
-from itertools import accumulate
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from bigpca.io.source import Source
 
 
 def window_spans(length: int, window: int, step: int) -> Iterator[slice]:
-    """Every whole window among `length` rows."""
+    """Return the rows of each whole window among `length` rows. A bad `window` or `step` is refused at once."""
     for name, value, least in (("window", window, 2), ("step", step, 1)):
         if not isinstance(value, numbers.Integral):
             raise TypeError(f"{name} must be a whole number of rows, not {value!r}.")
@@ -27,34 +26,62 @@ def window_spans(length: int, window: int, step: int) -> Iterator[slice]:
     return (slice(start, start + window) for start in range(0, length - window + 1, step))
 
 
-def sliding(source: Source, window: int, step: int, settings: Settings, runner: Runner) -> Iterator[Stream]:
-    """The rows of each of `window_spans`.
+def window_streams(source: Source, window: int, step: int, settings: Settings, runner: Runner) -> Iterator[Stream]:
+    """Yield the state of a fit on each of `window_spans`.
 
-    Subtracting old rows would lose digits, so the stretches in a window form a queue of two stacks, which takes a
-    few merges a window. Where those would not fit the budget, each window is read afresh.
+    Each run of rows is read once and queued. Where the queue would not fit the budget, each window is read afresh.
     """
 
     def read(start: int, stop: int) -> Stream:
         return Stream.of(source.select(samples=np.arange(start, stop)), settings, runner)
 
     spans = window_spans(source.shape[0], window, step)
-    held = (2 * window // step + 4) * (8 * source.shape[1] * (source.shape[1] + 8) + 2000)
-    if step >= window or held > runner.resources(source).memory // 4:
-        yield from (read(span.start, span.stop) for span in spans)
+    stream_bytes = 8 * source.shape[1] * (source.shape[1] + 8) + 2000
+    queue_bytes = (2 * window // step + 4) * stream_bytes
+    if step >= window or queue_bytes > runner.resources(source).memory // 4:
+        for span in spans:
+            yield read(span.start, span.stop)
         return
-    front: list[tuple[int, Stream]] = []  # Each entry runs from its row to the start of `back`. The oldest is last.
-    back: list[tuple[int, Stream]] = []
-    behind: list[Stream] = []  # All of `back` merged, if there is any.
-    done = 0
+    queue = _MergeQueue()
+    next_row = 0
     for span in spans:
-        while done < span.stop:
-            stop = min(span.stop, done - done % step + step)  # No stretch straddles the start of a window.
-            back.append((done, part := read(done, stop)))
-            behind, done = [behind[0].merge(part) if behind else part], stop
-        while not front or front[-1][0] < span.start:
-            if front:
-                front.pop()
+        while next_row < span.stop:
+            stop = min(span.stop, next_row - next_row % step + step)  # No run straddles the start of a window.
+            queue.push(next_row, read(next_row, stop))
+            next_row = stop
+        yield queue.merged_from(span.start)
+
+
+class _MergeQueue:
+    """A queue of consecutive runs of rows, which gives the state of all of them in a few merges.
+
+    Subtracting old rows from a state would lose digits, so this is a queue of two stacks. Entries are pairs of a first
+    row and a state.
+    """
+
+    def __init__(self) -> None:
+        self._front: list[tuple[int, Stream]] = []  # Each entry reaches to the start of the back. The oldest is last.
+        self._back: list[tuple[int, Stream]] = []  # Single runs. The newest is last.
+        self._back_merged: Stream | None = None
+
+    def push(self, first_row: int, run: Stream) -> None:
+        self._back.append((first_row, run))
+        self._back_merged = run if self._back_merged is None else self._back_merged.merge(run)
+
+    def merged_from(self, first_row: int) -> Stream:
+        """Drop the runs that start before `first_row`, and return the others merged."""
+        while not self._front or self._front[-1][0] < first_row:
+            if self._front:
+                self._front.pop()
             else:
-                front = list(accumulate(reversed(back), lambda later, one: (one[0], one[1].merge(later[1]))))
-                back, behind = [], []
-        yield front[-1][1].merge(behind[0]) if behind else front[-1][1]
+                self._move_back_to_front()
+        _, front = self._front[-1]
+        return front if self._back_merged is None else front.merge(self._back_merged)
+
+    def _move_back_to_front(self) -> None:
+        later = None
+        for first_row, run in reversed(self._back):
+            later = run if later is None else run.merge(later)
+            self._front.append((first_row, later))
+        self._back = []
+        self._back_merged = None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.analysis import choosing, likelihood
-from bigpca.analysis.coordinates import summarise
+from bigpca.analysis.coordinates import reduce_rows
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.transform import reconstruction
 from bigpca.errors import InputError
@@ -71,7 +71,7 @@ class LinearEstimator(Estimator):
         """The mean log-likelihood of the samples."""
         with self._runner() as runner:
             densities = likelihood.log_likelihoods(self._open(X), self.model_, runner)
-            return float(summarise(densities, runner, _total, np.add)) / densities.shape[0]
+            return float(reduce_rows(densities, runner, _total, np.add)) / densities.shape[0]
 
     def get_covariance(self) -> np.ndarray:
         """The covariance of the input under probabilistic PCA."""

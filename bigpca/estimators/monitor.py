@@ -58,5 +58,5 @@ class Monitor:
             return drift(source, chart, runner)
 
     def __repr__(self) -> str:
-        spe = f"{'at most ' * self._chart.limits.cautious}{self.spe_limit:.5g}"
+        spe = f"{'at most ' * self._chart.limits.spe_is_bound}{self.spe_limit:.5g}"
         return f"<bigpca monitor: {100 * self.confidence:g}% limits, T² {self.t2_limit:.5g}, SPE {spe}>"

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bigpca.analysis.windows import sliding, window_spans
+from bigpca.analysis.windows import window_spans, window_streams
 from bigpca.engine.fit import fit
 from bigpca.engine.incremental import Stream
 from bigpca.engine.runner import Runner
@@ -144,7 +144,7 @@ class PCA(LinearEstimator):
 
         def fits() -> Iterator[tuple[slice, Self]]:
             with self._runner() as runner:
-                for span, stream in zip(spans, sliding(source, window, step, settings, runner), strict=True):
+                for span, stream in zip(spans, window_streams(source, window, step, settings, runner), strict=True):
                     yield span, self._holding(stream)
 
         return fits()
