@@ -1,8 +1,9 @@
-"""The errors that bigpca raises."""
+"""The errors and warnings that bigpca raises, and helpers for their messages."""
 
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -11,11 +12,38 @@ from bigpca.words import few
 
 
 class InputError(ValueError):
-    """A value, file or setting that cannot be used. The message names the cause and the remedy."""
+    """A value, file or setting cannot be used. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> import bigpca
+    >>> try:
+    ...     bigpca.open("absent.npy")
+    ... except bigpca.InputError as error:
+    ...     print(str(error).endswith("does not exist. Check the path."))
+    True
+    """
 
 
 class ConvergenceError(RuntimeError):
-    """The residuals could not be brought under `tol`. `model` is the best fit that was reached."""
+    """The solver could not bring the residuals under `tol`.
+
+    Attributes
+    ----------
+    model
+        The best fit that was reached, or None.
+
+    Examples
+    --------
+    >>> import bigpca
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(300, 200))
+    >>> try:
+    ...     bigpca.PCA(2, svd_solver="krylov", max_passes=3).fit(X)
+    ... except bigpca.ConvergenceError as error:
+    ...     print(error.model.components.shape)
+    (2, 200)
+    """
 
     def __init__(self, message: str, model: Any = None) -> None:
         super().__init__(message)
@@ -23,33 +51,49 @@ class ConvergenceError(RuntimeError):
 
 
 class DataWarning(UserWarning):
-    """Samples, features or values of the input were left out or altered, without that having been asked for."""
+    """Samples, features or values of the input were left out or altered without the user having asked for it.
+
+    Examples
+    --------
+    >>> import bigpca
+    >>> import warnings
+    >>> from pathlib import Path
+    >>> _ = Path("t.csv").write_text("id,a,b\\nx,1,2\\ny,3,5\\n")
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", bigpca.DataWarning)  # Accept only inputs that are read as they are.
+    ...     bigpca.open("t.csv").shape
+    (2, 2)
+    """
 
 
 class BadValue(InputError):
-    """An entry that is missing or infinite. Each layer that knows more about where it lies adds to it."""
+    """An entry is missing or infinite. `where` is a clause with the names of its sample and feature, once known."""
 
     def __init__(self, row: int, column: int, value: float, where: str | None = None) -> None:
         super().__init__(row, column, value, where)
         self.row, self.column, self.value, self.where = row, column, value, where
 
     def moved(self, rows: int, columns: int) -> BadValue:
-        """The same entry, counted from a corner that lies `rows` and `columns` earlier."""
+        """Return the same error with `rows` and `columns` added to its position."""
         return BadValue(self.row + rows, self.column + columns, self.value, self.where)
 
+    @property
+    def finding(self) -> str:
+        """What the entry is and where it lies, as a sentence without a remedy."""
+        what = "NaN (a missing value)" if math.isnan(self.value) else "infinity"
+        return f"The input contains {what} at row {self.row}, column {self.column} (counting from 0){self.where or ''}."
+
     def __str__(self) -> str:
-        place = f"row {self.row}, column {self.column} (counting from 0){self.where or ''}"
-        if self.value == self.value:
-            return f"The input contains infinity at {place}. Replace it with a finite number, or with NaN to impute it."
+        if not math.isnan(self.value):
+            return f"{self.finding} Replace it with a finite number, or with NaN to impute it."
         return (
-            f"The input contains NaN (a missing value) at {place}. "
-            "Fit with missing='mean' or 'median' (--missing mean) to impute such values, or leave out their features. "
-            "Remove a row that is no sample."
+            f"{self.finding} Fit with missing='mean' or 'median' (--missing mean) to impute such values, or leave out "
+            "their features. Remove a row that is no sample."
         )
 
 
 class TooLittleMemory(InputError):
-    """A budget under the `minimum` bytes that a step needs."""
+    """The memory budget is under the `minimum` bytes that a step needs."""
 
     def __init__(self, message: str, minimum: int = 0) -> None:
         super().__init__(message)
@@ -64,18 +108,18 @@ class OutOfRange(InputError):
 
 
 def brief(cause: object) -> str:
-    """A library's complaint, which may quote a whole damaged file, cut down for a message."""
+    """Shorten a library's error, which may quote a whole damaged file, to one line for a message."""
     text = " ".join(str(cause).split()).rstrip(".")
     return text if len(text) <= 200 else f"{text[:200]}..."
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    """The first few of `items`, quoted, for a message."""
+    """Return the first few `items`, quoted, and how many more there are."""
     return few((repr(str(item)) for item in items), most)
 
 
 def optional(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import a package that only some inputs need, or say how to install it."""
+    """Import a package that only some inputs need, or raise an `InputError` that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -11,11 +11,16 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES, Block, Workspace
 from bigpca.io.arrays.base import matrix_shape
+from bigpca.io.limits import ReadLimits
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import COMPRESSED_RATE, Storage, Tile, Traits
 from bigpca.io.source import Source, apply
 
 _LARGEST_PANEL = 256_000_000  # Bytes of chunks that may be gathered to stream along an axis.
+
+
+def from_object(array: Any, limits: ReadLimits) -> Source:
+    return DaskSource(array)
 
 
 class DaskSource(Source):
@@ -74,7 +79,7 @@ class DaskSource(Source):
         mapped = self._like(panels.map_blocks(_map_chunk, function, dtype, chunks=chunks, meta=meta))
         if width is None:
             return mapped.described(self.samples, self.features)
-        return mapped.described(self.samples, genotypes=False, masked=False, feature_shape=None)
+        return mapped.described(self.samples, field=None, masked=False, feature_shape=None)
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
         return self._like(self.array[index] if axis == SAMPLES else self.array[:, index])

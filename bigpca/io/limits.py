@@ -1,4 +1,4 @@
-"""What opening an input may use. That comes before any plan, so each reader keeps to it by itself."""
+"""The memory and threads that opening an input may use. No plan exists yet, so each reader checks for itself."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from typing import Protocol
 from bigpca.errors import InputError, TooLittleMemory
 from bigpca.resources import MB, format_size, permitted_cores, permitted_memory, resident_memory
 
-_LITTLE = 8 * MB  # So small a file, or so few labels, are left to the planner, which can name the minimum.
-_NEXT_PIECES = 24 * MB  # What a reader may take between two checks.
-_LABEL_BYTES = 72  # Those of one variant, by which the number of features is judged while labels are read.
-_BUDGET_A_LANE = 200 * MB
+_SMALL_BYTES = 8 * MB  # Files or labels up to this size are left to the planner, which can name the exact minimum.
+_READER_BYTES = 24 * MB  # What a reader may take between two checks.
+_LABEL_BYTES = 72  # Typical for one feature. It gives the number of features while labels are still being read.
+_BUDGET_PER_DECODER = 200 * MB
 
 
 class Limits(Protocol):
-    """What an `ReadLimits` has in common with the `Runtime` of a call."""
+    """The settings that `ReadLimits` takes from the `Runtime` of a call."""
 
     @property
     def budget(self) -> int: ...
@@ -32,7 +32,7 @@ class Limits(Protocol):
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """None is all permitted cores, and negative numbers count back from those, as in scikit-learn."""
+    """Return the threads that `n_jobs` means. None is all permitted cores, and −1, −2... count back from those."""
     if not isinstance(n_jobs, numbers.Integral | None):
         raise TypeError(f"n_jobs must be a whole number or None, not {n_jobs!r}.")
     if n_jobs == 0:
@@ -43,15 +43,19 @@ def thread_count(n_jobs: int | None) -> int:
 
 @dataclass
 class ReadLimits:
-    """The `Limits` in force, and what has been used of them."""
+    """The limits on opening inputs, and how much of the memory the labels read so far have taken.
+
+    `budget` is in bytes. With `whole_process` it covers all the memory of this process, and otherwise only what bigpca
+    allocates. `progress` says whether to show progress, and None leaves that to the terminal.
+    """
 
     budget: int = field(default_factory=lambda: permitted_memory() // 2)
     threads: int = field(default_factory=permitted_cores)
     progress: bool | None = None
     whole_process: bool = False
-    labels: int = field(default=0, init=False)  # Their bytes so far.
-    share_read: float = field(default=1, init=False)  # Of the file at hand, where its reader can tell.
-    # What ten components take beyond the opened input: a fixed part, and bytes a feature. A reader may raise them.
+    labels: int = field(default=0, init=False)  # Bytes of labels read so far.
+    share_read: float = field(default=1, init=False)  # How much of the current file is read, if that is known.
+    # What a fit of ten components needs after reading: fixed bytes, and bytes per feature. A reader may raise them.
     later: tuple[int, int] = field(default=(100 * MB, 400), init=False)
 
     @classmethod
@@ -66,21 +70,24 @@ class ReadLimits:
     @property
     def decoders(self) -> int:
         """How many pieces of a table may be decoded at once."""
-        return max(1, min(self.threads, self.budget // _BUDGET_A_LANE))
+        return max(1, min(self.threads, self.budget // _BUDGET_PER_DECODER))
 
     def check_room(self, size: int, more: int, features: int = 0) -> None:
-        """Raise if this process has no room to read a file of `size` bytes, whose reader takes `more` than others.
+        """Raise unless the process has room to read a file of `size` bytes, with `more` bytes of extra buffers.
 
-        The budget that the error names also holds a fit of that many `features`.
+        The budget that the error recommends also holds a fit of that many `features`.
         """
-        if self.whole_process and size > _LITTLE and (needed := resident_memory() + _NEXT_PIECES + more) > self.budget:
+        if not self.whole_process or size <= _SMALL_BYTES:
+            return
+        needed = resident_memory() + _READER_BYTES + more
+        if needed > self.budget:
             raise self._too_small(needed, features, "for the libraries and their buffers")
 
     def take_labels(self, size: int) -> None:
         """Count `size` bytes more of labels, or raise if there is no room for them."""
-        needed = size + (resident_memory() + _NEXT_PIECES if self.whole_process else self.labels)
+        needed = size + (resident_memory() + _READER_BYTES if self.whole_process else self.labels)
         self.labels += size
-        if self.labels > _LITTLE and needed > self.budget:
+        if self.labels > _SMALL_BYTES and needed > self.budget:
             rest = int(self.labels / self.share_read) - self.labels
             raise self._too_small(
                 needed + rest,
@@ -91,7 +98,8 @@ class ReadLimits:
             )
 
     def _too_small(self, needed: int, features: int, why: str, remedy: str = "") -> TooLittleMemory:
-        enough = needed + self.later[0] + features * self.later[1]
+        fixed, per_feature = self.later
+        enough = needed + fixed + features * per_feature
         return TooLittleMemory(
             f"A memory budget of {format_size(self.budget)} is too small: a fit needs at least {format_size(enough)}. "
             f"Reading alone takes {format_size(needed)}, {why}. Raise memory (--memory){remedy}.",
@@ -117,3 +125,10 @@ def allowed(limits: Limits) -> Iterator[ReadLimits]:
         _current.reset(token)
         if outer:
             outer.labels += inner.labels
+
+
+def transitional(function, *arguments, **options):
+    import inspect
+
+    names = inspect.signature(function).parameters
+    return function(*arguments, **{name: value for name, value in options.items() if name in names})

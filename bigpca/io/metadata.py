@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.io.location import Location
 from bigpca.notes import Note
-
-if TYPE_CHECKING:
-    pass
-
 
 # Bytes a second that one thread delivers, roughly. The planner weighs passes against arithmetic with them.
 PLAIN_RATE, COMPRESSED_RATE, SLOW_RATE = 5e9, 1e9, 2e8
@@ -35,22 +31,23 @@ class Tile(NamedTuple):
         return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
 
     def with_span(self, axis: int, span: slice) -> Tile:
+        """Return the tile with another slice along `axis`."""
         return Tile(span, self.columns) if axis == SAMPLES else Tile(self.rows, span)
 
 
 @dataclass(frozen=True)
 class Storage:
-    """All that the planner needs to know of a matrix."""
+    """The shape, layout and reading costs of a matrix: all that the planner needs to know of it."""
 
     shape: tuple[int, int]
     dtype: np.dtype
     chunk_shape: tuple[int, int]  # The rectangle that has to be read to get any entry in it.
     kind: Literal["dense", "sparse", "packed"] = "dense"
-    axes: tuple[int, ...] = (SAMPLES, FEATURES)  # Those it can be streamed along.
+    axes: tuple[int, ...] = (SAMPLES, FEATURES)  # The axes that it can be streamed along.
     density: float = 1.0  # The share of entries that a sparse matrix stores.
     rate: float = PLAIN_RATE  # Bytes of blocks a second from one thread.
-    scratch: int = 0  # Bytes that a read needs beside its block...
-    copies: float = 1.0  # ...and how many blocks' worth it holds.
+    scratch: int = 0  # Bytes that a read needs beside its block.
+    copies: float = 1.0  # How many times the block's size a read holds at once.
     held: int = 0  # Entries that stay decoded from one read to the next.
 
     @property
@@ -61,6 +58,7 @@ class Storage:
 
     @property
     def nbytes(self) -> int:
+        """Bytes that the whole matrix would take as one block."""
         return int(self.shape[0] * self.shape[1] * self.entry_bytes)
 
     def transposed(self) -> Storage:
@@ -71,7 +69,7 @@ class Storage:
 
 @dataclass(frozen=True)
 class Traits:
-    """What a source says about itself beyond its values. Views hand these on."""
+    """What a source knows about itself beyond its values and labels. A view has the traits of its parent."""
 
     files: tuple[Location, ...] = ()  # The files and folders that it reads.
     behind: tuple[str, ...] = ()  # Paths that a user's own array reads. They too are never overwritten.
@@ -79,7 +77,7 @@ class Traits:
     genotypes: bool = False  # Entries count an allele.
     field: str | None = None  # The kind of data, as a key of `registry.FIELDS`.
     autosomes: int | None = None  # How many the species has, if the file or the user has said so.
-    masked: bool = False  # Features that are missing everywhere are no fault, like land in an ocean field.
+    masked: bool = False  # Features that are missing everywhere are expected, like land in a map of the ocean.
     feature_shape: tuple[int, ...] | None = None  # What a sample looked like before it was flattened.
     variable: str | None = None  # Set for an array with named dimensions: its own name, or "" if it has none.
     steps: tuple[dict[str, Any], ...] = ()  # Preprocessing, as JSON, for a model to repeat.
@@ -93,14 +91,15 @@ class Traits:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """`records` as sentences."""
+        """The `records` as sentences."""
         return tuple(map(str, self.records))
 
     @property
     def paths(self) -> list[str]:
-        """All that it reads on this machine."""
+        """The paths of all local files and folders that the source reads."""
         return [*(file.path for file in self.files if file.local), *self.behind]
 
 
 def spans(edges: list[int]) -> list[slice]:
+    """Return the slices between consecutive `edges`."""
     return [slice(start, stop) for start, stop in pairwise(edges)]

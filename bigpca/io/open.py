@@ -1,23 +1,24 @@
-"""From what the user gave to a source. Each format's module is imported only when it is needed."""
+"""`bigpca.open`: expands patterns, finds each input's format in the registry, and joins the sources."""
 
 from __future__ import annotations
 
 import fnmatch
 import glob
-import importlib
 import inspect
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError, listing
 from bigpca.io.arrays.base import STORED_ROWS
-from bigpca.io.limits import ReadLimits, allowance, allowed, thread_count
+from bigpca.io.labels import Selection
+from bigpca.io.limits import ReadLimits, allowance, allowed, thread_count, transitional
 from bigpca.io.location import Location
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import CHECKS
@@ -25,6 +26,7 @@ from bigpca.io.scratch import PREFIX as SCRATCH_PREFIX
 from bigpca.io.source import Source
 from bigpca.io.urls import split_query
 from bigpca.notes import warn_of_changes
+from bigpca.registry import AS_GENOTYPES, FORMATS, Format, load
 
 
 class HasShape(Protocol):
@@ -51,92 +53,107 @@ _Input: TypeAlias = str | os.PathLike[str] | Source | ArrayLike | HasShape | Has
 # Anything that `bigpca.open` takes.
 MatrixLike: TypeAlias = _Input | Sequence[_Input]
 
-_JOIN_AXES = {None: None, "rows": 0, "columns": 1}
-
-# Modules whose `open_file(location, **options)` reads files with these endings.
-_BY_ENDING = {
-    "io.arrays.npy": (".npy",),
-    "io.grids.hdf5": (".h5", ".hdf5", ".hdf", ".he5"),
-    "io.grids.zarr": (".zarr", ".zarr.zip", ".vcz", ".vcz.zip", ".vcz3.zip"),
-    "io.grids.netcdf": (".nc", ".nc4", ".cdf"),
-    "single_cell.formats.anndata": (".h5ad",),
-    "single_cell.formats.loom": (".loom",),
-    "io.sparse.matrix_market": (".mtx", ".mtx.gz"),
-    "io.sparse.npz": (".npz",),
-    "io.tables.parquet": (".parquet", ".pq"),
-    "io.tables.text": (".csv", ".tsv", ".txt", ".tab", ".csv.gz", ".tsv.gz", ".txt.gz", ".tab.gz"),
-    "io.tables.gct": (".gct", ".gct.gz"),
-    "genetics.formats.bed": (".bed", ".bim", ".fam"),
-    "genetics.formats.pgen": (".pgen", ".pvar", ".psam", ".pvar.zst"),
-    "genetics.formats.vcf": (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf"),
-}
-_HDF5, _NETCDF_3 = b"\x89HDF\r\n\x1a\n", (b"CDF\x01", b"CDF\x02", b"CDF\x05")
-_BY_SIGNATURE = {b"\x93NUMPY": "io.arrays.npy", b"PAR1": "io.tables.parquet"}
-_BY_CONTENTS = {
-    "io.grids.zarr": ("zarr.json", ".zarray", ".zgroup"),
-    "io.sparse.matrix_market": ("matrix.mtx", "matrix.mtx.gz"),
-}
-# The module and function that take an object whose class, or a base of it, has a name that starts like this.
-_BY_CLASS = {
-    "numpy.memmap": ("io.arrays.npy", "from_memmap"),
-    "h5py.": ("io.grids.hdf5", "from_object"),
-    "zarr.": ("io.grids.zarr", "from_object"),
-    "dask.array.": ("io.dask_array", "DaskSource"),
-    "scipy.sparse.": ("io.sparse.scipy", "from_object"),
-    "anndata.AnnData": ("single_cell.formats.anndata", "from_object"),
-    "anndata._core.anndata.": ("single_cell.formats.anndata", "from_object"),
-    "pandas.": ("io.tables.frames", "from_pandas"),
-    "dask.dataframe.": ("io.tables.frames", "from_dask"),
-    "xarray.": ("io.grids.xarray", "from_object"),
-}
-# Any other data frame, such as an Arrow table or dataset or a Polars frame, has one of these methods.
+_JOIN_AXES = {None: None, "rows": SAMPLES, "columns": FEATURES}
+# Every data frame, such as an Arrow table or dataset or a Polars frame, has one of these methods.
 _FRAME_METHODS = ("__arrow_c_stream__", "scanner", "to_reader", "collect_batches", "__dataframe__")
+_SIGNATURE_BYTES = 8
+_LOGIN = re.compile(r"^\w+://[^/]*@")  # A password may hold a star.
 
 
 def open_source(
-    data: Any,
+    data: MatrixLike,
     *,
     transpose: bool = False,
     sample_dims: str | Sequence[str] | None = None,
-    samples: Any = None,
-    features: Any = None,
-    join: str | None = None,
+    samples: Selection | None = None,
+    features: Selection | None = None,
+    join: Literal["rows", "columns"] | None = None,
     storage_options: dict[str, Any] | None = None,
+    key: str | None = None,
+    id_column: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    drop_columns: str | Sequence[str] | None = None,
+    drop_rows: str | Sequence[str] | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    header_rows: int | None = None,
+    footer_rows: int | None = None,
+    encoding: str | None = None,
+    keep_summaries: bool | None = None,
     genotypes: bool = False,
     missing_code: float | None = None,
     skip_checks: str | Sequence[str] = (),
     n_jobs: int | None = None,
-    **options: Any,
 ) -> Source:
-    """Describe `data` as a samples × features matrix. This reads metadata and labels, and parses text.
+    """Open `data` as a samples × features matrix, without loading it.
+
+    Only metadata and labels are read, except that text is parsed once into a temporary file. An option that the
+    input's format does not have is refused.
 
     Parameters
     ----------
-    data
-        A path or URL, a source, an array, a data frame, or an open h5py, Zarr, AnnData or xarray object. A glob
-        pattern is joined in natural order, and a list of paths or sources in the order given.
-    transpose
-        Take the stored rows as features and the columns as samples.
-    sample_dims
-        The dimension of a grid that the samples run along, or several. By default, its time axis.
-    samples, features
-        The ones to keep, as names, indices, a boolean mask or a slice.
-    join
-        "rows" or "columns": what several inputs each add, before any transposing. By default, what their
-        names or shapes prove.
-    storage_options
+    data : path, URL, array, data frame, Source, or list of these
+        Open h5py, Zarr, AnnData and xarray objects are taken too. The files of a glob pattern are joined in natural
+        order, and the items of a list in the order given.
+    transpose : bool, default False
+        Take the stored rows as features and the stored columns as samples.
+    sample_dims : str or list of str, optional
+        The dimensions of a grid that the samples run along. By default, its time axis.
+    samples, features : names, indices, boolean mask or slice, optional
+        The samples and features to keep, in that order.
+    join : {"rows", "columns"}, optional
+        What each of several inputs adds, before any transposing. By default, what their names or shapes prove.
+    storage_options : dict, optional
         Passed to fsspec for a URL.
-    key
+    key : str, optional
         The dataset, variable or layer to use in a file that holds several.
-    id_column, columns, drop_columns
-        For tables: the column that names the rows, those that are the features, and those to leave out.
-    delimiter, decimal, header, header_rows, footer_rows, drop_rows, encoding, keep_summaries
-        For text tables, where the file leaves a doubt.
-    skip_checks
-        Checks that doubt the data and are to be overridden: "variant-sites" (VCFs of variant sites only) or
-        "value-scale" (counts or logarithms).
-    n_jobs
-        The most threads that parse a table.
+    id_column : str, optional
+        The column of a table that names the rows.
+    columns, drop_columns : str or list of str, optional
+        The columns of a table that are the features, or those to leave out.
+    drop_rows : str or list of str, optional
+        The names of the rows of a text table to leave out.
+    delimiter, decimal : str, optional
+        The field separator and the decimal mark of a text table, where the file leaves a doubt.
+    header : bool, optional
+        Whether a text table starts with the names of its columns, where the file leaves a doubt.
+    header_rows, footer_rows : int, optional
+        How many rows of a text table are its header, and how many at its end are not data.
+    encoding : str, optional
+        The encoding of a text table. By default, UTF-8.
+    keep_summaries : bool, optional
+        Take rows and columns of a text table that look like totals or means as data.
+    genotypes : bool, default False
+        Take an array or table of 0, 1 and 2 as allele counts.
+    missing_code : float, optional
+        The value that marks a missing call in such allele counts. It implies `genotypes`.
+    skip_checks : str or list of str, optional
+        The checks of the data to override: "variant-sites" (VCFs of variant sites only) or "value-scale" (counts or
+        logarithms).
+    n_jobs : int, optional
+        The most threads that parse a table. By default, all permitted cores.
+
+    Returns
+    -------
+    Source
+        A description of the matrix, which every estimator and function of bigpca accepts.
+
+    Raises
+    ------
+    InputError
+        If the input is absent, damaged or ambiguous. The message names the remedy.
+
+    Examples
+    --------
+    >>> import bigpca
+    >>> import numpy as np
+    >>> np.save("day1.npy", np.zeros((30, 4)))
+    >>> np.save("day2.npy", np.ones((20, 4)))
+    >>> bigpca.open("day*.npy").shape
+    (50, 4)
+    >>> bigpca.open("day1.npy", transpose=True, features=slice(10))
+    <bigpca source: 4 samples × 10 features, dense float64 from day1.npy>
     """
     return open_input(
         data,
@@ -147,11 +164,22 @@ def open_source(
         features=features,
         join=join,
         storage_options=storage_options,
+        key=key,
+        id_column=id_column,
+        columns=columns,
+        drop_columns=drop_columns,
+        drop_rows=drop_rows,
+        delimiter=delimiter,
+        decimal=decimal,
+        header=header,
+        header_rows=header_rows,
+        footer_rows=footer_rows,
+        encoding=encoding,
+        keep_summaries=keep_summaries,
         genotypes=genotypes,
         missing_code=missing_code,
         skip_checks=skip_checks,
         n_jobs=n_jobs,
-        **options,
     )
 
 
@@ -161,128 +189,104 @@ def open_input(
     *,
     transpose: bool = False,
     sample_dims: str | Sequence[str] | None = None,
-    samples: Any = None,
-    features: Any = None,
+    samples: Selection | None = None,
+    features: Selection | None = None,
     join: str | None = None,
     storage_options: dict[str, Any] | None = None,
     genotypes: bool = False,
     missing_code: float | None = None,
     skip_checks: str | Sequence[str] = (),
     n_jobs: int | None = None,
-    **options: Any,
+    **format_options: Any,
 ) -> Source:
-    """Do what `bigpca.open` does, within the `limits` of a running call."""
+    """Do what `bigpca.open` does, within the `limits` of a running call. The labels read are counted in `limits`."""
     if join not in _JOIN_AXES:
         raise InputError(f"join must be 'rows', 'columns' or None, not {join!r}.")
+    axis = _JOIN_AXES[join]
     skipped = frozenset([skip_checks] if isinstance(skip_checks, str) else skip_checks)
     if unknown := skipped.difference(CHECKS):
         raise InputError(f"There is no check {listing(unknown)} to skip. The checks are {listing(CHECKS)}.")
-    options["sample_dims"] = STORED_ROWS if transpose and sample_dims is None else sample_dims
-    options = {name: value for name, value in options.items() if value is not None}
+    format_options["sample_dims"] = STORED_ROWS if transpose and sample_dims is None else sample_dims
+    options = {name: value for name, value in format_options.items() if value is not None}
+
+    own_limits = replace(limits, threads=limits.threads if n_jobs is None else thread_count(n_jobs))
     before = limits.labels
-    with allowed(replace(limits, threads=limits.threads if n_jobs is None else thread_count(n_jobs))) as own:
-        parts, axis = _parts(data, storage_options, options), _JOIN_AXES[join]
-    limits.labels = before + own.labels
+    with allowed(own_limits) as own_limits:
+        parts = _open_parts(data, own_limits, storage_options, options)
+    limits.labels = before + own_limits.labels
+
     if skipped:
         parts = [part.described(skip_checks=part.traits.skip_checks | skipped) for part in parts]
     if genotypes or missing_code is not None:
-        from bigpca.genetics.formats.allele_counts import as_genotypes
-
-        parts = [as_genotypes(part.T if transpose else part, missing_code) for part in parts]
-        transpose, axis = False, 1 - axis if transpose and axis is not None else axis
+        if transpose:  # Allele counts are packed by variant, so each part is transposed before it is converted.
+            parts = [part.T for part in parts]
+            axis = None if axis is None else 1 - axis
+            transpose = False
+        parts = [load(AS_GENOTYPES)(part, missing_code) for part in parts]
+    source = parts[0]
     if len(parts) > 1:
-        from bigpca.io import join as joined
-
-        parts = [
-            joined.join(
-                parts, axis, **({"limits": limits} if "limits" in inspect.signature(joined.join).parameters else {})
-            )
-        ]
-    warn_of_changes(parts[0].traits.records)
-    return (parts[0].T if transpose else parts[0]).select(samples, features)
+        source = transitional(load("io.join:join"), parts, axis, limits=limits)
+    warn_of_changes(source.traits.records)
+    if transpose:
+        source = source.T
+    return source.select(samples, features)
 
 
-def _parts(data: Any, storage_options: dict[str, Any] | None, options: dict[str, Any]) -> list[Source]:
-    """A source for each file or object that `data` names."""
+def is_whole_input(item: object) -> bool:
+    """Whether a list of such items is several inputs. A list of NumPy arrays or lists is one, with a sample in each."""
+    matrix = len(getattr(item, "shape", ())) >= 2 and not isinstance(item, np.ndarray)
+    return matrix or isinstance(item, str | os.PathLike) or (_is_frame(item) and not hasattr(item, "__array__"))
+
+
+def _is_frame(data: object) -> bool:
+    return any(hasattr(type(data), name) for name in _FRAME_METHODS)
+
+
+def _open_parts(
+    data: Any, limits: ReadLimits, storage_options: dict[str, Any] | None, options: dict[str, Any]
+) -> list[Source]:
+    """Return a source for each file or object that `data` names."""
     several = isinstance(data, list | tuple) and len(data) > 0 and is_whole_input(data[0])
     parts: list[Source] = []
-    opened: dict[Location, Location] = {}  # Each file, and the one that it was opened through.
+    opened_through: dict[Location, Location] = {}
     for item in data if several else [data]:
         if not isinstance(item, str | os.PathLike):
-            parts.append(_from_object(item, options))
+            parts.append(_open_object(item, limits, options))
             continue
-        location = Location.of(item, storage_options)
+        location = pattern = Location.of(item, storage_options)
         try:
-            for location in expand(location):  # noqa: B020
-                if opened.get(location) == location:
+            for location in _expand(pattern):
+                if opened_through.get(location) == location:
                     raise InputError(f"{location} is given twice, and would count double. Give it once.")
-                if location not in opened:  # A pattern may match a .bed file and its .bim and .fam too.
-                    part = _call(_format_of(location), "open_file", location, options)
-                    parts.append(part.derived("open", part.traits.files, sorted(options.items())))
-                    for file in parts[-1].traits.files:  # Its layout and labels hold only for the file as it is now.
-                        file.opened_as[:] = [] if file.name.startswith(SCRATCH_PREFIX) else [file.fingerprint()]
-                    opened |= dict.fromkeys((location, *parts[-1].traits.files), location)
+                if location not in opened_through:  # A pattern may match the companion files of an input too.
+                    part = _open_file(location, limits, options)
+                    parts.append(part)
+                    opened_through |= dict.fromkeys((location, *part.traits.files), location)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or location}: {error.strerror or error}.") from error
     return parts
 
 
-def is_whole_input(item: Any) -> bool:
-    """Whether a list of these is several inputs. A list of NumPy arrays or of lists is one, with a sample in each."""
-    matrix = len(getattr(item, "shape", ())) >= 2 and not isinstance(item, np.ndarray)
-    return matrix or isinstance(item, str | os.PathLike) or (_is_frame(item) and not hasattr(item, "__array__"))
+def _open_file(location: Location, limits: ReadLimits, options: dict[str, Any]) -> Source:
+    """Open one file or folder. Its layout and labels hold only while it is unchanged, so its fingerprint is noted."""
+    source = _call_opener(_format_of(location).function("open_file"), location, limits, options)
+    for file in source.traits.files:
+        file.opened_as[:] = [] if file.name.startswith(SCRATCH_PREFIX) else [file.fingerprint()]
+    return source.derived("open", source.traits.files, sorted(options.items()))
 
 
-def _is_frame(data: Any) -> bool:
-    return any(hasattr(type(data), name) for name in _FRAME_METHODS)
-
-
-def _format_of(location: Location) -> str:
-    if not location.exists():
-        if Location(f"{location.path}.bed", location.options).exists():
-            raise InputError(f"{location} does not exist. For PLINK genotypes, give the .bed file: {location}.bed")
-        raise InputError(f"{location} does not exist. Check the path.")
-    named = next((module for module, endings in _BY_ENDING.items() if location.name.lower().endswith(endings)), None)
-    # An ending is trusted where a look would cost a request, or would take bytes from a pipe.
-    if named and (named == "io.grids.netcdf" or not (location.local and os.path.isfile(location.path))):
-        return named
-    if location.is_folder():
-        found = (module for module, names in _BY_CONTENTS.items() if any((location / n).exists() for n in names))
-        return next(found, "io.tables.parquet")
-    with location.open() as file:
-        start = file.read(8)
-    if start.startswith(_NETCDF_3):
-        return "io.grids.netcdf"
-    if start == _HDF5 and named not in ("single_cell.formats.anndata", "single_cell.formats.loom"):
-        return "io.grids.hdf5"
-    if named:
-        return named
-    # MATLAB's files are HDF5 too, but with each matrix transposed.
-    if not start.startswith(b"MATLAB") and _has_user_block(location):
-        return "io.grids.hdf5"
-    for signature, module in _BY_SIGNATURE.items():
-        if start.startswith(signature):
-            return module
-    if location.name.lower().endswith((".xls", ".xlsx", ".ods")):
-        raise InputError(f"{location} is a spreadsheet. Save its sheet as CSV UTF-8, and give that file.")
-    known = ", ".join(endings[0] for endings in _BY_ENDING.values())
-    raise InputError(f"{location} is not in a format that bigpca reads. Save it as one of: {known}.")
-
-
-def _has_user_block(location: Location) -> bool:
-    """Whether HDF5 starts at byte 512, 1024, 2048 or the like."""
-    return any(location.read(2**power, 8) == _HDF5 for power in range(9, (location.size() - 8).bit_length()))
-
-
-def _from_object(data: Any, options: dict[str, Any]) -> Source:
+def _open_object(data: Any, limits: ReadLimits, options: dict[str, Any]) -> Source:
+    """Open an array, data frame or container. Classes are matched by name, so that no library has to be imported."""
     for kind in type(data).__mro__:
-        for prefix, (module, function) in _BY_CLASS.items():
-            if f"{kind.__module__}.{kind.__name__}".startswith(prefix):
-                return _call(module, function, data, options)
+        class_name = f"{kind.__module__}.{kind.__name__}"
+        for entry in FORMATS.values():
+            for prefix, function in entry.classes.items():
+                if class_name.startswith(prefix):
+                    return _call_opener(entry.function(function), data, limits, options)
     if _is_frame(data):
-        return _call("io.tables.arrow_frames", "from_object", data, options)
-    if others := _asked(options):
-        raise InputError(f"The option {min(others)} does not apply to a {type(data).__name__}.")
+        return _call_opener(FORMATS["arrow"].function("from_object"), data, limits, options)
+    if given := _given(options):
+        raise InputError(f"The option {min(given)} does not apply to a {type(data).__name__}.")
     if isinstance(data, Source):
         return data
     if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
@@ -290,47 +294,87 @@ def _from_object(data: Any, options: dict[str, Any]) -> Source:
     return MemorySource(np.asanyarray(data))
 
 
-def _call(module: str, function: str, data: Any, options: dict[str, Any]) -> Source:
-    """Run an opener. An option that it does not take is refused rather than ignored."""
-    opener = getattr(importlib.import_module(f"bigpca.{module}"), function)
-    known = list(inspect.signature(opener).parameters)[1:]
-    given = {"limits": allowance()} if "limits" in known else {}
-    known = [name for name in known if name != "limits"]
-    if others := _asked(options).difference(known):
+def _call_opener(opener: Callable[..., Source], data: object, limits: ReadLimits, options: dict[str, Any]) -> Source:
+    """Call a format's function. An option that it does not take is refused rather than ignored."""
+    accepted = [name for name in list(inspect.signature(opener).parameters)[1:] if name != "limits"]
+    if others := _given(options).difference(accepted):
         what = data if isinstance(data, Location) else f"a {type(data).__name__}"
-        remedy = f"Its own options are {', '.join(known)}" if known else "Leave it out"
+        remedy = f"Its own options are {', '.join(accepted)}" if accepted else "Leave it out"
         raise InputError(f"The option {min(others)} does not apply to {what}. {remedy}.")
-    return opener(data, **given, **{name: value for name, value in options.items() if name in known})
+    return transitional(opener, data, limits=limits, **{name: options[name] for name in accepted if name in options})
 
 
-def _asked(options: dict[str, Any]) -> set[str]:
-    """The options that the user gave. `transpose` implies the stored rows, which every format has."""
+def _given(options: dict[str, Any]) -> set[str]:
+    """Return the options that the user gave. `STORED_ROWS` comes from `transpose` and suits all formats."""
     return {name for name, value in options.items() if value is not STORED_ROWS}
 
 
-_LOGIN = re.compile(r"^\w+://[^/]*@")  # A password may hold a star.
+def _format_of(location: Location) -> Format:
+    """Identify a file or folder by its ending, the files in it or its first bytes."""
+    formats = FORMATS.values()
+    if not location.exists():
+        for entry in formats:
+            if entry.hint and Location(location.path + entry.endings[0], location.options).exists():
+                raise InputError(f"{location} does not exist. {entry.hint}: {location}{entry.endings[0]}")
+        raise InputError(f"{location} does not exist. Check the path.")
+    name = location.name.lower()
+    by_ending = next((entry for entry in formats if name.endswith(entry.endings)), None)
+    # An ending is trusted where a look inside would cost a request, or would take bytes from a pipe.
+    if by_ending and (by_ending.ending_wins or not (location.local and os.path.isfile(location.path))):
+        return by_ending
+    if location.is_folder():
+        for entry in formats:
+            if any((location / file).exists() for file in entry.folder_files):
+                return entry
+        return FORMATS["parquet"]  # A dataset's files may have any names.
+
+    with location.open() as file:
+        start = file.read(_SIGNATURE_BYTES)
+    signed = next((name for name, entry in FORMATS.items() if start.startswith(entry.signatures)), None)
+    if signed and FORMATS[signed].signature_wins and not (by_ending and signed in by_ending.inside):
+        return FORMATS[signed]
+    if by_ending:
+        return by_ending
+    # MATLAB's files are HDF5 behind a user block too, but with each matrix transposed.
+    if not start.startswith(b"MATLAB") and _is_hdf5_with_user_block(location):
+        return FORMATS["hdf5"]
+    if signed:
+        return FORMATS[signed]
+    if name.endswith((".xls", ".xlsx", ".ods")):
+        raise InputError(f"{location} is a spreadsheet. Save its sheet as CSV UTF-8, and give that file.")
+    known = ", ".join(entry.endings[0] for entry in formats if entry.endings)
+    raise InputError(f"{location} is not in a format that bigpca reads. Save it as one of: {known}.")
+
+
+def _is_hdf5_with_user_block(location: Location) -> bool:
+    """Whether HDF5's signature is at byte 512, 1024, 2048 or a higher power of two."""
+    powers = range(9, (location.size() - _SIGNATURE_BYTES).bit_length())
+    return any(location.read(2**power, _SIGNATURE_BYTES) in FORMATS["hdf5"].signatures for power in powers)
+
+
+def _expand(pattern: Location) -> list[Location]:
+    """Return the files that a glob pattern matches, in natural order. A name that exists is no pattern."""
+    if pattern.local:
+        if not re.search(r"[*?[]", pattern.path) or pattern.exists():
+            return [pattern]
+        found = [replace(pattern, path=path) for path in glob.glob(pattern.path, recursive=True)]
+    else:
+        # In a URL only a star makes a pattern: a question mark starts the query, and brackets may hold an IPv6 address.
+        url, query = split_query(pattern.path)
+        login = _LOGIN.match(url)
+        star = url.find("*", login.end() if login else 0)
+        if star < 0:
+            return [pattern]
+        folder = url[: url.rindex("/", 0, star) + 1]
+        found = [replace(pattern, path=folder + query)]
+        for part in url.removeprefix(folder).strip("/").split("/"):
+            found = [parent / name for parent in found for name in fnmatch.filter(parent.remote().children(), part)]
+    if not found:
+        raise InputError(f"No file matches the pattern {pattern}. Check the path.")
+    return sorted(found, key=natural)
 
 
 def natural(name: object) -> list[list[str | int]]:
-    """A sort key that puts chr2 before chr10, chr22 before chrX, and raw.h5 before raw2.h5."""
+    """Return a sort key that puts part2 before part10, part22 before partX, and raw.h5 before raw2.h5."""
     words = (re.split(r"(\d+)", word) for word in str(name).casefold().split("."))
     return [[int(part) if position % 2 else part for position, part in enumerate(parts)] for parts in words]
-
-
-def expand(location: Location) -> list[Location]:
-    """What the pattern `location` matches, in natural order. A name that exists is no pattern."""
-    # In a URL, a question mark starts the query, and brackets may hold an IPv6 address.
-    start, query = split_query(location.path)
-    magic = re.search(r"[*?[]", location.path) if location.local else "*" in _LOGIN.sub("", start)
-    if not magic or (location.local and location.exists()):
-        return [location]
-    if location.local:
-        found = [replace(location, path=path) for path in glob.glob(location.path, recursive=True)]
-    else:
-        folder = start[: start.rindex("/", 0, start.index("*", len(start) - len(_LOGIN.sub("", start)))) + 1]
-        found = [replace(location, path=folder + query)]
-        for pattern in start.removeprefix(folder).strip("/").split("/"):
-            found = [parent / name for parent in found for name in fnmatch.filter(parent.remote().children(), pattern)]
-    if not found:
-        raise InputError(f"No file matches the pattern {location}. Check the path.")
-    return sorted(found, key=natural)

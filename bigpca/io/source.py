@@ -1,9 +1,11 @@
-"""The contract of a source: a picklable description of a samples × features matrix that reads its own blocks."""
+"""`Source`, a picklable description of a samples × features matrix that reads its own blocks, and its lazy views.
+
+The views are the transpose, a subset of the samples or features, and a function mapped over blocks of samples.
+"""
 
 from __future__ import annotations
 
 import copy
-import itertools
 import math
 import os
 import uuid
@@ -12,24 +14,59 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Block, Index, Workspace
+from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Block, Index, Workspace, ceil_div
 from bigpca.blocks.dense import DenseBlock
-from bigpca.errors import BadValue, InputError, listing
-from bigpca.io.labels import Labels, as_text, from_cells
+from bigpca.errors import BadValue
+from bigpca.io.labels import Labels, Selection, as_index, positions  # noqa: F401
 from bigpca.io.metadata import Storage, Tile, Traits, spans
 from bigpca.notes import Note
 
 if TYPE_CHECKING:
     import dask.array
 
+_Result = TypeVar("_Result")
+
+_PIECE_BYTES = 4_000_000  # How much of its parent a subset reads at once.
+_GAP_BYTES = 256_000  # An unwanted stretch up to this size is cheaper to read than to skip.
+_STEP_BYTES = 4_000_000  # How much input a mapped function gets at once: about what stays in cache.
+_FEWEST_ROWS = 256  # Below this, products with a matrix of weights run at the speed of memory.
+
 
 class Source(ABC):
-    """A matrix with samples as rows. Subclasses set `storage` and `traits`, and write `read`."""
+    """A samples × features matrix that is read in blocks when it is needed. `bigpca.open` returns one.
+
+    A source holds no open file, so it can be pickled and sent to workers. A subclass sets `storage`, and if it has them
+    `traits`, `samples` and `features`, and implements `read`.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The number of samples and of features.
+    dtype : numpy.dtype
+        The type of the values.
+    samples, features : Labels
+        The names and other labels of the rows and of the columns.
+    T : Source
+        A view with samples and features exchanged.
+    traits : Traits
+        Where the matrix comes from. `traits.notes` says in sentences what was left out or changed in reading it.
+    storage : Storage
+        How the matrix is stored, for the planner.
+
+    Examples
+    --------
+    >>> import bigpca
+    >>> import numpy as np
+    >>> np.save("x.npy", np.zeros((100, 8), np.float32))
+    >>> source = bigpca.open("x.npy")
+    >>> source.shape, source.T.shape, source.dtype
+    ((100, 8), (8, 100), dtype('float32'))
+    """
 
     storage: Storage
     traits: Traits = Traits()
@@ -41,76 +78,103 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, tile: Tile, space: Workspace) -> Block:
-        """Any tile. The block may live in `space`, and is then valid until the next read with that `space`."""
+        """Read any tile. The block may live in `space`, and is then valid until the next read with that `space`."""
 
     def cuts(self, axis: int, size: int) -> list[int]:
-        """Edges, from 0 to the end of `axis`, of stretches of at most about `size` that are cheap to read."""
-        chunk_shape, length = self.storage.chunk_shape[axis], self.shape[axis]
+        """Return the edges along `axis`, from 0 to its end, of stretches up to about `size` that are cheap to read."""
+        chunk = self.storage.chunk_shape[axis]
+        length = self.shape[axis]
         if size >= length:
             return [0, length]
-        if size >= chunk_shape:
-            return [*range(0, length, size - size % chunk_shape), length]
-        even = -(-chunk_shape // -(-chunk_shape // size))
-        starts = (range(start, min(start + chunk_shape, length), even) for start in range(0, length, chunk_shape))
+        if size >= chunk:
+            return [*range(0, length, size - size % chunk), length]
+        even = _even_size(chunk, size)
+        starts = (range(start, min(start + chunk, length), even) for start in range(0, length, chunk))
         return [*chain.from_iterable(starts), length]
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The number of samples and of features."""
         return self.storage.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the values."""
         return self.storage.dtype
 
     @property
     def whole(self) -> Tile:
+        """The tile that covers the matrix."""
         return Tile(slice(0, self.shape[0]), slice(0, self.shape[1]))
 
     def labels(self, axis: int) -> Labels:
+        """Return the labels of the samples or of the features."""
         return self.samples if axis == SAMPLES else self.features
 
     def described(self, samples: Labels | None = None, features: Labels | None = None, **traits: Any) -> Self:
-        """The same matrix with other labels or traits."""
-        twin = copy.copy(self)
+        """Return the same matrix with other labels, or other values for the named fields of `Traits`."""
+        result = copy.copy(self)
         if "field" in traits:
             traits["genotypes"] = traits["field"] == "genotypes"
         elif "genotypes" in traits:
             traits["field"] = "genotypes" if traits["genotypes"] else None
-        twin.traits = replace(self.traits, **traits)
+        result.traits = replace(self.traits, **traits)
         if samples is not None:
-            twin.samples = samples
+            result.samples = samples
         if features is not None:
-            twin.features = features
-        return twin
+            result.features = features
+        return result
 
     def derived(self, step: str, *arguments: Any) -> Self:
-        """The same matrix, recorded as the result of `step` on `arguments`, which must determine all its values.
+        """Return the same matrix, with a `derivation` that says it is the result of `step` on `arguments`.
 
-        Arguments are sources, locations, arrays and plain values. If a source has no derivation, nor has the result.
+        The arguments must determine all its values. They are sources, locations, arrays and plain values. If one of the
+        sources has no derivation, nor has the result.
         """
-        twin = copy.copy(self)
+        result = copy.copy(self)
         known = all(item.derivation for item in arguments if isinstance(item, Source))
         parts = (item.derivation if isinstance(item, Source) else item for item in arguments)
-        twin.derivation = (step, *parts) if known else None
-        return twin
+        result.derivation = (step, *parts) if known else None
+        return result
 
     def noted(self, *notes: Note | str) -> Self:
-        """The same matrix with more notes. A plain sentence is a remark."""
+        """Return the same matrix with more notes."""
         records = (note if isinstance(note, Note) else Note(note) for note in notes)
         return self.described(records=(*self.traits.records, *records))
 
-    def select(self, samples: Any = None, features: Any = None) -> Source:
-        """A view of some samples and features, each given as names, indices, a boolean mask or a slice."""
+    def select(self, samples: Selection | None = None, features: Selection | None = None) -> Source:
+        """Return a view of some samples and features. Nothing is read or copied.
+
+        Parameters
+        ----------
+        samples, features : names, indices, boolean mask or slice, optional
+            The ones to keep, in that order. By default, all. A pandas mask is aligned by its index.
+
+        Returns
+        -------
+        Source
+            The view, with the labels of what it keeps.
+
+        Examples
+        --------
+        >>> import bigpca
+        >>> import numpy as np
+        >>> source = bigpca.open(np.zeros((100, 8)))
+        >>> source.select(samples=slice(10), features=[0, 2, -1]).shape
+        (10, 3)
+        """
 
         source: Source = self
-        for axis, wanted in enumerate((samples, features)):
-            if wanted is not None:
-                index = as_index(wanted, self.shape[axis], self.labels(axis), ("sample", "feature")[axis])
-                if len(index) != self.shape[axis] or np.any(index != np.arange(len(index))):
-                    labels = [source.labels(a).take(index if a == axis else EVERY) for a in (SAMPLES, FEATURES)]
-                    grid = None if axis == FEATURES else source.traits.feature_shape
-                    subset = source._subset(axis, index).derived("select", source, axis, index)
-                    source = subset.described(*labels, feature_shape=grid)
+        for axis, wanted, noun in ((SAMPLES, samples, "sample"), (FEATURES, features, "feature")):
+            if wanted is None:
+                continue
+            index = as_index(wanted, self.shape[axis], self.labels(axis), noun)
+            if np.array_equal(index, np.arange(self.shape[axis])):
+                continue
+            labels = [source.labels(a).take(index if a == axis else EVERY) for a in (SAMPLES, FEATURES)]
+            feature_shape = None if axis == FEATURES else source.traits.feature_shape
+            subset = source._subset(axis, index).derived("select", source, axis, index)
+            source = subset.described(*labels, feature_shape=feature_shape)
         return source
 
     @property
@@ -126,20 +190,40 @@ class Source(ABC):
         dtype: np.dtype | None = None,
         height: int | None = None,
     ) -> Source:
-        """A view in which the picklable `function` has turned each block of whole samples into another.
+        """Return a view in which the picklable `function` turns each block of whole samples into another block.
 
-        With a `width` the results are dense, with that many new features; without, they are blocks of the same kind
-        and shape. `height` is the most samples to read at once.
+        With a `width` the results are dense, and have that many new features. Without one they have the kind and shape
+        of the input. `height` is the most samples to read at once.
         """
 
         return Mapped(self, function, width, dtype or self.dtype, height)
 
     def to_dask(self, chunk_bytes: int = 32_000_000) -> dask.array.Array:
-        """The matrix as a lazy Dask array, with NaN for missing values and SciPy chunks if it is sparse."""
+        """Return the matrix as a lazy Dask array.
+
+        Parameters
+        ----------
+        chunk_bytes : int, default 32,000,000
+            About how large each chunk is. It is never smaller than the unit in which the input is stored.
+
+        Returns
+        -------
+        dask.array.Array
+            The values, with NaN for missing ones. If the source is sparse, the chunks are SciPy arrays.
+
+        Examples
+        --------
+        >>> import bigpca
+        >>> import numpy as np
+        >>> np.save("x.npy", np.arange(6.0).reshape(3, 2))
+        >>> bigpca.open("x.npy").to_dask().sum(axis=0).compute()
+        array([6., 9.])
+        """
         import dask.array as da
         from dask.task_spec import DataNode, Task, TaskRef
 
-        storage, name = self.storage, f"bigpca-{uuid.uuid4().hex}"
+        storage = self.storage
+        name = f"bigpca-{uuid.uuid4().hex}"
         axis = min(storage.axes, key=lambda a: storage.chunk_shape[a] * self.shape[1 - a])
         entry = storage.dtype.itemsize if storage.kind == "packed" else storage.entry_bytes
         size = max(storage.chunk_shape[axis], int(chunk_bytes / max(1, entry * self.shape[1 - axis])))
@@ -158,28 +242,33 @@ class Source(ABC):
         return da.Array(graph, name, tuple(tuple(np.diff(e).tolist()) for e in edges), meta=meta)
 
     def located(self, error: BadValue) -> BadValue:
-        """`error` with the names of its sample and feature, unless a source that this one wraps has placed it."""
+        """Return `error` with the names of its sample and feature, unless an inner source has already added them."""
         if error.where is not None:
             return error
         names = naming(sample=(self.samples, error.row), feature=(self.features, error.column))
         return BadValue(error.row, error.column, error.value, names)
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
-
+        """Return the entries `index` along `axis`, without labels. A subclass may have a faster way."""
         return Subset(self, axis, index)
 
     def _transposed(self) -> Source:
+        """Return the transpose, without labels. A subclass may have a faster way."""
         return _Transposed(self)
 
     def __repr__(self) -> str:
         origin = f" from {self.traits.files[0].name}" if self.traits.files else ""
-        kind = "genotypes" if self.traits.genotypes else f"{self.storage.kind} {self.dtype.name}"
+        kind = "genotypes" if self.traits.field == "genotypes" else f"{self.storage.kind} {self.dtype.name}"
         return f"<bigpca source: {self.shape[0]:,} samples × {self.shape[1]:,} features, {kind}{origin}>"
 
 
 class _Transposed(Source):
+    """The transpose of `parent`."""
+
     def __init__(self, parent: Source) -> None:
-        self.parent, self.storage, self.traits = parent, parent.storage.transposed(), parent.traits
+        self.parent = parent
+        self.storage = parent.storage.transposed()
+        self.traits = parent.traits
         if self.storage.kind == "packed":
             self.storage = replace(self.storage, kind="dense")
 
@@ -191,117 +280,65 @@ class _Transposed(Source):
 
 
 def split(tile: Tile, block: Block, axis: int, size: int) -> Iterator[tuple[Tile, Block]]:
-    """`block`, which holds `tile`, in equal parts of at most `size` along `axis`."""
-    length, corner = block.shape[axis], tile[axis].start
+    """Yield `block`, which holds `tile`, in equal parts of at most `size` along `axis`, each with its own tile."""
+    length = block.shape[axis]
+    corner = tile[axis].start
     if length <= size:
         yield tile, block
         return
-    size = -(-length // -(-length // size))
+    size = _even_size(length, size)
     for start in range(0, length, size):
         stop = min(start + size, length)
         part = Tile(EVERY, EVERY).with_span(axis, slice(start, stop))
         yield tile.with_span(axis, slice(corner + start, corner + stop)), block.take(*part)
 
 
+def _even_size(length: int, most: int) -> int:
+    """Return the size of the fewest equal parts of at most `most` that cover `length`."""
+    return ceil_div(length, ceil_div(length, most))
+
+
 def naming(**places: tuple[Labels, int]) -> str:
-    """A clause that follows a row and a column in a message, with the names that they have."""
+    """Return a clause such as ", that is sample 'a' and feature 'b'" for a message, or "" without names."""
     names = [f"{noun} {str(labels.names[at])!r}" for noun, (labels, at) in places.items() if labels.names is not None]
     return f", that is {' and '.join(names)}" if names else ""
 
 
 def densely(values: Any) -> np.ndarray:
-    """A NumPy or SciPy array as a NumPy one."""
+    """Return a NumPy or SciPy array as a NumPy array."""
     return values.toarray() if hasattr(values, "toarray") else np.asarray(values)
 
 
 def unchanged(source: Source, host: str) -> Source:
-    """`source`, if its files are as they were opened. Only on that `host` is a fingerprint sure to be the same."""
-    for file in source.traits.files if os.uname().nodename == host else ():
-        for since in file.opened_as:
-            file.check_unchanged(since)
+    """Return `source`, or raise if one of its files has changed since it was opened on `host`.
+
+    Nothing is checked on other hosts, where the same file may have another fingerprint.
+    """
+    if os.uname().nodename == host:
+        for file in source.traits.files:
+            for fingerprint in file.opened_as:
+                file.check_unchanged(fingerprint)
     return source
 
 
 def _read_array(source: Source, top: int, bottom: int, left: int, right: int) -> Any:
+    """Read one chunk of `Source.to_dask`."""
     array = source.read(Tile(slice(top, bottom), slice(left, right)), Workspace()).to_array()
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-_PIECE_BYTES = 4_000_000  # Of the parent, read at once and picked from.
-_GAP_BYTES = 256_000  # Unwanted, that are cheaper to read than to skip.
-
-
-def as_index(wanted: Any, length: int, labels: Labels, noun: str) -> np.ndarray:
-    """Positions from names, indices, a mask or a slice."""
-    wanted = sorted(wanted) if isinstance(wanted, set | frozenset) else wanted
-    if hasattr(wanted, "iloc") and wanted.dtype.kind == "b" and not np.array_equal(wanted.index, np.arange(length)):
-        # A pandas mask is aligned by its index.
-        own, names = _respell_times(as_text(wanted.index), labels), labels.names
-        if names is None and np.array_equal(np.sort(wanted.index), np.arange(length)):
-            wanted = wanted.sort_index()
-        elif names is not None and not np.array_equal(own, names):
-            wanted = wanted.iloc[positions(names, Labels.named(own), noun)]
-    given = np.arange(length)[wanted] if isinstance(wanted, slice) else np.atleast_1d(np.asarray(wanted))
-    if given.dtype.kind == "O":  # As pandas hands over nullable masks and mixed indexes.
-        given = np.array(given.tolist()) if given.size and not isinstance(given.flat[0], str) else given
-    if given.ndim != 1 or (given.size and given.dtype.kind not in "biuUSTOM"):
-        raise TypeError(f"Choose {noun}s by a list of names or indices, a boolean mask or a slice.")
-    if given.dtype.kind == "b":
-        if len(given) != length:
-            raise InputError(f"The mask has {len(given):,} entries, and there are {length:,} {noun}s.")
-        given = np.flatnonzero(given)
-    if not given.size:
-        raise InputError(f"The selection leaves no {noun}s.")
-    if given.dtype.kind not in "iu":
-        return positions(as_text(given), labels, noun)
-    if len(given) == length > 2 and given.min() >= 0 and given.max() <= 1:
-        raise InputError(f"Zeros and ones would repeat the first two {noun}s. For a mask, give booleans.")
-    if np.any(outside := (given < -length) | (given >= length)):
-        raise InputError(f"There is no {noun} {given[outside][0]}: the input has {length:,}, counted from 0.")
-    return given.astype(np.int64) % length
-
-
-def positions(names: np.ndarray, labels: Labels, noun: str) -> np.ndarray:
-    """Where each of `names` is in `labels`. Names that are absent, or stand twice, are an error that lists them."""
-    if labels.names is None:
-        raise InputError(f"The input has no {noun} names. Choose {noun}s by index or mask.")
-    found: dict[str, int] = {}
-    for position, name in enumerate(labels.names.tolist()):
-        found[name] = -1 if name in found else position
-    names = _respell_times(names, labels)
-    if absent := [name for name in names.tolist() if name not in found]:
-        names = from_cells(names)  # They may be given as a text table spells them.
-        if not found.keys() >= set(names.tolist()):
-            raise InputError(
-                f"The input lacks {len(absent):,} of the {len(names):,} {noun}s needed: {listing(absent)}."
-            )
-    index = np.array([found[name] for name in names.tolist()], np.int64)
-    if np.any(index < 0):
-        twice = dict.fromkeys(names[index < 0].tolist())
-        raise InputError(f"More than one {noun} of the input is named {listing(twice)}. Make the names unique.")
-    return index
-
-
-def _respell_times(names: np.ndarray, labels: Labels) -> np.ndarray:
-    """If `labels` are named by dates or timestamps, `names` with each such time spelled as it is there."""
-    times = labels.typed.get(labels.key or "")
-    if labels.names is None or times is None or not str(times.type).startswith(("date", "timestamp")):
-        return names
-    from bigpca.io.tables.arrow import find_times
-
-    found = find_times(names, times)
-    return np.where(found >= 0, labels.names[found], names)
-
-
 class Subset(Source):
-    """The entries `index` of `parent` along `axis`, in that order."""
+    """A view of the entries `index` of `parent` along `axis`, in that order."""
 
     def __init__(self, parent: Source, axis: int, index: np.ndarray) -> None:
-        self.parent, self.axis, self.index, self.traits = parent, axis, index, parent.traits
+        self.parent, self.axis, self.index = parent, axis, index
+        self.traits = parent.traits
         self.ordered = bool(np.all(np.diff(index) > 0))
-        storage, share = parent.storage, len(index) / parent.shape[axis]
+        storage = parent.storage
+        share = len(index) / parent.shape[axis]
         shape, chunk_shape = list(storage.shape), list(storage.chunk_shape)
-        shape[axis], chunk_shape[axis] = len(index), max(1, min(len(index), round(chunk_shape[axis] * share)))
+        shape[axis] = len(index)
+        chunk_shape[axis] = max(1, min(len(index), round(chunk_shape[axis] * share)))
         piece = min(storage.nbytes, max(_PIECE_BYTES, math.prod(storage.chunk_shape) * storage.entry_bytes))
         self.storage = replace(
             storage,
@@ -320,10 +357,11 @@ class Subset(Source):
         stretch = max(size, size * self.parent.shape[axis] // len(self.index))
         edges = np.unique(np.searchsorted(self.index, self.parent.cuts(axis, stretch))).tolist()
         limit = size + size // 4  # Where the subset is denser than on average.
-        return [*(e for a, b in itertools.pairwise(edges) for e in range(a, b, limit)), len(self.index)]
+        return [*(e for a, b in pairwise(edges) for e in range(a, b, limit)), len(self.index)]
 
     def read(self, tile: Tile, space: Workspace) -> Block:
-        wanted, other = self.index[tile[self.axis]], 1 - self.axis
+        wanted = self.index[tile[self.axis]]
+        other = 1 - self.axis
         needed, order = (wanted, None) if self.ordered else np.unique(wanted, return_inverse=True)
         if needed[-1] - needed[0] < len(needed):
             block = self.parent.read(tile.with_span(self.axis, _span(needed)), space)
@@ -335,23 +373,25 @@ class Subset(Source):
         return block if order is None else self._take(block, order)
 
     def _pieces(self, needed: np.ndarray, across: slice) -> tuple[list[np.ndarray], list[slice]]:
-        """`needed` in runs and `across` in strips, so that a run by a strip spans a bounded piece of the parent."""
+        """Split `needed` into runs and `across` into strips, so that each run by strip is a bounded read."""
         storage = self.parent.storage
-        chunk_shape, other_grain = storage.chunk_shape[self.axis], storage.chunk_shape[1 - self.axis]
-        entries, breadth = _PIECE_BYTES / max(storage.entry_bytes, 1e-9), across.stop - across.start
+        chunk, chunk_across = storage.chunk_shape[self.axis], storage.chunk_shape[1 - self.axis]
+        entries = _PIECE_BYTES / max(storage.entry_bytes, 1e-9)
+        breadth = across.stop - across.start
         extent = int(needed[-1] - needed[0]) + 1
         # Features are picked from whole rows where rows are cheap to read, and samples from whole columns likewise.
-        least = min(breadth, other_grain) if other_grain < chunk_shape else breadth
-        size = _in_grains(entries / least, chunk_shape)
-        breaks = np.diff(needed) > max(chunk_shape, entries * _GAP_BYTES / _PIECE_BYTES / least)
+        least = min(breadth, chunk_across) if chunk_across < chunk else breadth
+        size = _whole_chunks(entries / least, chunk)
+        breaks = np.diff(needed) > max(chunk, entries * _GAP_BYTES / _PIECE_BYTES / least)
         if extent > size:
             breaks |= np.diff(needed // size) > 0
         runs = np.split(needed, np.flatnonzero(breaks) + 1)
-        width = _in_grains(entries / min(extent, size), other_grain)
+        width = _whole_chunks(entries / min(extent, size), chunk_across)
         inner = range(across.start - across.start % width + width, across.stop, width) if breadth > width else ()
         return runs, spans([across.start, *inner, across.stop])
 
     def _pick(self, run: np.ndarray, strip: slice, space: Workspace) -> Block:
+        """Read the part of `strip` that the ascending positions `run` span, and keep those positions."""
         return self._take(self.parent.read(Tile(strip, strip).with_span(self.axis, _span(run)), space), run - run[0])
 
     def _take(self, block: Block, index: Index) -> Block:
@@ -362,22 +402,17 @@ def _span(index: np.ndarray) -> slice:
     return slice(int(index[0]), int(index[-1]) + 1)
 
 
-def _in_grains(size: float, chunk_shape: int) -> int:
-    return chunk_shape * max(1, int(size / chunk_shape))
+def _whole_chunks(size: float, chunk: int) -> int:
+    """Round `size` down to a multiple of `chunk`, but not to zero."""
+    return chunk * max(1, int(size / chunk))
 
 
 def _joined(blocks: list[Block], axis: int) -> Block:
     return blocks[0] if len(blocks) == 1 else blocks[0].join(blocks, axis)
 
 
-T = TypeVar("T")
-
-_STEP_BYTES = 4_000_000  # Of input handed to the function at once: about what stays in cache.
-_FEWEST_ROWS = 256  # Below this, products with a matrix of weights run at the speed of memory.
-
-
-def apply(function: Callable[[Block], T], source: Source, tile: Tile, block: Block) -> T:
-    """`function(block)`, with any bad value that it finds placed in `source`."""
+def apply(function: Callable[[Block], _Result], source: Source, tile: Tile, block: Block) -> _Result:
+    """Return `function(block)`. A `BadValue` that it raises is given its place and names in `source`."""
     try:
         with np.errstate(invalid="ignore", over="ignore"):
             return function(block)
@@ -385,14 +420,14 @@ def apply(function: Callable[[Block], T], source: Source, tile: Tile, block: Blo
         raise source.located(error.moved(tile.rows.start, tile.columns.start)) from None
 
 
-def _step(stored: Storage) -> int:
+def _rows_per_call(stored: Storage) -> int:
     return max(_FEWEST_ROWS, int(_STEP_BYTES / max(1.0, stored.entry_bytes * stored.shape[1])))
 
 
 def mapped_storage(stored: Storage, width: int, dtype: np.dtype, height: int) -> Storage:
-    """Of `width` new features, made from `height` samples of `stored` at a time."""
+    """Return the storage of `width` new features that are computed from `height` samples of `stored` at a time."""
     row_bytes = max(1.0, stored.entry_bytes * stored.shape[1])
-    working = min(_step(stored), height) * (11 * stored.shape[1] if stored.kind == "dense" else 3 * row_bytes)
+    working = min(_rows_per_call(stored), height) * (11 * stored.shape[1] if stored.kind == "dense" else 3 * row_bytes)
     return Storage(
         shape=(stored.shape[0], width),
         dtype=dtype,
@@ -405,14 +440,15 @@ def mapped_storage(stored: Storage, width: int, dtype: np.dtype, height: int) ->
 
 
 class Mapped(Source):
-    """See `Source.map`."""
+    """A view of `parent` through a function of blocks. `Source.map` describes the arguments."""
 
     def __init__(
         self, parent: Source, function: Callable[[Block], Block], width: int | None, dtype: np.dtype, height: int | None
     ) -> None:
         self.parent, self.function, self.width = parent, function, width
         self.samples, self.traits = parent.samples, parent.traits
-        stored, self.step = parent.storage, _step(parent.storage)
+        stored = parent.storage
+        self.step = _rows_per_call(stored)
         self.height = min(parent.shape[0], height or max(stored.chunk_shape[SAMPLES], self.step))
         if width is None:
             self.features = parent.features
@@ -432,7 +468,8 @@ class Mapped(Source):
             whole = Tile(tile.rows, self.parent.whole.columns)
             block = apply(self.function, self.parent, whole, self.parent.read(whole, space))
             return block if tile == whole else block.take(EVERY, tile.columns)
-        out, top = space.array("mapped", tile.shape, self.dtype), tile.rows.start
+        out = space.array("mapped", tile.shape, self.dtype)
+        top = tile.rows.start
         for part, block in self._parts(tile.rows, space.child("parent")):
             space.pulse()
             result = apply(self.function, self.parent, part, block).to_array()
@@ -446,6 +483,7 @@ class Mapped(Source):
         return self.parent.cuts(SAMPLES, self.height)
 
     def _parts(self, rows: slice, space: Workspace) -> Iterator[tuple[Tile, Block]]:
+        """Read `rows` of the parent at its own cuts, and yield them in blocks of the size that the function gets."""
         inner = self._edges[bisect_right(self._edges, rows.start) : bisect_left(self._edges, rows.stop)]
         for span in spans([rows.start, *inner, rows.stop]):
             tile = Tile(span, self.parent.whole.columns)

@@ -10,10 +10,34 @@ from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError
 from bigpca.io.arrays.base import STORED_ROWS, ArraySource, SampleDims, StoredArray
 from bigpca.io.labels import Labels, as_text, extend
+from bigpca.io.limits import ReadLimits, transitional
 from bigpca.io.location import Location
 from bigpca.io.source import Source
+from bigpca.registry import FORMATS
 
+_NAMES_AT_ONCE = 65_536
 _SPARSE_AXES = {"csr": SAMPLES, "csr_matrix": SAMPLES, "csc": FEATURES, "csc_matrix": FEATURES}
+
+
+def open_known_layout(
+    group: Any, container: str, limits: ReadLimits, key: str | None, location: Location | None
+) -> Source | None:
+    """Open a group that is a sparse matrix, or in a format registered as `inside` this container. Else return None."""
+    if sparse_axis(group) is not None:
+        return matrix(group, location)
+    for entry in FORMATS.values():
+        if container in entry.inside and _recognises(entry, group, key):
+            return transitional(entry.function("from_group"), group, limits=limits, key=key, location=location)
+    return None
+
+
+def _recognises(entry: Any, group: Any, key: str | None) -> bool:
+    try:
+        return transitional(entry.function("recognises"), group, key=key)
+    except AttributeError:
+        if "tenx" in entry.module:
+            return bool(entry.function("matrices")(group))
+        return key is None and "call_genotype" in group
 
 
 def is_group(node: Any) -> bool:
@@ -76,11 +100,11 @@ def by_rows(source: Source, sample_dims: SampleDims) -> Source:
     return source
 
 
-def text_column(array: Any) -> np.ndarray:
+def text_column(array: Any, limits: ReadLimits | None = None) -> np.ndarray:
     """An array of names, read in parts: HDF5 makes a Python object of each."""
     column = {"names": as_text([])}
-    for start in range(0, array.shape[0], 65_536):
-        extend(column, {"names": as_text(array[start : start + 65_536])})
+    for start in range(0, array.shape[0], _NAMES_AT_ONCE):
+        extend(column, {"names": as_text(array[start : start + _NAMES_AT_ONCE])}, limits)
     return column["names"]
 
 

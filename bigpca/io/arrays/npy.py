@@ -9,17 +9,20 @@ import numpy as np
 
 from bigpca.errors import InputError, brief
 from bigpca.io.arrays.base import ArraySource, PlainArray, matrix_shape
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.memory import MemorySource
 from bigpca.io.npy_format import UNREADABLE, read_header
 from bigpca.io.source import Source
+from bigpca.notes import Note
 from bigpca.words import counted
 
 
-def open_file(location: Location) -> Source:
+def open_file(location: Location, limits: ReadLimits) -> Source:
     with location.open() as file:
+        size = location.size()
         try:
-            header = read_header(file, size := location.size(), padded=True)
+            header = read_header(file, size, padded=True)
         except InputError:
             raise
         except UNREADABLE as error:
@@ -29,15 +32,18 @@ def open_file(location: Location) -> Source:
             ) from error
     source = _plain(location, header.offset, header.shape, header.dtype, header.fortran)
     padding = size - header.offset - header.nbytes
-    return source.noted(f"Passed over {counted(padding, 'byte')} of padding after the array.") if padding else source
+    if padding:
+        source = source.noted(Note(f"Passed over {counted(padding, 'byte')} of padding after the array."))
+    return source
 
 
-def from_memmap(array: np.memmap) -> Source:
+def from_memmap(array: np.memmap, limits: ReadLimits) -> Source:
     """The file behind `array`, if it is contiguous: pages read through the map would count as memory."""
     whole: Any = array
     while isinstance(whole.base, np.memmap):
         whole = whole.base
-    if not (array.filename and (location := Location.of(array.filename)).exists()):
+    location = Location.of(array.filename) if array.filename else None
+    if location is None or not location.exists():
         return MemorySource(array)
     if not isinstance(whole.base, mmap.mmap) or array.mode == "c" or not array.flags.forc:
         return MemorySource(array).described(behind=(location.path,))
@@ -50,7 +56,8 @@ def _plain(location: Location, offset: int, shape: tuple[int, ...], dtype: np.dt
     samples, features = matrix_shape(shape, dtype, location)
     if fortran:
         source = ArraySource(PlainArray(location, offset, (features, samples), dtype), location).T
-        source = source.select(features=np.arange(features).reshape(shape[:0:-1]).T.ravel() if shape[2:] else None)
+        if len(shape) > 2:  # Features are always flattened in C order.
+            source = source.select(features=np.arange(features).reshape(shape[:0:-1]).T.ravel())
     else:
         source = ArraySource(PlainArray(location, offset, (samples, features), dtype), location)
-    return source.described(feature_shape=shape[1:] if shape[2:] else None)
+    return source.described(feature_shape=shape[1:] if len(shape) > 2 else None)

@@ -20,9 +20,10 @@ from bigpca.io.arrays.base import ArraySource, Box, SampleDims, StoredArray, mat
 from bigpca.io.grids.coordinates import INDEX, UNNAMED
 from bigpca.io.grids.decoding import CODING, DecodedArray, Decoder, Library
 from bigpca.io.labels import Labels, as_text
-from bigpca.io.limits import allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.source import Source
+from bigpca.notes import Note
 
 _SAMPLE_NAMES = {"sample", "samples"}
 _SPACE_NAMES = {"x", "y", "z", "lat", "latitude", "lon", "longitude"}
@@ -101,7 +102,12 @@ class Grid:
         return tuple(axes)
 
     def source(
-        self, array: StoredArray, decoder: Decoder | None, location: Location | None, axes: tuple[int, ...]
+        self,
+        array: StoredArray,
+        decoder: Decoder | None,
+        location: Location | None,
+        axes: tuple[int, ...],
+        limits: ReadLimits,
     ) -> Source:
         """`array` with its samples along `axes`. Unless they are (0,), it must be able to read any box.
 
@@ -112,23 +118,23 @@ class Grid:
         source: Source = ArraySource(array if axes == (0,) else _Unfolded(array, axes), location)
         if decoder or self.named or axes != (0,):  # The stored entries and the library's copy, and one to reorder.
             source.storage = replace(source.storage, copies=3 if axes == (0,) else 4)
-        return self.labelled(source.described(masked=decoder is not None), axes)
+        return self.labelled(source.described(masked=decoder is not None), axes, limits)
 
-    def labelled(self, source: Source, axes: tuple[int, ...]) -> Source:
+    def labelled(self, source: Source, axes: tuple[int, ...], limits: ReadLimits) -> Source:
         """`source`, whose samples run along `axes`, with the labels of both axes."""
         others = [axis for axis in range(len(self.shape)) if axis not in axes]
         source = source.described(feature_shape=tuple(self.shape[axis] for axis in others) if others[1:] else None)
         if not self.named:
             return source
         rows, columns = ([self.dimensions[axis] for axis in some] for some in (axes, others))
-        samples = Labels(self._columns(axes, rows) if rows[1:] else {})
+        samples = Labels(self._columns(axes, rows, limits) if rows[1:] else {})
         if not rows[1:] and (own := self._own(rows[0])):
             samples = Labels.named(own.labels(), rows[0])
-        features = Labels(self._columns(others, self.coordinates))
+        features = Labels(self._columns(others, self.coordinates, limits))
         if not columns[1:] and columns[0] in features.columns and features[columns[0]].dtype.kind == "T":
             features = replace(features, key=columns[0])
         note = f"Read {self._title} with samples along {' × '.join(rows)} and features along {' × '.join(columns)}."
-        return source.described(samples, features, variable=self.name).noted(note)
+        return source.described(samples, features, variable=self.name).noted(Note(note))
 
     @property
     def _title(self) -> str:
@@ -158,7 +164,7 @@ class Grid:
             "Name it, or several, with --sample-dims, or sample_dims= in bigpca.open."
         )
 
-    def _columns(self, axes: Sequence[int], wanted: Iterable[str]) -> dict[str, np.ndarray]:
+    def _columns(self, axes: Sequence[int], wanted: Iterable[str], limits: ReadLimits) -> dict[str, np.ndarray]:
         """For each place in the flattened `axes`, its coordinates, or index, and the `wanted` other coordinates."""
         sizes = {self.dimensions[axis]: self.shape[axis] for axis in axes}
         if len(sizes) < len(axes):  # A dimension stands twice, so its name says nothing.
@@ -176,16 +182,16 @@ class Grid:
         for name, item in items.items():
             values = item.labels().transpose([item.dimensions.index(d) for d in sizes if d in item.dimensions])
             values = values.reshape([size if d in item.dimensions else 1 for d, size in sizes.items()])
-            columns[name] = _flattened(values, tuple(sizes.values()))
+            columns[name] = _flattened(values, tuple(sizes.values()), limits)
         return columns
 
 
-def _flattened(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _flattened(values: np.ndarray, shape: tuple[int, ...], limits: ReadLimits) -> np.ndarray:
     """`values` broadcast to `shape`, as a vector. Files on one grid, which may be thousands, share it."""
     content = tuple(values.flat) if values.dtype.kind == "T" else hashlib.sha256(values.tobytes()).digest()
     key = content, str(values.dtype), values.shape, shape
     if (column := _COLUMNS.get(key)) is None:
-        allowance().take_labels(values.itemsize * math.prod(shape))
+        limits.take_labels(values.itemsize * math.prod(shape))
         column = _COLUMNS[key] = np.broadcast_to(values, shape).flatten()
     return column
 

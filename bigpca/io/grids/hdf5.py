@@ -14,9 +14,9 @@ from bigpca.io.arrays.base import PlainArray, SampleDims, choose_key, matrix_sha
 from bigpca.io.arrays.hdf5 import LibraryArray, open_hdf5
 from bigpca.io.grids.decoding import CODING, Decoder, by_netcdf4
 from bigpca.io.grids.grid import Coordinate, Grid, auxiliary, coordinate_names
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.source import Source
-from bigpca.single_cell.formats import anndata, loom, tenx
 
 _NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 _BARE_DIMENSION = "This is a netCDF dimension but not"  # Starts the NAME of a scale that has no values.
@@ -27,37 +27,39 @@ _USED = (
 )
 
 
-def open_file(location: Location, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+def open_file(location: Location, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
     with open_hdf5(location) as file:
-        return _from_group(file, key, sample_dims, location)
+        return _from_group(file, limits, key, sample_dims, location)
 
 
-def from_object(item: h5py.Dataset | h5py.Group, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+def from_object(
+    item: h5py.Dataset | h5py.Group, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None
+) -> Source:
     """An open dataset or group. Where it lies in an ordinary file, workers open that file themselves."""
     item.file.flush()
     location = Location.of(item.file.filename)
     on_disk = item.file.driver == "sec2" and location.exists()
-    return _from_group(item, key, sample_dims, location if on_disk else None)
+    return _from_group(item, limits, key, sample_dims, location if on_disk else None)
 
 
-def _from_group(item: Any, key: str | None, sample_dims: SampleDims, location: Location | None) -> Source:
+def _from_group(
+    item: Any, limits: ReadLimits, key: str | None, sample_dims: SampleDims, location: Location | None
+) -> Source:
     if isinstance(item, h5py.Dataset):
-        return _from_dataset(item, sample_dims, location, netcdf=False)
-    if groups.sparse_axis(item) is not None:
-        source = groups.matrix(item, location)
-    elif anndata.recognises(item):
-        source = anndata.from_group(item, key, location)
-    elif loom.recognises(item):
-        source = loom.from_group(item, key, location)
-    elif tenx.matrices(item):
-        source = tenx.from_group(item, key, location)
-    else:
-        return from_variables(item, key, sample_dims, location, netcdf=False)
+        return _from_dataset(item, limits, sample_dims, location, netcdf=False)
+    source = groups.open_known_layout(item, "hdf5", limits, key, location)
+    if source is None:
+        return from_variables(item, limits, key, sample_dims, location, netcdf=False)
     return groups.by_rows(source, sample_dims)
 
 
 def from_variables(
-    group: h5py.Group, key: str | None, sample_dims: SampleDims, location: Location | None, netcdf: bool
+    group: h5py.Group,
+    limits: ReadLimits,
+    key: str | None,
+    sample_dims: SampleDims,
+    location: Location | None,
+    netcdf: bool,
 ) -> Source:
     """The matrix `key` under `group`, or the only one. `netcdf` says that the file is NetCDF even if it lacks marks."""
     if key is None or not isinstance(group.get(key), h5py.Dataset):
@@ -72,11 +74,13 @@ def from_variables(
         group.visititems(record)
         key = choose_key({n: shapes[n] for n in shapes if n not in others}, key, location or "The HDF5 group")
     if isinstance(item := group[key], h5py.Dataset):
-        return _from_dataset(item, sample_dims, location, netcdf)
+        return _from_dataset(item, limits, sample_dims, location, netcdf)
     return groups.by_rows(groups.matrix(item, location), sample_dims)
 
 
-def _from_dataset(dataset: h5py.Dataset, sample_dims: SampleDims, location: Location | None, netcdf: bool) -> Source:
+def _from_dataset(
+    dataset: h5py.Dataset, limits: ReadLimits, sample_dims: SampleDims, location: Location | None, netcdf: bool
+) -> Source:
     matrix_shape(dataset.shape or (), dataset.dtype, f"{dataset.name} in {location}" if location else "The dataset")
     attributes, scales = _attributes(dataset, *_USED), _scales(dataset)
     nodes = (dataset.file, dataset, *(scale for scale in scales if scale is not None))
@@ -98,7 +102,7 @@ def _from_dataset(dataset: h5py.Dataset, sample_dims: SampleDims, location: Loca
         array, linked = LibraryArray(dataset, array.location), array.linked
         array.linked = linked
     decoder = Decoder.of(by_netcdf4, dataset.dtype, attributes) if netcdf or attributes.keys() & CODING else None
-    return grid.source(array, decoder, location, axes)
+    return grid.source(array, decoder, location, axes, limits)
 
 
 def _scales(dataset: h5py.Dataset) -> list[h5py.Dataset | None]:

@@ -15,18 +15,19 @@ from bigpca.errors import InputError, optional
 from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, plain_chunk_shape
 from bigpca.io.grids.decoding import NETCDF_LOCK, Decoder, by_netcdf4
 from bigpca.io.grids.grid import Coordinate, Grid, auxiliary, coordinate_names
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.metadata import SLOW_RATE
 from bigpca.io.source import Source
 
 
-def open_file(location: Location, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+def open_file(location: Location, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
     if location.read(0, 3) != b"CDF":
         from bigpca.io.arrays.hdf5 import open_hdf5
         from bigpca.io.grids.hdf5 import from_variables
 
         with open_hdf5(location) as file:
-            return from_variables(file, key, sample_dims, location, netcdf=True)
+            return from_variables(file, limits, key, sample_dims, location, netcdf=True)
     with _classic_file(location) as file, location.open() as raw:
         if (needed := needed_bytes(raw, file)) > location.size():
             raise InputError(f"{location} is truncated: its variables need {needed:,} bytes. Copy or write it again.")
@@ -42,7 +43,7 @@ def open_file(location: Location, key: str | None = None, sample_dims: SampleDim
         unlimited = tuple(dimension.name for dimension in variable.get_dims() if dimension.isunlimited())
         grid = Grid(variable.name, variable.dimensions, variable.shape, coordinates, unlimited)
         array, decoder = _ClassicVariable(variable, location), Decoder.of(by_netcdf4, variable.dtype, variable.__dict__)
-    return grid.source(array, decoder, location, grid.sample_axes(sample_dims))
+    return grid.source(array, decoder, location, grid.sample_axes(sample_dims), limits)
 
 
 @contextlib.contextmanager

@@ -12,13 +12,14 @@ from bigpca.errors import InputError
 from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, matrix_shape, plain_chunk_shape
 from bigpca.io.grids.decoding import CODING, Decoder, by_xarray
 from bigpca.io.grids.grid import Coordinate, Grid, auxiliary
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.source import Source
 
 _NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's mark for such floats. xarray masks it only if it is told to.
 
 
-def from_object(data: Any, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+def from_object(data: Any, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
     unlimited = set(data.encoding.get("unlimited_dims") or ())
     if hasattr(data, "data_vars"):
         others = auxiliary(item.encoding | item.attrs for item in data.variables.values()) - {key}
@@ -39,8 +40,8 @@ def from_object(data: Any, key: str | None = None, sample_dims: SampleDims = Non
         array = variable.data.map_blocks(decoder.__call__, dtype=decoder.dtype) if decoder else variable.data
         array = array.transpose(*axes, *(axis for axis in range(array.ndim) if axis not in axes))
         source: Source = DaskSource(array.reshape(math.prod(array.shape[: len(axes)]), *array.shape[len(axes) :]))
-        return grid.labelled(source, axes).described(masked=True)
-    source = grid.source(_Variable(variable), decoder, None, axes).described(masked=True)
+        return grid.labelled(source, axes, limits).described(masked=True)
+    source = grid.source(_Variable(variable), decoder, None, axes, limits).described(masked=True)
     origin = data.encoding.get("source")
     return source.described(files=(Location.of(origin),)) if isinstance(origin, str) else source
 

@@ -16,46 +16,52 @@ from bigpca.io.arrays.base import SampleDims, choose_key, matrix_shape
 from bigpca.io.arrays.zarr import location_of, open_zarr
 from bigpca.io.grids.decoding import CODING, Decoder, by_xarray
 from bigpca.io.grids.grid import Coordinate, Grid, auxiliary, coordinate_names
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.source import Source
-from bigpca.single_cell.formats import anndata
 
 _NAN = "AAAAAAAA+H8="  # The _FillValue that xarray gives floats in version 3.
 
 
-def open_file(location: Location, key: str | None = None, sample_dims: SampleDims = None) -> Source:
-    return _from_node(open_zarr(location), key, sample_dims, location)
+def open_file(location: Location, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+    return _from_node(open_zarr(location), limits, key, sample_dims, location)
 
 
-def from_object(node: Any, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+def from_object(node: Any, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
     """An open array or group. Unless its store is in memory, workers read it themselves."""
-    source = _from_node(node, key, sample_dims, location_of(node))
+    source = _from_node(node, limits, key, sample_dims, location_of(node))
     return source.described(local=False) if isinstance(node.store, zarr.storage.ZipStore) else source
 
 
-def _from_node(node: Any, key: str | None, sample_dims: SampleDims, location: Location | None) -> Source:
+def _from_node(
+    node: Any, limits: ReadLimits, key: str | None, sample_dims: SampleDims, location: Location | None
+) -> Source:
     if isinstance(node, zarr.Array):
-        return _from_array(
-            node, _group_above(node, location) if any(_dimensions(node)) else None, sample_dims, location
-        )
-    if groups.sparse_axis(node) is not None:
-        return groups.by_rows(groups.matrix(node, location), sample_dims)
-    if key is None and "call_genotype" in node:
-        from bigpca.genetics.formats.vcf_zarr import from_group
-
-        return groups.by_rows(from_group(node, location), sample_dims)
-    if anndata.recognises(node):
-        return groups.by_rows(anndata.from_group(node, key, location), sample_dims)
+        group = _group_above(node, location) if any(_dimensions(node)) else None
+        return _from_array(node, group, limits, sample_dims, location)
+    source = groups.open_known_layout(node, "zarr", limits, key, location)
+    if source is not None:
+        return groups.by_rows(source, sample_dims)
     if key is None or not isinstance(node.get(key.strip("/")), zarr.Array):
-        members = dict(node.members(max_depth=None))
-        links = ((posixpath.dirname(name), auxiliary([item.attrs])) for name, item in members.items())
-        others = {posixpath.join(folder, name) for folder, names in links for name in names}
-        shapes = {name: groups.matrix_shape_of(members[name]) for name in sorted(members.keys() - others)}
-        key = choose_key(shapes, key, location or "The Zarr group")
-    folder, item = posixpath.dirname(key.strip("/")), node[key.strip("/")]
-    if isinstance(item, zarr.Array):
-        return _from_array(item, node[folder] if folder and any(_dimensions(item)) else node, sample_dims, location)
-    return groups.by_rows(groups.matrix(item, location), sample_dims)
+        key = choose_key(_matrix_shapes(node), key, location or "The Zarr group")
+    key = key.strip("/")
+    item = node[key]
+    if not isinstance(item, zarr.Array):
+        return groups.by_rows(groups.matrix(item, location), sample_dims)
+    folder = posixpath.dirname(key)
+    group = node[folder] if folder and any(_dimensions(item)) else node
+    return _from_array(item, group, limits, sample_dims, location)
+
+
+def _matrix_shapes(group: zarr.Group) -> dict[str, tuple[int, ...]]:
+    """Return the shape of everything under `group` by its path, except for coordinates and cell bounds."""
+    members = dict(group.members(max_depth=None))
+    others = {
+        posixpath.join(posixpath.dirname(path), name)
+        for path, item in members.items()
+        for name in auxiliary([item.attrs])
+    }
+    return {path: groups.matrix_shape_of(members[path]) for path in sorted(members.keys() - others)}
 
 
 def _group_above(array: zarr.Array, location: Location | None) -> Any:
@@ -68,7 +74,9 @@ def _group_above(array: zarr.Array, location: Location | None) -> Any:
     return None
 
 
-def _from_array(array: zarr.Array, group: Any, sample_dims: SampleDims, location: Location | None) -> Source:
+def _from_array(
+    array: zarr.Array, group: Any, limits: ReadLimits, sample_dims: SampleDims, location: Location | None
+) -> Source:
     matrix_shape(array.shape, array.dtype, location or "The array")
     dimensions, attributes, coordinates = _dimensions(array), _attributes(array), {}
     for name in coordinate_names(dimensions, attributes) if group is not None else ():
@@ -78,7 +86,7 @@ def _from_array(array: zarr.Array, group: Any, sample_dims: SampleDims, location
     name = array.basename or (location.name if location and group is not None else "")
     grid = Grid(name, dimensions, array.shape, coordinates)
     decoder = Decoder.of(by_xarray, array.dtype, attributes) if attributes.keys() & CODING else None
-    source = grid.source(groups.stored(array, location), decoder, location, grid.sample_axes(sample_dims))
+    source = grid.source(groups.stored(array, location), decoder, location, grid.sample_axes(sample_dims), limits)
     return source.described(masked=True) if _fill_value(array) is not None else source
 
 
