@@ -1,4 +1,4 @@
-"""Lining new data up with a model's features."""
+"""Matching new data to a model: repeating its preprocessing steps, and putting the features in its order."""
 
 from __future__ import annotations
 
@@ -11,78 +11,104 @@ from bigpca.io.grids.coordinates import OtherGrid, grid_order
 from bigpca.io.labels import Labels, from_cells
 from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.single_cell.genes import holds_cells
-from bigpca.single_cell.steps import repeat_steps
+from bigpca.model.nystrom import feature_map
+from bigpca.model.steps import Records, repeat_steps
 
 
 def match(model: Model, source: Source, runner: Runner | None = None) -> tuple[Model, Source]:
-    """A model and a view of `source`, preprocessed as the fitted data were, whose features correspond one to one."""
+    """Return a model and a view of `source` whose features correspond one to one.
+
+    The view is preprocessed as the fitted data were. The model is `model` itself, unless its field matches features
+    in a way of its own, which may leave some out.
+    """
     if runner:
         find_field(source.traits.field).check_input(source, model, runner)
-    if "landmarks" in model.extras:
-        from bigpca.model.nystrom import Nystrom
-
-        kernel = Nystrom.of(model)
-        source = repeat_steps(source, model.steps, runner, kernel.features)
-        return model, kernel.view(match_features(source, kernel.features, kernel.landmarks.shape[1], model.estimator))
     if matched := find_field(model.field).match(model, source):
         return matched
-    source = repeat_steps(source, model.steps, runner, model.features)
-    source = match_features(source, model.features, model.n_features, model.estimator)
-    shapes = [tuple(n for n in shape or () if n > 1) for shape in (model.feature_shape, source.traits.feature_shape)]
-    named = bool(model.features) or source.traits.variable is not None
-    if named and min(map(len, shapes)) > 1 and shapes[0] != shapes[1]:
-        raise InputError(
-            f"The model's samples have the shape {shapes[0]}, and the input's {shapes[1]}. Give data on the same grid, "
-            "with its dimensions in the same order."
-        )
-    return model, source
+    inputs = feature_map(model)
+    source = match_input(source, inputs.features, inputs.n_inputs, model.steps, model.estimator, runner)
+    _check_sample_shape(model, source)
+    return model, inputs.view(source)
+
+
+def match_input(
+    source: Source, features: Labels, count: int, steps: Records, estimator: str, runner: Runner | None
+) -> Source:
+    """Return a view of `source` under `steps`, with the `count` `features` that `estimator` was fitted on.
+
+    Features are matched by name if both sides have names, by coordinates if both are grids, and else by position.
+    """
+    return match_features(repeat_steps(source, steps, features, runner), features, count, estimator)
 
 
 def match_features(source: Source, features: Labels, count: int, estimator: str) -> Source:
-    """`source` with the `count` features that an estimator knows, by name if both have names."""
-    names, given = features.names, source.features.names
-    if names is not None and given is not None and not np.array_equal(names, given):
-        if names[0] not in given and source.samples.names is not None and names[0] in source.samples.names:
-            raise InputError(f"The model's features, such as {names[0]!r}, are this input's rows. Add --transpose.")
-        in_order = np.array_equal(from_cells(names), given)
-        try:
-            source = source.select(features=None if in_order else names).described(features=features)
-        except InputError as error:
-            raise InputError(f"{error}{_on_lacking(names.tolist(), given.tolist(), holds_cells(source))}") from None
+    had_names = source.features.names is not None
+    source = match_names(source, features)
     if source.shape[1] != count:
-        turned = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""
+        hint = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""
         raise InputError(
             f"X has {source.shape[1]} features, but {estimator} is expecting {count} features as input. "
-            f"Give the features that it was fitted on, in the same order.{turned}"
+            f"Give the features that it was fitted on, in the same order.{hint}"
         )
-    grid = source.traits.variable is not None
-    exchanged = grid and given is None and names is not None and source.samples.key == features.key
-    if features and source.features and (exchanged or (features.key is None and (grid or given is None))):
+    is_grid = source.traits.variable is not None
+    by_coordinates = features.key is None and (is_grid or not had_names)
+    # The model's features run along the dimension that names this grid's samples, which `grid_order` reports.
+    exchanged = is_grid and not had_names and features.key is not None and source.samples.key == features.key
+    if not (features and source.features and (by_coordinates or exchanged)):
+        return source
+    try:
+        return source.select(features=grid_order(features, source.features))
+    except OtherGrid as error:
+        raise InputError(
+            f"The input's coordinates are not the model's: {error}. Give data on the same grid, with the same "
+            "names for its dimensions, and the same sample_dims (--sample-dims)."
+        ) from None
+
+
+def match_names(source: Source, features: Labels) -> Source:
+    """Return a view of `source` with the named `features`, in their order, or `source` if either side has no names."""
+    names, given = features.names, source.features.names
+    if names is None or given is None or np.array_equal(names, given):
+        return source
+    if names[0] not in given and source.samples.names is not None and names[0] in source.samples.names:
+        raise InputError(f"The model's features, such as {names[0]!r}, are this input's rows. Add --transpose.")
+    if not np.array_equal(from_cells(names), given):
         try:
-            return source.select(features=grid_order(features, source.features))
-        except OtherGrid as error:
-            raise InputError(
-                f"The input's coordinates are not the model's: {error}. Give data on the same grid, with the same "
-                "names for its dimensions, and the same sample_dims (--sample-dims)."
-            ) from None
-    return source
+            source = source.select(features=names)
+        except InputError as error:
+            option = find_field(source.traits.field).feature_option
+            raise InputError(f"{error}{_advice_on_absent(names.tolist(), given.tolist(), option)}") from None
+    return source.described(features=features)
 
 
-def _on_lacking(names: list[str], given: list[str], genes: bool) -> str:
-    """What an input has in place of the `names` that it lacks, and the remedy."""
-    present, needed = set(given), set(names)
-    absent, spare = [name for name in names if name not in present], [name for name in given if name not in needed]
+def _advice_on_absent(needed: list[str], given: list[str], option: str) -> str:
+    """Return sentences on what an input has in place of the `needed` names that it lacks, and on the remedy."""
+    needed_set, given_set = set(needed), set(given)
+    absent = [name for name in needed if name not in given_set]
     if not absent:
         return ""
-    alike = {name.strip().casefold(): name for name in spare}
-    if twin := next((name for name in absent if name.strip().casefold() in alike), None):
-        has = f" Letter case and spaces count: it has {alike[twin.strip().casefold()]!r} for {twin!r}."
-    else:
-        has = ""
-    has += f" Its other names are {listing(spare)}." if spare else ""
-    choosing = "--gene-column" if genes else "--columns"
+    spare = [name for name in given if name not in needed_set]
+    spellings = {name.strip().casefold(): name for name in spare}
+    advice = ""
+    for name in absent:
+        if spelling := spellings.get(name.strip().casefold()):
+            advice = f" Letter case and spaces count: it has {spelling!r} for {name!r}."
+            break
+    if spare:
+        advice += f" Its other names are {listing(spare)}."
     return (
-        f"{has} Name them as in the fit if they are there. If not, fit again on the features that both inputs have: "
-        f"{choosing}, or features= in bigpca.open."
+        f"{advice} Name them as in the fit if they are there. If not, fit again on the features that both inputs "
+        f"have: {option}, or features= in bigpca.open."
     )
+
+
+def _check_sample_shape(model: Model, source: Source) -> None:
+    """Refuse a labelled grid whose samples have another shape than the fitted ones. Axes of length 1 do not count."""
+    fitted = tuple(length for length in model.feature_shape or () if length > 1)
+    given = tuple(length for length in source.traits.feature_shape or () if length > 1)
+    labelled = bool(model.features) or source.traits.variable is not None
+    if labelled and len(fitted) > 1 and len(given) > 1 and fitted != given:
+        raise InputError(
+            f"The model's samples have the shape {fitted}, and the input's {given}. Give data on the same grid, "
+            "with its dimensions in the same order."
+        )

@@ -1,1 +1,1 @@
-"""A fitted model: what it holds, how it is stored, and how new data are lined up with it."""
+"""A fitted model: what it holds, the steps that it repeats on new data, and how it is stored."""

@@ -19,35 +19,41 @@ from bigpca.model.model import Model
 
 SUMMARY = "summary.json"
 _RESCUED = "rescued-model.npz"
-_ALWAYS = ("model.npz", "variance.tsv", SUMMARY)
+_MODEL_FILES = ("model.npz", "variance.tsv", SUMMARY)
 
 
 @contextmanager
 def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterator[Path]:
-    """A place to write a model's files and `names`, which then all move into `folder`.
+    """Yield a temporary folder for a model's files and those in `names`, which then all move into `folder`.
 
     What an earlier run's summary lists and this run did not write again is removed: it belongs to another model.
     The results of a command that writes more than this one are not replaced.
     """
-    if taken := [name for name in names if name.lower() in _ALWAYS]:
+    if taken := [name for name in names if name.lower() in _MODEL_FILES]:
         raise InputError(f"{taken[0]} is one of the model's own files in {folder}. Give the scores another name.")
     if folder.is_file():
         raise InputError(f"{folder} is a file, and the results are a folder of files. Give a folder.")
-    for name in (*_ALWAYS, *names):
+    for name in (*_MODEL_FILES, *names):
         refuse_inputs(folder / name, inputs)
-    created, obsolete = not folder.exists(), set[str]()
+    created = not folder.exists()
+    obsolete: set[str] = set()
 
     def remove_obsolete() -> None:
         for name in obsolete:
-            if (path := (folder / name).resolve()).parent == folder.resolve():
-                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            path = (folder / name).resolve()
+            if path.parent != folder.resolve():
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
     try:
         with staged_files(folder, finish=remove_obsolete) as stage:
             earlier = _replaceable_files(folder, names)
             for name in earlier:
                 refuse_inputs(folder / name, inputs)
-            for name in {*_ALWAYS, *names} - earlier:
+            for name in {*_MODEL_FILES, *names} - earlier:
                 if (folder / name).exists():
                     raise InputError(f"{folder / name} would be lost: no earlier run wrote it. Choose another folder.")
             yield stage
@@ -60,14 +66,15 @@ def results_folder(folder: Path, names: list[str], inputs: list[str]) -> Iterato
 
 @contextmanager
 def rescuing(folder: Path) -> Iterator[Callable[[Model], None]]:
-    """Gives a function to call with the fitted model. If its results then fail, it is saved by itself."""
+    """Yield a function to call with the fitted model. If writing its results then fails, the model is saved alone."""
     fitted: list[Model] = []
     try:
         yield fitted.append
     except (OSError, InputError) as error:
         if fitted:
             with suppress(OSError, InputError):
-                with staged(path := folder / _RESCUED) as file:
+                path = folder / _RESCUED
+                with staged(path) as file:
                     write_model(fitted[0], file)
                     keep_permissions(file, folder / "model.npz")
                 error.add_note(f"The fit is not lost. For its scores, run: bigpca transform {path} INPUT... -o FILE")
@@ -79,9 +86,10 @@ def write_fit(stage: Path, model: Model, **facts: Any) -> None:
     """Write model.npz, variance.tsv and the summary. Call it last: the summary lists the folder's files."""
     write_model(model, stage / "model.npz")
     columns = model.variances, model.ratios, np.cumsum(model.ratios), model.singular_values, model.residuals
-    rows = (f"PC{i}\t" + "\t".join(f"{x:.9g}" for x in row) for i, row in enumerate(zip(*columns, strict=True), 1))
-    header = "component\tvariance\tratio\tcumulative\tsingular_value\tresidual"
-    (stage / "variance.tsv").write_text("\n".join([header, *rows, ""]))
+    lines = ["component\tvariance\tratio\tcumulative\tsingular_value\tresidual"]
+    for number, row in enumerate(zip(*columns, strict=True), 1):
+        lines.append("\t".join([f"PC{number}", *(f"{value:.9g}" for value in row)]))
+    (stage / "variance.tsv").write_text("\n".join(lines) + "\n")
     summary = {
         "bigpca": bigpca.__version__,
         "samples": model.n_samples,
@@ -96,12 +104,14 @@ def write_fit(stage: Path, model: Model, **facts: Any) -> None:
 
 
 def _replaceable_files(folder: Path, names: list[str]) -> set[str]:
+    """Return the files that an earlier run's summary lists. Refuse if it wrote more than a fit and `names`."""
     try:
         summary = json.loads((folder / SUMMARY).read_text())
-        files, scores = set(summary["files"] if "bigpca" in summary else ()), summary.get("scores")
+        files = set(summary["files"] if "bigpca" in summary else ())
+        scores = summary.get("scores")
     except (OSError, ValueError, KeyError, TypeError):
         return set()
-    extra = files - {*_ALWAYS, "pca.eigenval", scores, f"{scores}.samples.tsv", *names}
+    extra = files - {*_MODEL_FILES, "pca.eigenval", scores, f"{scores}.samples.tsv", *names}
     if extra := {name for name in extra if (folder / name).exists()}:
         raise InputError(f"{folder} holds another command's results ({listing(sorted(extra))}). Choose another folder.")
-    return files and files | {"report.html", SUMMARY}
+    return files | {"report.html", SUMMARY} if files else set()

@@ -19,34 +19,38 @@ PER_FEATURE = ("mean", "scale", "std", "fill", "count")
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Scores are ((x − mean) / scale) @ components.T, with `fill` for a missing x, and whitened if `whiten`."""
+    """A fitted PCA, as `model_` and a model file hold it.
 
-    components: np.ndarray  # (k, features), orthonormal rows.
-    variances: np.ndarray  # 0 for a null direction.
-    residuals: np.ndarray
+    Scores are ((x − mean) / scale) @ components.T, with `fill` for a missing x. If `whiten`, they are then divided by
+    their standard deviations.
+    """
+
+    components: np.ndarray  # Orthonormal rows, shape (n_components, n_features).
+    variances: np.ndarray  # Along each component, over n − 1. It is 0 for a null direction.
+    residuals: np.ndarray  # How far each component is from being an exact eigenvector.
     total_variance: float
     n_samples: int
     mean: np.ndarray  # Zeros without centring.
     scale: np.ndarray  # Ones without scaling, and for constant features.
     std: np.ndarray  # Standard deviations before scaling.
-    fill: np.ndarray  # NaN where a missing value is an error.
-    count: np.ndarray  # How many samples had a value.
+    fill: np.ndarray  # What stands in for a missing value, or NaN where one is an error.
+    count: np.ndarray  # How many samples had a value of each feature.
     preprocessing: Preprocessing
     whiten: bool
     solver: str
     n_passes: int
-    precision: str  # Of the products that the fit needed; `transform` uses the same.
+    precision: str  # The dtype of the products that the fit needed. `transform` uses the same.
     features: Labels = dataclasses.field(default_factory=Labels)
     genotypes: bool = False
-    field: str | None = None
-    feature_shape: tuple[int, ...] | None = None
-    steps: tuple[dict[str, Any], ...] = ()
-    notes: tuple[str, ...] = ()
-    scatter: Scatter | ScatterFactor | None = None  # Lets `partial_fit` go on.
-    scatter_epsilon: float = 0.0  # The precision of any squares that went into it.
-    estimator: str = "PCA"  # The class that `load` makes...
-    parameters: dict[str, Any] = dataclasses.field(default_factory=dict)  # ...with these arguments, as JSON...
-    extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # ...and arrays of its own.
+    field: str | None = None  # The kind of data that was fitted, as a key of `registry.FIELDS`.
+    feature_shape: tuple[int, ...] | None = None  # The shape of a sample before it was flattened.
+    steps: tuple[dict[str, Any], ...] = ()  # The records of the steps to repeat on new data. See `model.steps`.
+    notes: tuple[str, ...] = ()  # Sentences on what was done to the input, without the names of samples.
+    scatter: Scatter | ScatterFactor | None = None  # What `partial_fit` needs to add rows.
+    scatter_epsilon: float = 0.0  # The precision of any squared data that went into `scatter`.
+    estimator: str = "PCA"  # The name of the class that `bigpca.load` makes.
+    parameters: dict[str, Any] = dataclasses.field(default_factory=dict)  # The arguments of that class, as JSON.
+    extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # Further arrays of the estimator or field.
 
     def __post_init__(self) -> None:
         if self.genotypes or self.field == "genotypes":
@@ -73,6 +77,7 @@ class Model:
 
     @property
     def singular_values(self) -> np.ndarray:
+        """Singular values of the preprocessed matrix, largest first."""
         return np.sqrt(self.variances * max(self.n_samples - 1, 1))
 
     @property
@@ -88,16 +93,17 @@ class Model:
 
     @cached_property
     def scaling(self) -> Scaling:
+        """The centring, scaling and imputation, in the form that blocks apply."""
         weight = None if np.all(self.scale == 1) else 1 / self.scale
         return Scaling(self.mean, np.broadcast_to(0.0, self.mean.shape), self.std, weight, self.fill)
 
     def leading(self, count: int) -> Model:
-        """The model with only its first `count` components."""
+        """Return the model with only its first `count` components."""
         kept: dict[str, Any] = {name: getattr(self, name)[:count] for name in ("components", *PER_COMPONENT)}
         return replace(self, **kept)
 
     def on_features(self, index: np.ndarray) -> Model:
-        """The terms of the model's linear map that belong to the features `index`, in that order."""
+        """Return the terms of the model's linear map that belong to the features `index`, in that order."""
         kept: dict[str, Any] = {name: getattr(self, name)[index] for name in PER_FEATURE}
         features = self.features.take(index)
         return replace(self, components=self.components[:, index], features=features, scatter=None, **kept)

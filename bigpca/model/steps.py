@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -22,6 +23,8 @@ from bigpca.io.source import Source, densely
 
 Record = dict[str, Any]
 Records = tuple[Record, ...]
+
+GIVE_AS_STORED = "Give the input as it is stored: the model repeats its own steps."
 
 
 @dataclass(frozen=True)
@@ -144,12 +147,9 @@ def repeat_steps(source: Source, records: Records, features: Labels, runner: Any
     return step.repeat(source, features, runner).described(steps=records)
 
 
-def describe_steps(steps: list[Step]) -> str:
+def describe_steps(steps: Sequence[Step]) -> str:
     """Return `steps` in words, for a message."""
     return " and ".join(map(str, steps)) or "nothing"
-
-
-GIVE_AS_STORED = "Give the input as it is stored: the model repeats its own steps."
 
 
 def _check_prepared_alike(source: Source, steps: list[Step]) -> None:

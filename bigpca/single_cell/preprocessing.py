@@ -1,10 +1,9 @@
-"""From raw counts to the matrix that a single-cell PCA is made of."""
+"""From raw counts to the matrix that a single-cell PCA is made of: normalising, and choosing genes."""
 
 from __future__ import annotations
 
 import math
 import numbers
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,15 @@ from bigpca.blocks.statistics import Moments
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError, listing
 from bigpca.io.source import Source
+from bigpca.model.steps import Step
+from bigpca.notes import Note
 from bigpca.single_cell.counts import cell_totals, first_values, gene_moments, libraries_fit, whole_numbers
 from bigpca.single_cell.genes import SKIP_SCALE_CHECK, checks_scale, with_unique_names
 from bigpca.single_cell.normalize import Normaliser, needs_totals, normalised
-from bigpca.single_cell.steps import apply_steps
+from bigpca.single_cell.steps import Log1p, NormalizeTotal, Select
 from bigpca.single_cell.values import LARGEST_LOGARITHM, kind_of
 
-COMPONENTS = 50  # The custom of the field.
+COMPONENTS = 50  # The default number, which is the custom of the field.
 _BINS = 20
 
 
@@ -30,72 +31,82 @@ def prepare(
     gene_column: str | None = None,
     top_genes: int | None = None,
 ) -> Source:
-    """See `bigpca.single_cell.prepare`."""
-    _check(source, normalize_total, gene_column, top_genes)
-    source, doubting = with_unique_names(source), checks_scale(source)
-    names = source.features.names
-    summed = {"genes": sorted(names.tolist())} if normalize_total and names is not None else {}
+    """Return the view that `bigpca.single_cell.prepare` describes, with its steps and notes."""
+    _check_options(source, normalize_total, gene_column, top_genes)
+    source = with_unique_names(source)
+    names, n_genes = source.features.names, source.shape[1]
     values = first_values(source, runner)
-    counts, genes = whole_numbers(values), source.shape[1]
-    if doubting and (normalize_total or log1p) and not counts and kind_of(values) == "log":
+    counts = whole_numbers(values)
+    if checks_scale(source) and (normalize_total or log1p) and not counts and kind_of(values) == "log":
         raise InputError(
             "The input holds log-normalised values, and these steps are for counts. Leave them out, or give the raw "
-            f"counts, for example with key='layers/counts' (--key layers/counts). "
+            "counts, for example with key='layers/counts' (--key layers/counts). "
             f"If it holds counts, {SKIP_SCALE_CHECK}."
         )
-    kept = None if gene_column is None else _flagged(source, gene_column)
-    steps: list[dict[str, Any]] = []
-    notes, totals = [], None
+    kept = None if gene_column is None else _flagged_genes(source, gene_column)
+    steps: list[Step] = []
+    notes: list[str] = []
+
+    total, totals = None, None
     if normalize_total:
-        totals = cell_totals(source, runner) if normalize_total is True or needs_totals(source) else None
-        total = _median(totals) if totals is not None and normalize_total is True else float(normalize_total)
-        steps.append({"step": "normalize_total", "total": total, "of": genes, "counts": counts, **summed})
+        if normalize_total is True or needs_totals(source):
+            totals = cell_totals(source, runner)
+        total = _median_total(totals) if totals is not None and normalize_total is True else float(normalize_total)
+        steps.append(NormalizeTotal(total, n_genes, counts, None if names is None else sorted(names.tolist())))
         notes.append(f"Scaled each cell to a total of {total:g}.")
-    if top_genes is not None and top_genes < genes:
-        logged = doubting and not (counts or normalize_total or log1p) and values.max(initial=0) < LARGEST_LOGARITHM
-        linear = normalised(source, Normaliser(None, np.expm1)) if logged else apply_steps(source, (*steps,), totals)
+
+    if top_genes is not None and top_genes < n_genes:
+        # Genes are ranked on the linear scale, so values that are logarithms already are turned back.
+        small_fractions = not counts and values.max(initial=0) < LARGEST_LOGARITHM
+        logged = checks_scale(source) and small_fractions and not (normalize_total or log1p)
+        linear = normalised(source, Normaliser(total, np.expm1 if logged else None), totals)
         if libraries_fit(source, runner):
             kept = most_variable(gene_moments(linear, runner), top_genes)
         else:
             kept = np.arange(top_genes)
-        taken = f", taking the values for logarithms. If they are not, {SKIP_SCALE_CHECK}" if logged else ""
-        notes.append(f"Kept the {len(kept):,} most variable of {genes:,} genes{taken}.")
+        caveat = f", taking the values for logarithms. If they are not, {SKIP_SCALE_CHECK}" if logged else ""
+        notes.append(f"Kept the {len(kept):,} most variable of {n_genes:,} genes{caveat}.")
     elif kept is not None:
-        notes.append(f"Kept the {len(kept):,} of {genes:,} genes that {gene_column!r} marks.")
+        notes.append(f"Kept the {len(kept):,} of {n_genes:,} genes that {gene_column!r} marks.")
     elif top_genes is None and "highly_variable" in source.features.columns:
         notes.append("Used all genes. For those that scanpy would use, give --gene-column highly_variable.")
+
     if log1p:
-        steps.append({"step": "log1p", "counts": counts})
+        steps.append(Log1p(counts))
         notes.append("Took log(1 + x).")
-    if doubting and steps and not counts:
+    if checks_scale(source) and steps and not counts:
         notes.append("The input is not whole numbers. If it is normalised already, give the raw counts instead.")
-    if doubting and counts and not steps:
+    if checks_scale(source) and counts and not steps:
         notes.append("The input looks like raw counts, whose PC1 is their depth. Give --normalize-total and --log1p.")
     if kept is not None:
-        steps.append({"step": "select", "index": kept.tolist(), "of": genes, "named": names is not None})
-    return apply_steps(source, (*steps,), totals).select(features=kept).described(steps=(*steps,)).noted(*notes)
+        steps.append(Select(kept.tolist(), n_genes, names is not None))
+
+    view = normalised(source, Normaliser(total, np.log1p if log1p else None), totals).select(features=kept)
+    return view.described(steps=tuple(step.record for step in steps)).noted(*map(Note, notes))
 
 
 def most_variable(moments: Moments, count: int) -> np.ndarray:
-    """The `count` features with the highest normalised dispersion (Satija et al. 2015), in their own order.
+    """Return the positions, in order, of the `count` genes with the highest normalised dispersion.
 
-    A feature's log(variance / mean) is standardised among those in its twentieth of the range of log(1 + mean).
+    As in Satija et al. (2015), a gene's log(variance / mean) is standardised among the genes in its twentieth of the
+    range of log(1 + mean).
     """
     varies = (moments.squares > 0) & (moments.mean > 0)
     if not varies.any():
         raise InputError("No gene has a positive mean and varies, so none is the most variable. Give counts.")
     level = np.log1p(moments.mean.clip(0))
     bins = np.searchsorted(np.linspace(level.min(), level.max(), _BINS + 1)[1:-1], level[varies])
-    scores = np.log((moments.squares / np.maximum(moments.count - 1, 1))[varies] / moments.mean[varies])
+    variance = moments.squares / np.maximum(moments.count - 1, 1)
+    dispersion = np.log(variance[varies] / moments.mean[varies])
     for number in np.unique(bins):
-        peers = scores[bins == number]
-        scores[bins == number] = 1 if len(peers) == 1 else (peers - peers.mean()) / (peers.std(ddof=1) or 1)
-    return np.sort(np.flatnonzero(varies)[np.argsort(-scores, kind="stable")[:count]])
+        peers = dispersion[bins == number]
+        dispersion[bins == number] = 1 if len(peers) == 1 else (peers - peers.mean()) / (peers.std(ddof=1) or 1)
+    return np.sort(np.flatnonzero(varies)[np.argsort(-dispersion, kind="stable")[:count]])
 
 
-def _check(source: Source, total: object, gene_column: str | None, top_genes: object) -> None:
-    if source.traits.genotypes or source.traits.steps:
-        what = "holds genotypes" if source.traits.genotypes else "has been prepared already"
+def _check_options(source: Source, total: object, gene_column: str | None, top_genes: object) -> None:
+    if source.traits.field not in (None, "cells") or source.traits.steps:
+        what = "has been prepared already" if source.traits.steps else f"holds {source.traits.field}"
         raise InputError(f"The input {what}, and the single-cell steps are for raw counts. Leave them out.")
     if not isinstance(total, numbers.Real | None):
         raise TypeError(f"normalize_total must be True, False or a number, not {total!r}.")
@@ -109,7 +120,8 @@ def _check(source: Source, total: object, gene_column: str | None, top_genes: ob
         raise InputError("gene_column (--gene-column) and top_genes (--top-genes) both choose genes. Give one.")
 
 
-def _flagged(source: Source, column: str) -> np.ndarray:
+def _flagged_genes(source: Source, column: str) -> np.ndarray:
+    """Return the positions of the genes that the boolean label `column` marks."""
     known = [name for name, values in source.features.columns.items() if values.dtype.kind == "b"]
     if column not in known:
         others = f"It has {listing(known)}." if known else "It has none: use top_genes (--top-genes) instead."
@@ -119,7 +131,8 @@ def _flagged(source: Source, column: str) -> np.ndarray:
     return np.flatnonzero(source.features[column])
 
 
-def _median(totals: np.ndarray) -> float:
+def _median_total(totals: np.ndarray) -> float:
+    """Return the median total of the cells that have any counts."""
     if not totals.any():
         raise InputError("Every cell is empty, so there is no median total to scale to. Is this the right matrix?")
     return float(np.median(totals[totals > 0]))

@@ -9,8 +9,7 @@ import pytest
 import bigpca
 from bigpca.cli import commands
 from bigpca.single_cell import api
-from bigpca.single_cell.steps import repeat_steps
-from tests.io.sparse.matrices import FORMS, counts, dense, make_anndata, write
+from tests.io.sparse.matrices import FORMS, counts, make_anndata, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 STEPS = {"normalize_total": 1e4, "log1p": True}
@@ -58,8 +57,9 @@ def test_a_model_that_names_no_genes_in_its_steps_takes_totals_over_its_features
     x, adata = with_two_abundant_genes()
     model = bigpca.PCA(3).fit(api.prepare(adata[:, KEPT].copy(), **STEPS)).model_
     old = replace(model, steps=tuple({k: v for k, v in step.items() if k != "genes"} for step in model.steps))
-    repeated = repeat_steps(bigpca.open(adata), old.steps, features=old.features)
-    np.testing.assert_allclose(dense(repeated.to_dask().compute()), logged(x[:, KEPT]), rtol=1e-5)
+    fitted = bigpca.PCA.from_model(old)
+    expected = (logged(x[:, KEPT]) - fitted.mean_) @ fitted.components_.T
+    np.testing.assert_allclose(fitted.transform(adata), expected, atol=1e-4)
 
 
 def test_totals_over_other_genes_are_refused_unless_the_check_is_skipped():
