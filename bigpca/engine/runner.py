@@ -41,6 +41,7 @@ class Runner:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.progress, self.count = runtime, Progress(runtime.progress), 0.0
+        self.limits = ReadLimits.of(runtime)
         self._checkpoints: Checkpoints | None = None
         self._threads, self._exit, self._inputs = LocalExecutor(), ExitStack(), Inputs()
         self._cluster: ClusterExecutor | None = None
@@ -98,7 +99,7 @@ class Runner:
         self._imports = max(self._imports, late_imports(source.storage))
         workers = self._cluster.roster.wait().values() if self._cluster and not source.traits.local else ()
         found = self.runtime.resources(workers, self._resident, self._imports)
-        labels = self._allowance.labels if self._allowance and not self.runtime.whole_process else 0
+        labels = self.limits.labels + self._allowance.labels if self._allowance and not self.runtime.whole_process else 0
         return replace(found, reserved=found.reserved + labels + self._held)
 
     @contextmanager
