@@ -1,1 +1,1 @@
-"""What is particular to genotypes, above the engine."""
+"""Genotypes: their file formats, filters and quality checks, and the ancestry and projection workflows."""

@@ -1,4 +1,4 @@
-"""What the ancestry workflow finds, and the folder that holds it."""
+"""The result of the ancestry workflow, and the folder of files that holds it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from bigpca.engine.output.write import input_paths
 from bigpca.genetics.formats import eigenvec as tables
 from bigpca.genetics.formats.eigenvec import EIGENVAL, EIGENVEC
 from bigpca.genetics.kinship import Kinship
-from bigpca.genetics.outliers import Region
+from bigpca.genetics.pruning import Region
 from bigpca.genetics.weights import FREQUENCIES, WEIGHTS, has_alleles, write_weights
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
@@ -23,38 +22,57 @@ from bigpca.model.folder import results_folder, write_fit
 from bigpca.model.model import Model
 
 # The statuses of the samples that pass the filters, and so have a row of scores.
-SCORED = ("related", "excess_het", "outlier", "fitted", "no_calls")
-_TABLES = ("covariates.tsv", "kinship.tsv", "samples.tsv", "variants.tsv", "regions.tsv")
+_SCORED = ("related", "excess_het", "outlier", "fitted", "no_calls")
 
-
-def ancestry_folder(folder: str | os.PathLike[str], source: Source) -> AbstractContextManager[Path]:
-    names = [EIGENVEC, EIGENVAL, WEIGHTS, FREQUENCIES, *_TABLES]
-    return results_folder(Path(folder).expanduser(), names, input_paths(source))
+Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Ancestry:
     """Ancestry components of every sample that passed the filters, fitted or projected, in the input's order.
 
+    `bigpca.ancestry` returns it, and `bigpca.project` takes it.
+
     Attributes
     ----------
-    model
-        The fit on the unrelated samples. It holds no sample's ID, calls or scores. `bigpca.project` takes it.
-    samples, eigenvec, eigenval
-        The rows of pca.eigenvec, as FID and IID and a (samples, k) array, and pca.eigenval.
-    scores
+    model : Model
+        The fit on the unrelated samples. It holds no sample's ID, calls or scores.
+    samples : Labels
+        The FID, if the input has it, and the IID of the samples that passed the filters.
+    eigenvec : ndarray of shape (n_samples, n_components)
+        Their scores as in pca.eigenvec, where each component has length 1 over the fitted samples.
+    eigenval : ndarray of shape (n_components,)
+        The eigenvalues of the genetic relationship matrix, as in pca.eigenval.
+    scores : ndarray of shape (n_samples, n_components)
         `eigenvec` on the scale of `PCA.transform`.
-    outliers
-        A mask of `samples`.
-    kinship
+    outliers : ndarray of bool
+        A mask of the `samples` that are flagged as outliers.
+    kinship : Kinship
         The related pairs, as indices into `samples`.
-    regions
-        The long-range LD that was removed.
-    sample_status
+    regions : tuple of Region
+        The regions of long-range LD that were removed.
+    source : Source
+        The genotypes before the filters.
+    sample_status : ndarray of str
         For each sample of `source`: "fitted"; "related", "excess_het" or "outlier" if it is projected; "no_calls" if
         its scores are NaN; or the filter that dropped it.
-    variant_status
+    variant_status : ndarray of str
         For each variant of `source`: "used", "ld", "long_range_ld", or the filter that left it out.
+    notes : tuple of str
+        What each step did, in sentences.
+
+    Examples
+    --------
+    >>> import os
+    >>> import numpy as np
+    >>> import bigpca
+    >>> counts = np.random.default_rng(0).binomial(2, 0.4, (40, 200))
+    >>> result = bigpca.ancestry(bigpca.open(counts, genotypes=True), 2, ld_r2=None, king_cutoff=None)
+    >>> result.eigenvec.shape, result.eigenval.shape
+    ((40, 2), (2,))
+    >>> result.save("results")
+    >>> os.path.exists("results/covariates.tsv")
+    True
     """
 
     model: Model
@@ -68,7 +86,7 @@ class Ancestry:
 
     @cached_property
     def samples(self) -> Labels:
-        return Labels(self._ids, "IID").take(self._passed)
+        return Labels(_input_ids(self), "IID").take(_scored(self))
 
     @cached_property
     def eigenvec(self) -> np.ndarray:
@@ -80,59 +98,92 @@ class Ancestry:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What each step did, in sentences."""
         return self.model.notes
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the files that `bigpca ancestry` writes, all or none."""
+        """Write the files that `bigpca ancestry` writes, either all of them or none.
+
+        Parameters
+        ----------
+        folder : path
+            The folder for the results. It is made if it does not exist.
+        """
         with ancestry_folder(folder, self.source) as stage:
             self.write(stage)
 
-    def write(self, stage: Path, **facts: Any) -> None:
-        """Write into a folder from `ancestry_folder`. `facts` go into the summary."""
+    def write(self, stage: Path, **facts: object) -> None:
+        """Write the files into a staging folder from `ancestry_folder`. `facts` go into the summary."""
         tables.write_eigenvec(stage / EIGENVEC, self.samples, self.eigenvec)
         tables.write_eigenval(stage / EIGENVAL, self.model)
-        contents = self._covariates, self._pairs, self._samples, self._variants, self._regions
-        for name, columns in zip(_TABLES, contents, strict=True):
-            tables.write_table(stage / name, columns())
+        for name, columns_of in _TABLES.items():
+            tables.write_table(stage / name, columns_of(self))
         if has_alleles(self.model):
             write_weights(stage, self.model)
         write_fit(stage, self.model, scores=EIGENVEC, **facts)
 
-    @property
-    def _ids(self) -> dict[str, np.ndarray]:
-        return tables.sample_ids(self.source.samples, self.source.shape[0])
-
-    @property
-    def _passed(self) -> np.ndarray:
-        return np.any([self.sample_status == status for status in SCORED], axis=0)
-
-    def _covariates(self) -> dict[str, np.ndarray]:
-        return _with_families(self.samples.columns) | tables.by_component(self.eigenvec)
-
-    def _pairs(self) -> dict[str, np.ndarray]:
-        pairs, ids = self.kinship, _with_families(self.samples.columns)
-        who = {f"{name}{n}": ids[name][index] for n, index in enumerate((pairs.first, pairs.second), 1) for name in ids}
-        return who | {"NSNP": pairs.called, "HETHET": pairs.hethet, "IBS0": pairs.ibs0, "KINSHIP": pairs.kinship}
-
-    def _samples(self) -> dict[str, np.ndarray]:
-        flags = np.zeros(len(self.sample_status), np.int8)
-        flags[self._passed] = self.outliers
-        return _with_families(self._ids) | {"STATUS": self.sample_status, "OUTLIER": flags}
-
-    def _variants(self) -> dict[str, np.ndarray]:
-        named = self.source.features.columns or {"ID": np.arange(self.source.shape[1])}
-        return named | {"STATUS": self.variant_status}
-
-    def _regions(self) -> dict[str, np.ndarray]:
-        return {f.name.upper(): np.array([getattr(region, f.name) for region in self.regions]) for f in fields(Region)}
-
     def __repr__(self) -> str:
-        return "\n".join(
-            [f"<ancestry: {len(self.scores):,} samples on {self.scores.shape[1]} components>", *self.notes]
-        )
+        count, k = self.scores.shape
+        return "\n".join([f"<ancestry: {count:,} samples on {k} components>", *self.notes])
 
 
-def _with_families(ids: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """PLINK takes a sample without a FID to have the FID 0."""
+def ancestry_folder(folder: str | os.PathLike[str], source: Source) -> AbstractContextManager[Path]:
+    """A context that gives a staging folder, whose files move into `folder` if the block ends without an error."""
+    names = [EIGENVEC, EIGENVAL, WEIGHTS, FREQUENCIES, *_TABLES]
+    return results_folder(Path(folder).expanduser(), names, input_paths(source))
+
+
+def _input_ids(result: Ancestry) -> Columns:
+    return tables.sample_ids(result.source.samples, result.source.shape[0])
+
+
+def _scored(result: Ancestry) -> np.ndarray:
+    """A mask of the input's samples that have a row of scores."""
+    return np.any([result.sample_status == status for status in _SCORED], axis=0)
+
+
+def _with_families(ids: Columns) -> Columns:
+    """`ids` with an FID column first. PLINK takes a sample without an FID to have the FID 0."""
     return {"FID": np.zeros(len(ids["IID"]), np.int8)} | ids
+
+
+def _covariates_table(result: Ancestry) -> Columns:
+    return _with_families(result.samples.columns) | tables.by_component(result.eigenvec)
+
+
+def _kinship_table(result: Ancestry) -> Columns:
+    pairs, ids = result.kinship, _with_families(result.samples.columns)
+    return {
+        "FID1": ids["FID"][pairs.first],
+        "IID1": ids["IID"][pairs.first],
+        "FID2": ids["FID"][pairs.second],
+        "IID2": ids["IID"][pairs.second],
+        "NSNP": pairs.called,
+        "HETHET": pairs.hethet,
+        "IBS0": pairs.ibs0,
+        "KINSHIP": pairs.kinship,
+    }
+
+
+def _samples_table(result: Ancestry) -> Columns:
+    flags = np.zeros(len(result.sample_status), np.int8)
+    flags[_scored(result)] = result.outliers
+    return _with_families(_input_ids(result)) | {"STATUS": result.sample_status, "OUTLIER": flags}
+
+
+def _variants_table(result: Ancestry) -> Columns:
+    labels = result.source.features.columns or {"ID": np.arange(result.source.shape[1])}
+    return labels | {"STATUS": result.variant_status}
+
+
+def _regions_table(result: Ancestry) -> Columns:
+    names = [field.name for field in fields(Region)]
+    return {name.upper(): np.array([getattr(region, name) for region in result.regions]) for name in names}
+
+
+_TABLES = {
+    "covariates.tsv": _covariates_table,
+    "kinship.tsv": _kinship_table,
+    "samples.tsv": _samples_table,
+    "variants.tsv": _variants_table,
+    "regions.tsv": _regions_table,
+}

@@ -1,84 +1,205 @@
-"""`bigpca.ancestry` and `bigpca.project`."""
+"""The public functions for genotypes: `bigpca.filter_genotypes`, `bigpca.ancestry` and `bigpca.project`."""
 
 from __future__ import annotations
 
 import os
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings
-from bigpca.estimators.options import sort_options
 from bigpca.genetics.ancestry import DEFAULT_COMPONENTS, DEFAULT_FILTERS, Steps, find_ancestry
 from bigpca.genetics.ancestry_result import Ancestry, ancestry_folder
-from bigpca.genetics.filters import Filters
+from bigpca.genetics.filters import Filters, apply_filters
+from bigpca.genetics.lists import Listed
 from bigpca.genetics.matching import Matching
-from bigpca.genetics.projection import Place, Projected, Reference, project_genotypes, stored_size
+from bigpca.genetics.projection import FilePath, Projected, Reference, project_genotypes, stored_size
 from bigpca.io.open import open_source
+from bigpca.io.source import Source
 from bigpca.model.model import Model
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def ancestry(
-    genotypes: Any,
-    n_components: int | Literal["auto"] | None = "auto",
+    from bigpca.estimators.pca import PCA
+
+Genotypes = FilePath | Sequence[FilePath] | Source
+
+
+def filter_genotypes(
+    data: Genotypes,
     *,
-    out: str | os.PathLike[str] | None = None,
-    tol: float = 1e-4,
-    random_state: Any = 0,
-    **options: Any,
-) -> Ancestry:
-    """Ancestry components from raw genotypes, with every sample on one scale.
+    maf: float | None = None,
+    geno: float | None = None,
+    mind: float | None = None,
+    keep: Listed | None = None,
+    remove: Listed | None = None,
+    extract: Listed | None = None,
+    exclude: Listed | None = None,
+    exclude_regions: Listed | None = None,
+    autosomes: int | None = None,
+    memory: str | float | None = None,
+    client: Client | None = None,
+    n_jobs: int | None = None,
+    checkpoint: FilePath | None = None,
+    progress: bool | None = None,
+) -> Source:
+    """Return a view of the samples and variants that pass PLINK's filters.
 
-    Filters, prunes LD, sets relatives aside, fits, removes long-range LD and fits again, projects the relatives, and
-    flags outliers.
+    Chromosomes and lists are applied first, then `mind`, then `geno` and `maf`, as in PLINK 2. A filter that is None
+    is not applied, but X, Y and MT are always left out. A list is the path of a file, or the entries themselves.
 
     Parameters
     ----------
-    genotypes
-        A path, a glob or list of paths, or a source from `bigpca.open`.
-    n_components
+    data : path, list of paths or Source
+        The genotypes: a path, a glob, several paths, or a source from `bigpca.open`.
+    maf : float, optional
+        Leave out variants whose minor allele frequency is below this.
+    geno, mind : float, optional
+        Leave out variants (`geno`) and samples (`mind`) whose share of missing calls is above this.
+    keep, remove : path or iterable, optional
+        Samples to keep or to leave out, as IIDs or as (FID, IID) pairs.
+    extract, exclude : path or iterable, optional
+        IDs of the variants to keep or to leave out.
+    exclude_regions : path, str or iterable, optional
+        Regions to leave out, each as (chromosome, start, end) or as "6:25000000-35000000". Both ends are inside.
+    autosomes : int, optional
+        The species' pairs of autosomes, which tells which chromosome numbers stand for X, Y and MT. By default the
+        file decides, and is refused if it leaves a doubt.
+    memory, client, n_jobs, checkpoint, progress
+        As for `bigpca.PCA`.
+
+    Returns
+    -------
+    Source
+        A view to fit or transform like any other source. Its `traits.notes` count what was left out.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> counts = np.array([[0, 1, 2], [0, 2, 1], [0, 0, 1], [0, 1, 0]])
+    >>> common = bigpca.filter_genotypes(bigpca.open(counts, genotypes=True), maf=0.05)
+    >>> common.shape
+    (4, 2)
+    >>> common.traits.notes
+    ('Left out 1 variant with a minor allele frequency under 0.05 (--maf).',)
+    """
+    filters = Filters(maf, geno, mind, keep, remove, extract, exclude, exclude_regions, autosomes)
+    runtime = Runtime(memory=memory, client=client, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress)
+    with Runner(runtime) as runner:
+        return apply_filters(open_source(data), filters, runner).source
+
+
+def ancestry(
+    genotypes: Genotypes,
+    n_components: int | Literal["auto"] | None = "auto",
+    *,
+    out: FilePath | None = None,
+    maf: float | None = DEFAULT_FILTERS["maf"],
+    geno: float | None = DEFAULT_FILTERS["geno"],
+    mind: float | None = DEFAULT_FILTERS["mind"],
+    keep: Listed | None = None,
+    remove: Listed | None = None,
+    extract: Listed | None = None,
+    exclude: Listed | None = None,
+    exclude_regions: Listed | None = None,
+    autosomes: int | None = None,
+    ld_r2: float | None = Steps.ld_r2,
+    ld_window: int | str | None = None,
+    king_cutoff: float | None = Steps.king_cutoff,
+    long_range_rounds: int = Steps.long_range_rounds,
+    outlier_sd: float | None = Steps.outlier_sd,
+    tol: float = 1e-4,
+    random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+    memory: str | float | None = None,
+    client: Client | None = None,
+    n_jobs: int | None = None,
+    checkpoint: FilePath | None = None,
+    progress: bool | None = None,
+) -> Ancestry:
+    """Find ancestry components from raw genotypes, with every sample on one scale.
+
+    The steps are: filter, prune linkage disequilibrium (LD), set relatives aside, fit, remove long-range LD and fit
+    again, project the relatives, and flag outliers.
+
+    Parameters
+    ----------
+    genotypes : path, list of paths or Source
+        A path, a glob, several paths, or a source from `bigpca.open`.
+    n_components : int, "auto" or None, default "auto"
         "auto" is 10, or all if the samples or variants that are left have fewer. None is all.
-    out
+    out : path, optional
         A folder for the files that `bigpca ancestry` writes.
-    maf, geno, mind
-        PLINK's filters: 0.01, 0.1 and 0.1 by default, and None for none.
+    maf, geno, mind : float or None, default 0.01, 0.1 and 0.1
+        As for `bigpca.filter_genotypes`. None switches a filter off.
     keep, remove, extract, exclude, exclude_regions, autosomes
         As for `bigpca.filter_genotypes`.
-    ld_r2, ld_window
-        No two variants in a window may have a higher r² than 0.2; None prunes nothing. The window is a number of
-        variants or a length such as "200kb", by default 500 kb and at most 2,000 variants.
-    king_cutoff
-        Pairs with a kinship above 0.0884, the second degree, are related. None fits on all samples.
-    long_range_rounds
-        The most times to remove long-range LD and fit again: 5. With 0 none is looked for.
-    outlier_sd
-        Samples further than 6 standard deviations out on one of the first ten components are flagged. One that
+    ld_r2 : float or None, default 0.2
+        Variants are pruned until no two in a window have a higher r². None prunes nothing.
+    ld_window : int or str, optional
+        A number of variants, or a length such as "200kb". The default is 500 kb and at most 2,000 variants.
+    king_cutoff : float or None, default 0.0884
+        Pairs with a higher kinship are related; the default is the second degree. None fits on all samples.
+    long_range_rounds : int, default 5
+        The most times to remove long-range LD and fit again. With 0 none is looked for.
+    outlier_sd : float or None, default 6
+        Samples that are more standard deviations out on one of the first ten components are flagged. A sample that
         drives a component is also projected rather than fitted. None does neither.
     tol, random_state, memory, client, n_jobs, checkpoint, progress
         As for `bigpca.PCA`.
+
+    Returns
+    -------
+    Ancestry
+        The model, every sample's scores, and what became of each sample and variant.
+
+    Examples
+    --------
+    Two populations of 30, in which the last sample is a duplicate of the first:
+
+    >>> import numpy as np
+    >>> import bigpca
+    >>> random = np.random.default_rng(0)
+    >>> counts = random.binomial(2, random.uniform(0.2, 0.8, (2, 1000)).repeat(30, axis=0))
+    >>> counts[-1] = counts[0]
+    >>> result = bigpca.ancestry(bigpca.open(counts, genotypes=True), 2, ld_r2=None)
+    >>> result.eigenvec.shape
+    (60, 2)
+    >>> result.sample_status[[0, -1]].tolist()
+    ['fitted', 'related']
     """
-    filters, steps, runtime = sort_options("ancestry", DEFAULT_FILTERS | options, Filters, Steps, Runtime)
-    count, default = (None, DEFAULT_COMPONENTS) if n_components == "auto" else (n_components, None)
-    settings = Settings(count, tol=tol, random_state=random_state)
+    filters = Filters(maf, geno, mind, keep, remove, extract, exclude, exclude_regions, autosomes)
+    steps = Steps(ld_r2, ld_window, king_cutoff, long_range_rounds, outlier_sd)
+    runtime = Runtime(memory=memory, client=client, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress)
+    settings = Settings(None if n_components == "auto" else n_components, tol=tol, random_state=random_state)
+    default_components = DEFAULT_COMPONENTS if n_components == "auto" else None
     with Runner(runtime) as runner:
         source = open_source(genotypes)
         if out is None:
-            return find_ancestry(source, filters, steps, settings, runner, default)
+            return find_ancestry(source, filters, steps, settings, runner, default_components)
         with ancestry_folder(out, source) as stage:
-            result = find_ancestry(source, filters, steps, settings, runner, default)
+            result = find_ancestry(source, filters, steps, settings, runner, default_components)
             result.write(stage)
     return result
 
 
 def project(
-    model: Any,
-    genotypes: Any,
+    model: FilePath | PCA | Ancestry | Model,
+    genotypes: Genotypes,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: FilePath | None = None,
     min_match: float = 0.1,
-    ambiguous: str = "auto",
+    ambiguous: Literal["auto", "keep", "drop"] = "auto",
     correct_shrinkage: bool = True,
-    **options: Any,
+    memory: str | float | None = None,
+    client: Client | None = None,
+    n_jobs: int | None = None,
+    checkpoint: FilePath | None = None,
+    progress: bool | None = None,
 ) -> Projected:
     """Place samples that were not in a fit on its components, and on its scale.
 
@@ -87,32 +208,52 @@ def project(
 
     Parameters
     ----------
-    model
-        The path of a model of genotypes, a fitted `PCA`, or the result of `ancestry`.
-    genotypes
-        A path, a glob or list of paths, or a source from `bigpca.open`.
-    out
+    model : path, PCA or Ancestry
+        The path of a model of genotypes or of its folder, a fitted `PCA`, or the result of `ancestry`.
+    genotypes : path, list of paths or Source
+        A path, a glob, several paths, or a source from `bigpca.open`.
+    out : path, optional
         An .eigenvec file to write.
-    min_match
-        Refuse genotypes that have less than this share of the model's variants.
-    ambiguous
-        "keep" or "drop" A/T and C/G variants. "auto" drops them if any variant is swapped or on the other strand.
-    correct_shrinkage
-        False suits samples that were in the fit.
-    memory, client, n_jobs, progress
+    min_match : float, default 0.1
+        Genotypes that have less than this share of the model's variants are refused.
+    ambiguous : {"auto", "keep", "drop"}, default "auto"
+        What becomes of A/T and C/G variants. "auto" drops them if any variant is swapped or on the other strand.
+    correct_shrinkage : bool, default True
+        Whether to undo the shrinkage of new samples' scores towards 0. False suits samples that were in the fit.
+    memory, client, n_jobs, checkpoint, progress
         As for `bigpca.PCA`.
+
+    Returns
+    -------
+    Projected
+        The scores of the samples, and notes on how the variants matched.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> random = np.random.default_rng(0)
+    >>> counts = random.binomial(2, random.uniform(0.2, 0.8, (2, 1000)).repeat(30, axis=0))
+    >>> pca = bigpca.PCA(2).fit(bigpca.open(counts[5:], genotypes=True))
+    >>> bigpca.project(pca, bigpca.open(counts[:5], genotypes=True)).eigenvec.shape
+    (5, 2)
     """
-    matching, (runtime,) = Matching(min_match, ambiguous), sort_options("project", options, Runtime)
+    matching = Matching(min_match, ambiguous)
+    runtime = Runtime(memory=memory, client=client, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress)
     with Runner(runtime) as runner:
-        return project_genotypes(_reference(model), open_source(genotypes), matching, correct_shrinkage, runner, out)
+        reference = _reference(model)
+        return project_genotypes(reference, open_source(genotypes), matching, correct_shrinkage, runner, out)
 
 
-def _reference(model: Any) -> Reference | Place:
+def _reference(model: FilePath | PCA | Ancestry | Model) -> Reference | FilePath:
+    """The `model` argument of `project` as a `Reference`. A path stays one, so that it is loaded within the budget."""
     if isinstance(model, str | os.PathLike):
         stored_size(model)  # A wrong path is refused before a long read of the genotypes.
         return model
     if isinstance(model, Ancestry):
         return Reference(model.model, zip(*model.samples.columns.values(), *model.eigenvec.T, strict=True))
-    if not isinstance(model, Model) and not hasattr(type(model), "model_"):
+    if isinstance(model, Model):
+        return Reference(model)
+    if not hasattr(type(model), "model_"):
         raise TypeError(f"model must be a path, a fitted PCA or a result of ancestry, not {type(model).__name__}.")
-    return Reference(model if isinstance(model, Model) else model.model_)
+    return Reference(model.model_)

@@ -1,4 +1,4 @@
-"""Which chromosomes enter a fit."""
+"""Chromosomes: which of them are autosomes, and the order of the variants along them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ import numpy as np
 
 from bigpca.errors import InputError
 from bigpca.io.labels import Labels, chromosome_runs
+from bigpca.io.metadata import spans
 from bigpca.io.source import Source
 from bigpca.words import few
 
 HUMAN_AUTOSOMES = 22
 _NOT_AUTOSOMES = {"X", "Y", "MT", "M", "W", "Z"}
 _PLINK_TABLES = (".bim", ".pvar", ".pvar.zst")
-_ANIMAL_CODES = {27, 28, 30, 31, 32, 33, 39, 40, 41, 42}  # PLINK's X, Y, XY and MT of sheep, cattle, horses and dogs.
+# After the last autosome PLINK numbers X, Y, the pseudo-autosomal region and MT. The third counts as an autosome.
+_PSEUDO_AUTOSOMAL_OFFSET = 3
+_ANIMAL_CODES = {27, 28, 30, 31, 32, 33, 39, 40, 41, 42}  # Those four numbers for sheep, cattle, horses and dogs.
 _LAST_HUMAN_CODE = 26
 _HUMAN_MT_LENGTH = 16_600  # In bases, rounded up to hold every build.
 
@@ -22,30 +25,36 @@ _HUMAN_MT_LENGTH = 16_600  # In bases, rounded up to hold every build.
 def autosomal(source: Source, autosomes: int | None) -> tuple[np.ndarray, int]:
     """A mask of the variants that are not on a sex chromosome or the mitochondria, and the count of autosomes used.
 
-    After the autosomes PLINK numbers X, Y, the pseudo-autosomal region (which is kept) and MT. The count is
-    `autosomes`, or else the one that the file declares, or else what its chromosomes prove.
+    The count is `autosomes`, or else the one that the file declares, or else the one that its chromosomes prove.
     """
     names, edges = chromosome_runs(source.features["CHROM"])
     numbers = {name: int(name) for name in set(names) if name.isdecimal() and len(name) < 10}
     count = autosomes or source.traits.autosomes or _count_autosomes(source, names, edges, set(numbers.values()))
-    coded = {name for name, number in numbers.items() if number > count and number != count + 3}
-    left_out = _NOT_AUTOSOMES | coded
+    left_out = _NOT_AUTOSOMES | {name for name, number in numbers.items() if not _is_autosome(number, count)}
     return np.repeat([name not in left_out for name in names], np.diff(edges)), count
 
 
+def _is_autosome(number: int, autosomes: int) -> bool:
+    return number <= autosomes or number == autosomes + _PSEUDO_AUTOSOMAL_OFFSET
+
+
 def _count_autosomes(source: Source, names: list[str], edges: np.ndarray, numbers: set[int]) -> int:
-    """The highest number that is an autosome. Refuses numbers that could as well be PLINK's codes for X, Y or MT."""
-    highest = max(numbers, default=0)
-    if all(number <= HUMAN_AUTOSOMES or number == HUMAN_AUTOSOMES + 3 for number in numbers):  # 25 stays either way.
+    """The highest number that is an autosome. Refuses numbers that could as well be PLINK's codes for X, Y or MT.
+
+    `names` and `edges` are the source's `chromosome_runs`, and `numbers` are those names that are numbers.
+    """
+    if all(_is_autosome(number, HUMAN_AUTOSOMES) for number in numbers):
         return HUMAN_AUTOSOMES
+    highest = max(numbers)
     if ("X" in names or "Z" in names) and (HUMAN_AUTOSOMES + 1 in numbers or highest > _LAST_HUMAN_CODE):
         return highest  # A file that spells out its X has no number for it.
     in_plink_table = any(file.name.lower().endswith(_PLINK_TABLES) for file in source.traits.files)
-    as_plink_codes = in_plink_table and source.features["CHROM"][edges[names.index(str(highest))]].isdecimal()
+    as_written = source.features["CHROM"][edges[names.index(str(highest))]]
+    may_be_codes = in_plink_table and as_written.isdecimal()  # PLINK writes its codes without "chr".
     if highest > _LAST_HUMAN_CODE:
-        if not (as_plink_codes and highest in _ANIMAL_CODES):
+        if not (may_be_codes and highest in _ANIMAL_CODES):
             return highest
-    elif as_plink_codes and not _unlike_human(source, names, edges, numbers):
+    elif may_be_codes and not _unlike_human(source, names, edges, numbers):
         return HUMAN_AUTOSOMES
     doubtful = sorted(number for number in numbers if number > max(HUMAN_AUTOSOMES, highest - 4))
     raise InputError(
@@ -67,16 +76,20 @@ def _unlike_human(source: Source, names: list[str], edges: np.ndarray, numbers: 
 
 @dataclass(frozen=True, eq=False)
 class Genome:
-    """`order` sorts the variants. Chromosome `names[c]` is then those from `edges[c]` to `edges[c + 1]`."""
+    """Variants sorted by chromosome and position.
+
+    `order` is the index that sorts them. In that order, `positions` are theirs, and the chromosome `names[c]` has the
+    variants from `edges[c]` to `edges[c + 1]`.
+    """
 
     order: np.ndarray
     names: list[str]
     edges: np.ndarray
-    positions: np.ndarray  # In sorted order.
+    positions: np.ndarray
 
     @classmethod
     def of(cls, variants: Labels, count: int) -> Genome:
-        """Variants that do not say where they lie are taken as one chromosome, in order, all at position 0."""
+        """Sort `count` variants. If they have no CHROM and POS, they are one chromosome, in order, at position 0."""
         if not {"CHROM", "POS"} <= variants.columns.keys():
             return cls(np.arange(count), ["0"], np.array([0, count]), np.zeros(count, np.int64))
         names, edges = chromosome_runs(variants["CHROM"])
@@ -84,3 +97,7 @@ class Genome:
         chromosomes = np.repeat([numbers[name] for name in names], np.diff(edges))
         order = np.lexsort((variants["POS"], chromosomes))
         return cls(order, list(numbers), np.append(0, np.bincount(chromosomes).cumsum()), variants["POS"][order])
+
+    def chromosomes(self) -> list[slice]:
+        """The span of each chromosome among the sorted variants."""
+        return spans(self.edges.tolist())

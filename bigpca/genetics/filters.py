@@ -1,4 +1,4 @@
-"""Which samples and variants enter a fit: PLINK's filters, in PLINK 2's order."""
+"""PLINK's filters of samples and variants, applied in PLINK 2's order."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
-from bigpca.genetics.calls import count_calls
+from bigpca.genetics.calls import CallCounts, count_calls
 from bigpca.genetics.chromosomes import HUMAN_AUTOSOMES, autosomal
 from bigpca.genetics.lists import Listed, in_regions, listed_samples, listed_variants
 from bigpca.genetics.quality import refuse_lost_calls
@@ -20,31 +20,16 @@ from bigpca.io.labels import TEXT, Labels
 from bigpca.io.source import Source
 from bigpca.notes import Note
 
+# Why a sample or variant is left out. The first, at index 0, means that it is kept.
 REASONS = ("", "chromosome", "extract", "exclude", "region", "keep", "remove", "mind", "geno", "maf")
-_NOUNS = ("sample", "variant")
-_SLACK = 2.0**-44  # A rate that equals its threshold passes, however the two were rounded.
+_KEEPING_LISTS = ("extract", "keep")
+_NOUNS = {SAMPLES: "sample", FEATURES: "variant"}
+_ROUNDING = 2.0**-44  # A rate that equals its threshold passes, however the two were rounded.
 
 
 @dataclass(frozen=True, eq=False)
 class Filters:
-    """What to leave out. None is not applied. A list is the path of a file, or the names themselves.
-
-    Attributes
-    ----------
-    maf
-        Leave out variants whose minor allele frequency is below this.
-    geno, mind
-        Leave out variants, and samples, whose share of missing calls is above this.
-    keep, remove
-        Lists of samples: IIDs, or (FID, IID) pairs.
-    extract, exclude
-        Lists of variant IDs.
-    exclude_regions
-        A list of regions: (chromosome, start, end), or "6:25000000-35000000". Both ends are inside.
-    autosomes
-        The pairs of autosomes that the species has. X, Y and MT are always left out; this says which numbers they are.
-        By default the file decides, or is refused if it leaves a doubt.
-    """
+    """The parameters of `bigpca.filter_genotypes` of the same names, validated. None is not applied."""
 
     maf: float | None = None
     geno: float | None = None
@@ -76,7 +61,7 @@ class Filters:
 
 @dataclass(frozen=True, eq=False)
 class Filtered:
-    """The view that is left, and for each sample and variant of the input the index in `REASONS` of why it is not."""
+    """The view that passed the filters, and for each sample and variant of the input its index in `REASONS`."""
 
     source: Source
     sample_reasons: np.ndarray
@@ -94,7 +79,7 @@ class Filtered:
 
 
 def apply_filters(source: Source, filters: Filters, runner: Runner) -> Filtered:
-    """Chromosomes and lists first, then `mind` over the variants left, then `geno` and `maf` over the samples left.
+    """Filter by chromosomes and lists, then by `mind` over the variants left, then by `geno` and `maf`.
 
     The rates take one pass, or two if `mind` drops a sample. Each sample and variant counts under its first reason.
     """
@@ -103,105 +88,136 @@ def apply_filters(source: Source, filters: Filters, runner: Runner) -> Filtered:
             f"{filters.given[0]} filters genotypes, and the input is not genotypes. Leave it out, or add --genotypes "
             "(genotypes=True) if the values are allele counts."
         )
-    sieve = _Sieve(source)
-    sieve.by_chromosome(filters.autosomes)
-    sieve.by_lists(filters)
-    sieve.by_rates(filters, runner)
-    return Filtered(sieve.view(), *sieve.reasons)
+    filtering = _Filtering(source)
+    filtering.by_chromosome(filters.autosomes)
+    filtering.by_list(FEATURES, "extract", filters.extract)
+    filtering.by_list(FEATURES, "exclude", filters.exclude)
+    filtering.by_list(SAMPLES, "keep", filters.keep)
+    filtering.by_list(SAMPLES, "remove", filters.remove)
+    filtering.by_regions(filters.exclude_regions)
+    counts = filtering.by_sample_rate(filters.mind, runner)
+    filtering.by_variant_rates(filters.geno, filters.maf, counts, runner)
+    return Filtered(filtering.view(), filtering.reasons[SAMPLES], filtering.reasons[FEATURES])
 
 
 def for_fit(source: Source) -> Source:
-    """`source` without its sex chromosomes and mitochondria, if it is genotypes that say where they lie."""
+    """`source` without its sex chromosomes and mitochondria, if it is genotypes that name their chromosomes."""
     if not source.traits.genotypes:
         return source
-    sieve = _Sieve(source)
-    sieve.by_chromosome(None)
-    return sieve.view()
+    filtering = _Filtering(source)
+    filtering.by_chromosome(None)
+    return filtering.view()
 
 
-class _Sieve:
-    """The reasons found so far for leaving out each sample and variant of `source`."""
+class _Filtering:
+    """Filters being applied to `source`. `reasons[axis]` has each sample's or variant's index in `REASONS` so far."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.reasons = source, [np.zeros(length, np.uint8) for length in source.shape]
+        self.source = source
+        self.reasons = [np.zeros(length, np.uint8) for length in source.shape]
         self.notes: list[Note] = []
         self.autosomes = source.traits.autosomes
 
-    def values(self) -> Source:
-        """What is left, without labels: a view would otherwise hold those of the whole input too."""
-        samples, variants = (reasons == 0 if reasons.any() else None for reasons in self.reasons)
-        return self.source.described(Labels(), Labels()).select(features=variants).select(samples=samples)
-
-    def view(self) -> Source:
-        if not self.notes:
-            return self.source
-        kept = (reasons == 0 if reasons.any() else EVERY for reasons in self.reasons)
-        labels = [self.source.labels(axis).take(index) for axis, index in enumerate(kept)]
-        return self.values().described(*labels, autosomes=self.autosomes).noted(*self.notes)
-
     def by_chromosome(self, autosomes: int | None) -> None:
-        if self.source.traits.genotypes and "CHROM" in self.source.features.columns:
-            mask, count = autosomal(self.source, autosomes)
-            if not mask.any():
-                raise InputError(
-                    "All the variants are on X, Y or MT, which a fit leaves out. Give autosomal variants, or "
-                    "--autosomes if the species has more than 22 pairs."
-                )
-            self._drop(FEATURES, ~mask, "chromosome", "on X, Y or MT", "change")
-            if count != (self.autosomes or HUMAN_AUTOSOMES):
-                self.notes.append(Note(f"Chromosomes numbered up to {count} are taken as autosomes."))
-            self.autosomes = count  # What is left may no longer prove it.
+        """Drop the variants on X, Y and MT."""
+        if not self.source.traits.genotypes or "CHROM" not in self.source.features.columns:
+            return
+        mask, count = autosomal(self.source, autosomes)
+        if not mask.any():
+            raise InputError(
+                "All the variants are on X, Y or MT, which a fit leaves out. Give autosomal variants, or "
+                "--autosomes if the species has more than 22 pairs."
+            )
+        self._drop(FEATURES, ~mask, "chromosome", "on X, Y or MT", "change")
+        if count != (self.autosomes or HUMAN_AUTOSOMES):
+            self.notes.append(Note(f"Chromosomes numbered up to {count} are taken as autosomes."))
+        self.autosomes = count  # The view records it, because the variants that are left may no longer prove it.
 
-    def by_lists(self, filters: Filters) -> None:
-        for axis, name in ((FEATURES, "extract"), (FEATURES, "exclude"), (SAMPLES, "keep"), (SAMPLES, "remove")):
-            if (listed := getattr(filters, name)) is not None:
-                find = listed_samples if axis == SAMPLES else listed_variants
-                mask, absent = find(listed, self.source.labels(axis), f"--{name}")
-                wanted = name in ("extract", "keep")
-                self._drop(axis, mask != wanted, name, f"{'not ' * wanted}in the list for --{name}")
-                if absent:
-                    text = f"The input lacks {{count}} of the list for --{name}."
-                    self.notes.append(Note(text, count=absent, noun=_NOUNS[axis]))
-        if filters.exclude_regions is not None:
-            inside = in_regions(filters.exclude_regions, self.source.features)
+    def by_list(self, axis: int, option: str, listed: Listed | None) -> None:
+        """Keep or drop the samples or variants in the list that was given for `option`."""
+        if listed is None:
+            return
+        find = listed_samples if axis == SAMPLES else listed_variants
+        mask, absent = find(listed, self.source.labels(axis), f"--{option}")
+        if option in _KEEPING_LISTS:
+            self._drop(axis, ~mask, option, f"not in the list for --{option}")
+        else:
+            self._drop(axis, mask, option, f"in the list for --{option}")
+        if absent:
+            text = f"The input lacks {{count}} of the list for --{option}."
+            self.notes.append(Note(text, count=absent, noun=_NOUNS[axis]))
+
+    def by_regions(self, regions: Listed | None) -> None:
+        if regions is not None:
+            inside = in_regions(regions, self.source.features)
             self._drop(FEATURES, inside, "region", "in the regions of --exclude-regions")
 
-    def by_rates(self, filters: Filters, runner: Runner) -> None:
-        mind, geno = (None if rate == 1 else rate for rate in (filters.mind, filters.geno))
-        calls = None
-        if mind is not None:
-            calls = count_calls(self.values(), runner, by_sample=True)
-            over = self._spread(SAMPLES, calls.gaps > mind * (1 + _SLACK) * len(calls.called))
-            if np.all(over | (self.reasons[SAMPLES] > 0)):
-                refuse_lost_calls(self.view(), runner)  # Then a looser filter is no remedy.
-            self._drop(SAMPLES, over, "mind", f"with over {100 * mind:g}% of calls missing (--mind)")
-            calls = None if over.any() else calls
-        if geno is None and not filters.maf:
-            return
-        calls, n = calls or count_calls(self.values(), runner, by_sample=False), np.sum(self.reasons[SAMPLES] == 0)
-        minor = np.minimum(calls.alleles, 2 * calls.called - calls.alleles)
-        rare = self._spread(FEATURES, minor < ((filters.maf or 0) - _SLACK) * 2 * calls.called)
-        if geno is not None:
-            over = self._spread(FEATURES, n - calls.called > geno * (1 + _SLACK) * n)
-            self._drop(FEATURES, over, "geno", f"with over {100 * geno:g}% of calls missing (--geno)")
-        if filters.maf:
-            self._drop(FEATURES, rare, "maf", f"with a minor allele frequency under {filters.maf:g} (--maf)")
+    def by_sample_rate(self, mind: float | None, runner: Runner) -> CallCounts | None:
+        """Drop the samples that lack over `mind` of their calls. Returns the counts, if they hold for what is left."""
+        if mind is None or mind == 1:
+            return None
+        counts = count_calls(self._unlabelled(), runner, by_sample=True)
+        over = self._on_input(SAMPLES, counts.missing > mind * (1 + _ROUNDING) * len(counts.called))
+        if np.all(over | (self.reasons[SAMPLES] > 0)):
+            refuse_lost_calls(self.view(), runner)  # If that is why no sample is left, a looser filter is no remedy.
+        self._drop(SAMPLES, over, "mind", f"with over {100 * mind:g}% of calls missing (--mind)")
+        return None if over.any() else counts
 
-    def _spread(self, axis: int, mask: np.ndarray) -> np.ndarray:
-        """A mask of the view as one of the input."""
-        whole = self.reasons[axis] == 0
-        whole[whole.copy()] = mask
+    def by_variant_rates(
+        self, geno: float | None, maf: float | None, counts: CallCounts | None, runner: Runner
+    ) -> None:
+        """Drop the variants that lack over `geno` of their calls or are rarer than `maf`. It counts if it has to."""
+        if geno == 1:
+            geno = None
+        if geno is None and not maf:
+            return
+        counts = counts or count_calls(self._unlabelled(), runner, by_sample=False)
+        n = np.sum(self.reasons[SAMPLES] == 0)
+        minor = np.minimum(counts.alleles, 2 * counts.called - counts.alleles)
+        rare = self._on_input(FEATURES, minor < ((maf or 0) - _ROUNDING) * 2 * counts.called)  # Before any is dropped.
+        if geno is not None:
+            over = self._on_input(FEATURES, n - counts.called > geno * (1 + _ROUNDING) * n)
+            self._drop(FEATURES, over, "geno", f"with over {100 * geno:g}% of calls missing (--geno)")
+        if maf:
+            self._drop(FEATURES, rare, "maf", f"with a minor allele frequency under {maf:g} (--maf)")
+
+    def view(self) -> Source:
+        """The samples and variants that are left, with their labels and the notes."""
+        if not self.notes:
+            return self.source
+        samples = self.source.samples.take(self._kept(SAMPLES))
+        variants = self.source.features.take(self._kept(FEATURES))
+        return self._unlabelled().described(samples, variants, autosomes=self.autosomes).noted(*self.notes)
+
+    def _unlabelled(self) -> Source:
+        """What is left, without labels. A view of a labelled source would also hold those of the whole input."""
+        view = self.source.described(Labels(), Labels())
+        if self.reasons[FEATURES].any():
+            view = view.select(features=self._kept(FEATURES))
+        if self.reasons[SAMPLES].any():
+            view = view.select(samples=self._kept(SAMPLES))
+        return view
+
+    def _kept(self, axis: int) -> np.ndarray | slice:
+        """An index of what is left. If that is everything it is a slice, which copies no labels."""
+        return self.reasons[axis] == 0 if self.reasons[axis].any() else EVERY
+
+    def _on_input(self, axis: int, mask: np.ndarray) -> np.ndarray:
+        """Turn a mask of what is left into a mask of the whole input."""
+        whole = np.zeros(len(self.reasons[axis]), bool)
+        whole[self._kept(axis)] = mask
         return whole
 
     def _drop(
         self, axis: int, mask: np.ndarray, reason: str, why: str, kind: Literal["change", "remark"] = "remark"
     ) -> None:
+        """Give `reason` to those in `mask` that have none yet, and note `why`. Raises if nothing is left."""
         reasons = self.reasons[axis]
         mask = mask & (reasons == 0)
         reasons[mask] = REASONS.index(reason)
         if mask.any():
             self.notes.append(Note(f"Left out {{count}} {why}.", kind, int(mask.sum()), _NOUNS[axis]))
         if reasons.all():
-            names = self.source.labels(axis).names if reason in ("keep", "extract") else None
+            names = self.source.labels(axis).names if reason in _KEEPING_LISTS else None
             remedy = "Loosen them." if names is None else f"Name them as the input does, like {str(names[0])!r}."
             raise InputError(f"The filters leave no {_NOUNS[axis]}s. {' '.join(map(str, self.notes))} {remedy}")

@@ -108,7 +108,7 @@ def related_pairs(source: Source, cutoff: float, runner: Runner) -> Kinship:
     stand_ins = np.where(heterozygous < _INBRED * expected * called, _STAND_IN * expected, 0)
     limits = np.pad(np.ceil((2 - 4 * cutoff) * np.maximum(heterozygous, stand_ins * called)).astype(np.int32), (0, 32))
     bands = spans([*range(0, n, band), n])
-    squares = (Tile(rows, columns) for rows in bands for columns in bands if columns.start <= rows.start)
+    squares = [Tile(rows, columns) for rows in bands for columns in bands if columns.start <= rows.start]
     search, key = _Search(limits, stand_ins, cutoff, band, most_pairs), ("related-pairs", limits, cutoff, band)
     counts = Sweeper(calls, layout).run(runner, squares, search.fold, search.merge, label=_LABEL, key=key)
     return Kinship.of(counts, stand_ins)

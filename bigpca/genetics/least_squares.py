@@ -1,4 +1,4 @@
-"""Scores by least squares over the variants that each sample has.
+"""Scores by least squares over the variants that each sample has, and the shrinkage of new samples' scores.
 
 A sample's scores s solve (VᵀV) s = Vᵀz, with V the loadings of its called variants. VᵀV is that of all the variants
 less a term for each missing call, so one pass sums both sides. Nothing depends on the other samples.
@@ -6,12 +6,11 @@ less a term for each missing call, so one pass sums both sides. Nothing depends 
 
 from __future__ import annotations
 
-import operator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64, Block
+from bigpca.blocks.base import FLOAT64
 from bigpca.blocks.kernels.jit import Kernel
 from bigpca.blocks.kernels.simd import popcount
 from bigpca.blocks.packed import PackedBlock
@@ -25,15 +24,18 @@ from bigpca.io.metadata import Storage, Tile, spans
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 
-_SOLVED_AT_ONCE = 256
+_SOLVED_AT_ONCE = 256  # Samples.
 _RIDGE = 1e-9  # Leaves at 0 a component of which no called variant says anything.
+
+# For each sample: Vᵀz; and over its missing calls, the upper triangle of VᵀV followed by their count.
+_Sums = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
-    """Each sample's `scores`, its `plain` ones with missing calls at the mean, and how many variants it has `called`.
+class LeastSquares:
+    """Each sample's least-squares `scores`, its `plain` ones with missing calls at the mean, and its count of calls.
 
-    Scores are NaN for a sample that has fewer than two calls a component.
+    `scores` are NaN for a sample that has fewer than two calls a component.
     """
 
     scores: np.ndarray
@@ -41,55 +43,83 @@ class Placement:
     called: np.ndarray
 
 
-def plan_placing(storage: Storage, k: int, resources: Resources) -> tuple[int, Layout]:
-    """How many samples one pass can place on `k` components, and its layout."""
-    (n, m), width = storage.shape, k * (k + 1) // 2 + 1
+def plan_least_squares(storage: Storage, k: int, resources: Resources) -> tuple[int, Layout]:
+    """How many samples one pass can score on `k` components, and its layout."""
+    n, m = storage.shape
+    terms = k * (k + 1) // 2 + 1
+    held = m * (16 * k + 64) + 48 * n * k + 24 * _SOLVED_AT_ONCE * k * k
 
     def need(band: int) -> MemoryNeed:
-        held = m * (16 * k + 64) + 48 * n * k + 24 * _SOLVED_AT_ONCE * k * k
-        dense, sums = storage.kind != "packed", 8 * band * (width + k)
-        return MemoryNeed(FLOAT64, sums, sums * dense, held, dense_copies=2 * dense, per_row=32 * width)
+        sums = 8 * band * (terms + k)
+        packed = MemoryNeed(FLOAT64, lane=sums, held=held, per_row=32 * terms)
+        return packed if storage.kind == "packed" else replace(packed, thread=sums, dense_copies=2)
 
     return largest_band(storage, n, need, resources, "the projection")
 
 
-def place(source: Source, model: Model, runner: Runner) -> Placement:
-    """The unwhitened scores of `source`, whose variants are the model's."""
-    (n, m), k = source.shape, model.n_components
-    upper, (band, layout) = np.triu_indices(k), plan_placing(source.storage, k, runner.resources(source))
+def least_squares_scores(source: Source, model: Model, runner: Runner) -> LeastSquares:
+    """The unwhitened scores of `source`, whose variants are the model's. It takes a pass for each band of samples."""
+    n, m = source.shape
+    k = model.n_components
+    band, layout = plan_least_squares(source.storage, k, runner.resources(source))
     loadings = np.ascontiguousarray(model.components.T, FLOAT64)
-    gram, scaling = loadings.T @ loadings + _RIDGE * np.eye(k), replace(model.scaling, fill=model.mean)
-    placement = Placement(np.empty((n, k)), np.empty((n, k)), np.empty(n, np.int64))
+    gram = loadings.T @ loadings + _RIDGE * np.eye(k)
+    scaling = replace(model.scaling, fill=model.mean)
+    result = LeastSquares(np.empty((n, k)), np.empty((n, k)), np.empty(n, np.int64))
     for rows in spans([*range(0, n, band), n]):
         tiles = [Tile(rows, tile.columns) for tile in layout.tiles(source)]
-        arguments, key = (_sums, _merge, scaling, loadings, rows), ("projection-sums", scaling, loadings, rows)
-        plain, lost = runner.run(source, layout, *arguments, label="projecting", tiles=tiles, key=key)
-        placement.plain[rows], placement.called[rows] = plain, m - lost[:, -1]
-        for part in spans([*range(0, len(plain), _SOLVED_AT_ONCE), len(plain)]):
-            grams = np.empty((part.stop - part.start, k, k))
-            grams[:, upper[0], upper[1]] = grams[:, upper[1], upper[0]] = gram[upper] - lost[part, :-1]
-            placement.scores[rows][part] = np.linalg.solve(grams, plain[part, :, None])[..., 0]
-        del plain, lost
+        arguments = scaling, loadings, rows
+        plain, missing = runner.run(
+            source,
+            layout,
+            _sum,
+            _merge,
+            *arguments,
+            label="projecting",
+            tiles=tiles,
+            key=("projection-sums", *arguments),
+        )
+        result.plain[rows] = plain
+        result.called[rows] = m - missing[:, -1]
+        _solve(gram, missing[:, :-1], plain, result.scores[rows])
+        del plain, missing  # The next pass needs their memory.
     runner.release()
-    placement.scores[placement.called < min(2 * k, m)] = np.nan
-    return placement
+    result.scores[result.called < min(2 * k, m)] = np.nan
+    return result
 
 
-def _sums(blocks: Blocks, scaling: Scaling, loadings: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-    """Vᵀz, and over each sample's missing calls the upper triangle of VᵀV and their count."""
-    left, right = np.triu_indices(loadings.shape[1])
-    plain, lost = (np.zeros((rows.stop - rows.start, width)) for width in (loadings.shape[1], len(left) + 1))
+def _sum(blocks: Blocks, scaling: Scaling, loadings: np.ndarray, rows: slice) -> _Sums:
+    k, height = loadings.shape[1], rows.stop - rows.start
+    left, right = np.triu_indices(k)
+    plain, missing = np.zeros((height, k)), np.zeros((height, len(left) + 1))
     for tile, block in blocks:
-        ours, vectors = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start), loadings[tile.columns]
+        samples = slice(tile.rows.start - rows.start, tile.rows.stop - rows.start)
+        vectors = loadings[tile.columns]
         terms = np.ones((len(vectors), len(left) + 1))
         terms[:, :-1] = vectors[:, left] * vectors[:, right]
-        add_where_missing(block, terms, lost[ours])
-        block.standardised(scaling.take(tile.columns), FLOAT64).matmul(vectors, plain[ours])
-    return plain, lost
+        if isinstance(block, PackedBlock):
+            add_where_missing(block.codes, terms, missing[samples])
+        else:
+            uncalled = np.isnan(block.to_array())
+            if uncalled.any():
+                missing[samples] += uncalled @ terms
+        block.standardised(scaling.take(tile.columns), FLOAT64).matmul(vectors, plain[samples])
+    return plain, missing
 
 
-def _merge(earlier: tuple[np.ndarray, ...], later: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-    return tuple(map(operator.add, earlier, later))
+def _merge(earlier: _Sums, later: _Sums) -> _Sums:
+    return earlier[0] + later[0], earlier[1] + later[1]
+
+
+def _solve(gram: np.ndarray, missing: np.ndarray, plain: np.ndarray, out: np.ndarray) -> None:
+    """Solve (`gram` − Mᵢ) `out[i]` = `plain[i]` for each sample i, where `missing[i]` is the upper triangle of Mᵢ."""
+    left, right = np.triu_indices(len(gram))
+    for start in range(0, len(plain), _SOLVED_AT_ONCE):
+        samples = slice(start, start + _SOLVED_AT_ONCE)
+        triangles = gram[left, right] - missing[samples]
+        grams = np.empty((len(triangles), *gram.shape))
+        grams[:, left, right] = grams[:, right, left] = triangles
+        out[samples] = np.linalg.solve(grams, plain[samples, :, None])[..., 0]
 
 
 def shrinkage(model: Model) -> np.ndarray:
@@ -99,43 +129,37 @@ def shrinkage(model: Model) -> np.ndarray:
     and the ratio is s / d. With many variants that tends to 1 − γσ² / d. A component that noise alone could have made,
     with d up to σ² (1 + √γ)², gets 1: there is nothing in it to restore.
     """
-    degrees, variants, k = model.n_samples - 1, int(np.count_nonzero(model.std)), model.n_components
-    rest = model.total_variance - model.variances.sum()
-    if min(degrees, variants) <= k or rest <= 0:
+    k = model.n_components
+    degrees = model.n_samples - 1
+    variants = int(np.count_nonzero(model.std))
+    unexplained = model.total_variance - model.variances.sum()
+    if min(degrees, variants) <= k or unexplained <= 0:
         return np.ones(k)
-    noise, ratio = rest / (variants - k) * degrees / (degrees - k), variants / degrees
-    found = model.variances / noise
-    # The largest eigenvalue of noise varies about its limit on this scale (Tracy and Widom).
-    wobble = (1 + np.sqrt(ratio)) * (variants**-0.5 + degrees**-0.5) ** (1 / 3) / np.sqrt(degrees)
-    half = (found + 1 - ratio) / 2
-    true = half + np.sqrt(np.maximum(half**2 - found, 0))
-    return np.divide(true, found, out=np.ones(k), where=found > (1 + np.sqrt(ratio)) ** 2 + 2 * wobble)
-
-
-_EVEN_BITS = np.uint64(0x5555555555555555)
-
-
-def add_where_missing(block: Block, rows: np.ndarray, out: np.ndarray) -> None:
-    """out[i] += rows[v] for each feature v that sample i lacks."""
-    if isinstance(block, PackedBlock):
-        _add_where_uncalled(block.codes, rows, out)
-    elif (gaps := np.isnan(block.to_array())).any():
-        out += gaps @ rows
+    gamma = variants / degrees
+    noise = unexplained / (variants - k) * degrees / (degrees - k)
+    estimated = model.variances / noise  # From here on, variances are in units of the noise's.
+    half = (estimated + 1 - gamma) / 2
+    true = half + np.sqrt(np.maximum(half**2 - estimated, 0))
+    # The largest eigenvalue of noise varies about its limit on the scale of Tracy and Widom.
+    noise_limit = (1 + np.sqrt(gamma)) ** 2
+    noise_scale = (1 + np.sqrt(gamma)) * (variants**-0.5 + degrees**-0.5) ** (1 / 3) / np.sqrt(degrees)
+    return np.divide(true, estimated, out=np.ones(k), where=estimated > noise_limit + 2 * noise_scale)
 
 
 @Kernel
-def _add_where_uncalled(codes: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    one = np.uint64(1)
+def add_where_missing(codes: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out[i] += rows[j] for each feature j at which sample i has the 2-bit code of a missing value, 01."""
+    one, low_bits = np.uint64(1), np.uint64(0x5555555555555555)
     for left in range(0, codes.shape[1], 8):  # These 32 samples' sums stay in cache.
-        for v in range(len(codes)):
-            word, source = np.uint64(0), codes[v, left : left + 8]
+        for j in range(len(codes)):
+            word, source = np.uint64(0), codes[j, left : left + 8]
             for byte in range(len(source)):
                 word |= np.uint64(source[byte]) << np.uint64(8 * byte)
-            gaps = word & ~(word >> one) & _EVEN_BITS
-            while gaps:
-                i = 4 * left + popcount(~gaps & (gaps - one)) // 2
-                gaps &= gaps - one
+            missing = word & ~(word >> one) & low_bits
+            while missing:
+                i = 4 * left + popcount(~missing & (missing - one)) // 2
+                missing &= missing - one
                 if i < len(out):
-                    row, target = rows[v], out[i]
+                    row, target = rows[j], out[i]
                     for x in range(len(row)):
                         target[x] += row[x]
