@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 _DELAY = 1.5  # Seconds before anything is shown.
-_LINE_EVERY = 30.0
+_LINE_EVERY = 30.0  # The most seconds between two lines of a log.
 
 
 def _interactive() -> bool:
@@ -16,7 +16,7 @@ def _interactive() -> bool:
 
 
 class Progress:
-    """Counts in passes. `show` is True, False, or None for only on a terminal or in a notebook."""
+    """A progress display that counts in passes. If `show` is None, it shows only on a terminal or in a notebook."""
 
     def __init__(self, show: bool | None) -> None:
         self.show = _interactive() if show is None else show
@@ -31,9 +31,12 @@ class Progress:
         self._expected = self._done + passes
 
     def begin(self, label: str, passes: float = 1.0) -> None:
-        self.label, self._expected = label, max(self._expected, self._done + passes)
+        """Start a step called `label`, which takes this many passes."""
+        self.label = label
+        self._expected = max(self._expected, self._done + passes)
 
     def advance(self, passes: float) -> None:
+        """Count this many passes, or this fraction of one, as done. Threads may call it at the same time."""
         with self._lock:
             self._done += passes
             now = time.monotonic()
@@ -56,7 +59,8 @@ class Progress:
                 self._bar = tqdm(total=1.0, leave=False, bar_format="{desc} {percentage:3.0f}%|{bar}| {unit}", unit="")
             elif now - self._last_line < 0.1:
                 return
-            self._bar.desc, self._bar.n, self._bar.unit, self._last_line = self.label, share, times, now
+            self._bar.desc, self._bar.n, self._bar.unit = self.label, share, times
+            self._last_line = now
             self._bar.refresh()
         elif now - self._last_line >= min(_LINE_EVERY, max(_DELAY, elapsed / 2)):
             self._last_line = now

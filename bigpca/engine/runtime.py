@@ -1,4 +1,4 @@
-"""Where work runs and what it may use."""
+"""The user's choices of where work runs, and the memory and threads that they leave to a plan."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from bigpca.errors import InputError
 from bigpca.io.limits import thread_count
 from bigpca.resources import MB, parse_size, permitted_memory
 
-_WORKER = 130 * MB  # A worker process with its libraries loaded.
+_WORKER_BYTES = 130 * MB  # A worker process with its libraries loaded.
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What a plan may count on. With `workers`, lanes run in that many other processes, each with `worker_memory`.
+    """The memory and threads that a plan may count on.
 
-    `reserved` bytes of `memory` are taken already, by libraries and labels. `worker_reserved` is what a worker's
-    libraries take of that same budget, beside `worker_memory`.
+    With `workers`, tasks run in that many other processes, each with `worker_memory` bytes. `reserved` bytes of
+    `memory` are taken already, by libraries and labels. `worker_reserved` is what a worker's libraries take of that
+    same budget, beside `worker_memory`.
     """
 
     memory: int
@@ -33,7 +34,10 @@ class Resources:
 
 @dataclass(frozen=True)
 class Worker:
-    """`limit` is the bytes at which Dask would kill it, or 0, and `share` its part of its machine's memory."""
+    """A worker of a cluster.
+
+    Dask kills it at `limit` bytes, unless that is 0. `share` is its part of its machine's memory.
+    """
 
     threads: int
     limit: int = 0
@@ -42,7 +46,10 @@ class Worker:
 
 @dataclass(frozen=True)
 class Runtime:
-    """The user's choices of the same names. With `whole_process`, `memory` bounds all of this process."""
+    """Where a call runs and what it may use: the estimators' parameters of the same names.
+
+    With `whole_process`, as on the command line, `memory` bounds all of this process and not only the call's own use.
+    """
 
     memory: str | float | None = None
     client: Any = None
@@ -67,6 +74,7 @@ class Runtime:
 
     @property
     def budget(self) -> int:
+        """The memory budget in bytes. The default is half of what this process may use."""
         return permitted_memory() // 2 if self.memory is None else parse_size(self.memory)
 
     @property
@@ -74,21 +82,29 @@ class Runtime:
         return thread_count(self.n_jobs)
 
     def resources(self, workers: Collection[Worker], reserved: int, imports: int) -> Resources:
-        """For these workers, if any. This process has `reserved` bytes taken, and each will load `imports` more."""
+        """Return what a plan may use here, or on `workers` if there are any.
+
+        This process has `reserved` bytes taken already, and every process will load `imports` bytes of libraries.
+        """
         reserved = reserved + imports if self.whole_process else 0
         if not workers:
             return Resources(self.budget, self.threads, reserved=reserved)
         threads = max(worker.threads for worker in workers)
-        threads = min(threads, self.n_jobs) if self.n_jobs and self.n_jobs > 0 else threads
-        loaded = _WORKER + imports
-        memory = min(self._allowance(worker, loaded) for worker in workers)
-        return Resources(self.budget, threads, len(workers), max(0, memory), reserved, loaded * self.whole_process)
+        if self.n_jobs and self.n_jobs > 0:
+            threads = min(threads, self.n_jobs)
+        loaded = _WORKER_BYTES + imports
+        memory = min(self._worker_memory(worker, loaded) for worker in workers)
+        worker_reserved = loaded if self.whole_process else 0
+        return Resources(self.budget, threads, len(workers), max(0, memory), reserved, worker_reserved)
 
-    def _allowance(self, worker: Worker, loaded: int) -> int:
-        """Dask pauses a worker at 80% of its limit, and cannot spill a task's own buffers."""
+    def _worker_memory(self, worker: Worker, loaded: int) -> int:
+        """Return the bytes that tasks may use on `worker`, where libraries take `loaded` bytes.
+
+        Dask pauses a worker at 80% of its limit, and cannot spill a task's own buffers.
+        """
         bounds = [worker.limit // 2, worker.limit * 3 // 4 - loaded] if worker.limit else []
         if self.memory is not None:
-            bounds.append(self.budget - loaded * self.whole_process)
+            bounds.append(self.budget - loaded if self.whole_process else self.budget)
         return min(bounds, default=worker.share // 2)
 
     def say(self, message: str) -> None:
@@ -97,7 +113,7 @@ class Runtime:
             print(f"bigpca: {message}", file=sys.stderr, flush=True)
 
     def active_client(self) -> Any:
-        """The given client, else the active one, else None. Inside a worker's task there is none."""
+        """Return the given client, else the active one, else None. Inside a worker's task there is none."""
         distributed = sys.modules.get("distributed")
         if self.client is not None or distributed is None:
             return self.client

@@ -16,8 +16,9 @@ from bigpca.io.source import Source
 class Spy(Source):
     """A slow file that logs the process and first row of each read. It can kill the first reader of a row."""
 
-    def __init__(self, path, log, fatal_row=None, delay=0.0):
-        self.parent, self.log, self.fatal_row, self.delay = bigpca.open(path), str(log), fatal_row, delay
+    def __init__(self, path, log, fatal_row=None, delay=0.0, **options):
+        self.parent = bigpca.open(path, **options)
+        self.log, self.fatal_row, self.delay = str(log), fatal_row, delay
         self.storage, self.traits = replace(self.parent.storage, rate=2e8), self.parent.traits
         Path(log).touch()
 
@@ -47,7 +48,7 @@ def eventually(condition):
 
 @contextmanager
 def own_cluster(workers, log_level=logging.WARNING):
-    """Each lane runs where it was sent, however slow that worker is, so that tests can count who read what."""
+    """Each task runs where it was sent, however slow that worker is, so that tests can count who read what."""
     import dask
     from distributed import Client, LocalCluster
 

@@ -21,7 +21,7 @@ from bigpca.engine.checkpoint import rounds
 from bigpca.engine.checkpoint import store as checkpoints
 from bigpca.engine.checkpoint.checksum import checksum
 from bigpca.engine.checkpoint.store import rebuild
-from bigpca.engine.local import LocalExecutor
+from bigpca.engine.graph import LocalExecutor
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime

@@ -45,10 +45,10 @@ def rows_of(source, runner):
     return runner.run(source, LAYOUT, count_rows, operator.add, label="counting")
 
 
-def stays():
+def states():
     from bigpca.engine.distributed import worker
 
-    return len(worker._stays)
+    return len(worker._states)
 
 
 @pytest.mark.parametrize("solver", ["covariance", "tsqr", "randomized"])
@@ -93,11 +93,11 @@ def test_workers_write_a_sharded_array_without_losing_rows(client, path, tmp_pat
 
 def test_each_worker_reads_its_half_once_and_keeps_nothing_afterwards(client, path, tmp_path):
     source = Spy(path, tmp_path / "log")
-    with Runner(Runtime(client=client)) as runner, runner.iterating(source, 0, 0):
+    with Runner(Runtime(client=client)) as runner, runner.caching(source, 0, 0):
         assert [rows_of(source, runner) for _ in range(3)] == [3000] * 3
     readers = Counter(pid for pid, _ in source.reads())
     assert list(readers.values()) == [15, 15] and os.getpid() not in readers
-    eventually(lambda: not any(client.run(stays).values()))
+    eventually(lambda: not any(client.run(states).values()))
 
 
 def test_a_large_argument_is_sent_once_and_without_a_warning(client, path):
@@ -107,13 +107,14 @@ def test_a_large_argument_is_sent_once_and_without_a_warning(client, path):
         return count_rows(blocks) * large[small]
 
     with warnings.catch_warnings(record=True, action="always") as caught, Runner(Runtime(client=client)) as runner:
-        for small in (1, 2_400_000):
-            assert runner.run(source, LAYOUT, fold, operator.add, large, small, label="") == 3000 * small
+        with runner.caching(source, 0, 0):
+            for small in (1, 2_400_000):
+                assert runner.run(source, LAYOUT, fold, operator.add, large, small, label="") == 3000 * small
         assert large.nbytes < runner.sent < large.nbytes + 20_000
     assert not [warning for warning in caught if "large graph" in str(warning.message)]
 
 
-def test_progress_arrives_during_a_pass_and_an_interrupt_stops_the_lanes(client, path, tmp_path):
+def test_progress_arrives_during_a_pass_and_an_interrupt_stops_the_tasks(client, path, tmp_path):
     source = Spy(path, tmp_path / "log", delay=0.3)
 
     def interrupt(share):
@@ -167,7 +168,7 @@ def test_workers_keep_nothing_of_a_failed_pass_even_without_a_garbage_collection
             p.progress.advance = fail
             fold = count_rows if interrupted else fail
             p.run(Spy(path, tmp_path / "log", delay=0.1), LAYOUT, fold, operator.add, label="")
-        eventually(lambda: not any(client.run(stays).values()))
+        eventually(lambda: not any(client.run(states).values()))
     finally:
         client.run(gc.enable)
 

@@ -34,7 +34,6 @@ def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Setti
     if not (store and store.found and request.solver in ("auto", "randomized")):
         return plan
     _identify(source, plan.layout, runner, store)
-    runner.release()
     random = copy.deepcopy(settings).random()  # Drawing a seed would advance the user's generator.
     for side in (plan.side, 1 - plan.side):
         with suppress(InputError):  # There is no room for it now.

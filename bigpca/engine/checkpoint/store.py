@@ -118,7 +118,7 @@ class Checkpoints:
 
     def worth_saving(self, item: Any, seconds: float) -> bool:
         """Whether `seconds` of work are many times what it would take to save `item`."""
-        size = weight(item)
+        size = saved_bytes(item)
         return size is not None and seconds >= PATIENCE * self._slowness * _cost(size)
 
     def save(self, name: str, item: Any, source: Source) -> bool:
@@ -167,7 +167,7 @@ class Checkpoints:
             self._say(message)
 
 
-def weight(item: Any) -> int | None:
+def saved_bytes(item: Any) -> int | None:
     """The bytes of the arrays in `item`, or None if it cannot be saved."""
     arrays: dict[str, np.ndarray] = {}
     try:

@@ -1,103 +1,103 @@
-"""What runs on a worker of a cluster."""
+"""The worker's side of a pass on a Dask cluster: unpacking the job, checking its files, and running its tasks."""
 
 from __future__ import annotations
 
-import hashlib
-import io
 import os
-import pickle
 import threading
 import time
 import traceback
 import weakref
-import zlib
-from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import distributed
-import numpy as np
 
 import bigpca
-from bigpca.engine.tasks import Job, TaskPool, entries
+from bigpca.engine.distributed.payload import fingerprint, unpack
+from bigpca.engine.tasks import Job, TaskPool
 from bigpca.errors import InputError
-from bigpca.io.labels import Labels
-from bigpca.io.location import Location
-from bigpca.io.metadata import Tile, Traits
+from bigpca.io.metadata import Tile
 from bigpca.io.scratch import PREFIX as SCRATCH_PREFIX
 
 _REPORT_EVERY = 0.25  # Seconds.
-_stays: weakref.WeakValueDictionary[tuple[str, str], WorkerState] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
-_stopped: set[str] = set()  # The names of orders.
+_states: weakref.WeakValueDictionary[tuple[str, str], WorkerState] = weakref.WeakValueDictionary()
+_states_lock = threading.Lock()
+_stopped: set[str] = set()  # The ids of cancelled jobs.
 
 
 @dataclass(frozen=True)
 class JobHeader:
-    """What a lane needs to find its job in the pieces that it is given. Progress goes to `topic`, if there is one."""
+    """What a task needs to rebuild its job from the pieces of a `Payload`."""
 
-    stay: str
-    name: str
-    version: str
-    topic: str | None
-    names: list[str]
+    token: str  # Names the `WorkerState`.
+    job_id: str
+    version: str  # Of bigpca on the client.
+    topic: str | None  # Where progress is reported, if anywhere.
+    piece_names: list[str]
     parts: list[list[str]]
-    needs: Needs
+    paths: dict[str, int | None]  # Those that the worker must see, with the `fingerprint` of each input.
 
 
 class WorkerState:
-    """What a worker holds for one client between passes. It lives as the result of a task, so that Dask frees it
-    when the client lets go or dies. If Dask spills that result, what it held is dropped."""
+    """What a worker holds for one client from task to task: buffers, cached blocks and the unpacked job.
+
+    It lives as the result of a task, so that Dask frees it when the client lets go or dies. If Dask spills that
+    result, what it held is dropped.
+    """
 
     def __init__(self) -> None:
-        self.lanes, self.checked = TaskPool(), set[str]()
-        self._name = ""
+        self.pool = TaskPool()
+        self._checked_paths: set[str] = set()
+        self._job_id = ""
         self._job: Job | None = None
-        self._lock, self._entries, self._reported = threading.Lock(), 0, time.monotonic()
+        self._unreported = 0
+        self._last_report = time.monotonic()
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> Any:
         return WorkerState, ()
 
-    def job(self, order: JobHeader, pieces: tuple[Any, ...]) -> Job:
-        """One copy for all threads."""
+    def job(self, header: JobHeader, pieces: tuple[Any, ...]) -> Job:
+        """Return the job of `header`. It is unpacked once for all threads."""
         with self._lock:
-            if self._name != order.name or self._job is None:
-                self._job, self._entries = None, 0
-                for path in order.needs.keys() - self.checked:
-                    _check(path, order.needs[path])
-                    self.checked.add(path)
-                self._job = unpack(order.parts, dict(zip(order.names, pieces, strict=True)))
-                self._name = order.name
+            if self._job_id != header.job_id or self._job is None:
+                self._job = None
+                self._unreported = 0
+                for path in header.paths.keys() - self._checked_paths:
+                    _check_path(path, header.paths[path])
+                    self._checked_paths.add(path)
+                self._job = unpack(header.parts, dict(zip(header.piece_names, pieces, strict=True)))
+                self._job_id = header.job_id
             return self._job
 
-    def unreported(self, done: int) -> int:
-        """Count `done` entries. Now and then, returns all those since the last time."""
+    def count(self, done: int) -> int:
+        """Count `done` entries. Return all those since the last report if another is due, and else 0."""
         with self._lock:
-            self._entries += done
-            if time.monotonic() - self._reported < _REPORT_EVERY:
+            self._unreported += done
+            if time.monotonic() - self._last_report < _REPORT_EVERY:
                 return 0
-            done, self._entries, self._reported = self._entries, 0, time.monotonic()
-            return done
+            self._last_report = time.monotonic()
+            due, self._unreported = self._unreported, 0
+            return due
 
 
-def stay(token: str) -> WorkerState:
-    with _lock:
-        return _stays.setdefault((token, distributed.get_worker().address), WorkerState())
+def state(token: str) -> WorkerState:
+    """Return this worker's state of the name `token`, which is made if there is none."""
+    with _states_lock:
+        return _states.setdefault((token, distributed.get_worker().address), WorkerState())
 
 
-def lane(tiles: list[Tile], chunk: Any, order: JobHeader, *pieces: Any) -> Any:
-    """Fold `tiles` on this worker.
+def run_task(tiles: list[Tile], chunk: Any, header: JobHeader, *pieces: Any) -> Any:
+    """Reduce `tiles` on this worker, and return the partial result.
 
     Dask keeps a failed task's exception until a garbage collection, which an idle worker may never run. So its frames
     are cleared, or they would keep the worker's buffers and cached blocks alive. A closure would survive that, so
-    nothing that a lane calls may close over them.
+    nothing that a task calls may close over them.
     """
     try:
-        return _lane(tiles, chunk, order, pieces)
+        return _run_task(tiles, chunk, header, pieces)
     except BaseException as error:
         link: BaseException | None = error
         while link is not None:
@@ -106,22 +106,16 @@ def lane(tiles: list[Tile], chunk: Any, order: JobHeader, *pieces: Any) -> Any:
         raise
 
 
-def _tick(worker: Any, task: Any, here: WorkerState, order: JobHeader, tile: Tile) -> None:
-    if order.name in _stopped or task.state == "cancelled":  # Dask cannot stop a task that has begun.
-        raise CancelledError
-    if order.topic and (done := here.unreported(entries([tile]))):
-        worker.log_event(order.topic, [order.name, done])
-
-
-def _lane(tiles: list[Tile], chunk: Any, order: JobHeader, pieces: tuple[Any, ...]) -> Any:
-    worker, here = distributed.get_worker(), stay(order.stay)
-    tick = partial(_tick, worker, worker.state.tasks[worker.get_current_task()], here, order)
-    who = title(worker.name, worker.address)
-    if order.version != bigpca.__version__:
-        raise other_version(who, bigpca.__version__, order.version)
+def _run_task(tiles: list[Tile], chunk: Any, header: JobHeader, pieces: tuple[Any, ...]) -> Any:
+    worker = distributed.get_worker()
+    here = state(header.token)
+    report = partial(_report, worker, worker.state.tasks[worker.get_current_task()], here, header)
+    who = describe_worker(worker.name, worker.address)
+    if header.version != bigpca.__version__:
+        raise version_mismatch(who, bigpca.__version__, header.version)
     try:
-        return here.lanes.run(here.job(order, pieces), tiles, chunk, tick)
-    except _Unseen as error:
+        return here.pool.run(here.job(header, pieces), tiles, chunk, report)
+    except _NotShared as error:
         raise InputError(f"{who} {error}") from None
     except ImportError as error:
         raise InputError(f"{who} lacks a package ({error}). Give the workers the client's environment.") from error
@@ -131,107 +125,46 @@ def _lane(tiles: list[Tile], chunk: Any, order: JobHeader, pieces: tuple[Any, ..
         raise InputError(f"{who} failed: {error}") from error
 
 
-def stop(token: str, name: str, dask_worker: Any) -> bool:
-    """Whether any lane is still at work. One that has yet to reach its first block will not read it."""
-    _stopped.add(name)
-    here = _stays.get((token, dask_worker.address))
-    return here is not None and here.lanes.running > 0
+def _report(worker: Any, task: Any, here: WorkerState, header: JobHeader, done: int) -> None:
+    if header.job_id in _stopped or task.state == "cancelled":  # Dask cannot stop a task that has begun.
+        raise CancelledError
+    if header.topic:
+        due = here.count(done)
+        if due:
+            worker.log_event(header.topic, [header.job_id, due])
 
 
-def title(name: object, address: str) -> str:
+def stop(token: str, job_id: str, dask_worker: Any) -> bool:
+    """Make the tasks of a job stop before their next block. Return whether any is still running on this worker."""
+    _stopped.add(job_id)
+    here = _states.get((token, dask_worker.address))
+    return here is not None and here.pool.running > 0
+
+
+def describe_worker(name: object, address: str) -> str:
+    """Return the words that name a worker at the start of a message."""
     return f"Worker {address}" if name == address else f"Worker {name} ({address})"
 
 
-def other_version(who: str, theirs: str, ours: str) -> InputError:
+def version_mismatch(who: str, theirs: str, ours: str) -> InputError:
     return InputError(f"{who} has bigpca {theirs}, and the client has {ours}. Install the same version on both.")
 
 
-class _Unseen(Exception):
-    """A path is not on this worker what it is on the client."""
+class _NotShared(Exception):
+    """A path is missing on this worker, or has other contents than on the client."""
 
 
-def _check(path: str, expected: int | None) -> None:
-    """Without this, a Zarr store that is not there would read as its fill value, or be written on the wrong disk."""
+def _check_path(path: str, expected: int | None) -> None:
+    """Raise unless `path` exists here, with the `expected` fingerprint if it is an input.
+
+    Without this, a Zarr store that is not there would read as its fill value, or be written on the wrong disk.
+    """
     if not os.path.exists(path):
         if os.path.basename(path).startswith(SCRATCH_PREFIX):
-            raise _Unseen(f"cannot see the scratch file {path}. Set BIGPCA_SCRATCH to a folder that all workers share.")
+            raise _NotShared(
+                f"cannot see the scratch file {path}. Set BIGPCA_SCRATCH to a folder that all workers share."
+            )
         use = "read their input" if expected is not None else "write their output"
-        raise _Unseen(f"cannot see {path}. Workers {use} themselves: use a file system that all of them share.")
+        raise _NotShared(f"cannot see {path}. Workers {use} themselves: use a file system that all of them share.")
     if expected is not None and fingerprint(path) != expected:
-        raise _Unseen(f"has other contents at {path} than the client. Use a file system that all workers share.")
-
-
-PIECE_BYTES = 8_000_000  # Dask warns of a graph of 10 MB.
-_OWN_PIECE = 100_000  # An array of this many bytes travels apart from the rest, and only if it has changed.
-_SAMPLED = 4096
-
-
-Needs = dict[str, int | None]  # Paths that workers must see, and for inputs the `fingerprint` that they must get.
-
-
-@dataclass(frozen=True)
-class Payload:
-    """`pieces` by name, and for the pickle and each array that goes with it, the names of its pieces in order."""
-
-    pieces: dict[str, memoryview]
-    parts: list[list[str]]
-    inputs: set[str]
-    outputs: set[str]
-
-    @classmethod
-    def of(cls, job: Job) -> Payload:
-        file, arrays = io.BytesIO(), []
-
-        def in_band(buffer: pickle.PickleBuffer) -> bool:
-            if (raw := buffer.raw()).nbytes >= _OWN_PIECE:
-                arrays.append(raw)
-            return raw.nbytes < _OWN_PIECE
-
-        packer = _Packer(file, protocol=5, buffer_callback=in_band)
-        packer.inputs, packer.outputs = set(), set()
-        packer.dump(job)
-        pieces, parts = dict[str, memoryview](), []
-        for data in (file.getbuffer(), *arrays):
-            cut = [data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES)]
-            parts.append(names := [hashlib.sha256(piece).hexdigest()[:32] for piece in cut])
-            pieces.update(zip(names, cut, strict=True))
-        return cls(pieces, parts, packer.inputs, packer.outputs)
-
-
-def unpack(parts: list[list[str]], pieces: dict[str, np.ndarray]) -> Job:
-    """Arrays come out writable, as compiled kernels want them."""
-    data, *arrays = (bytearray().join(pieces[name].data for name in names) for names in parts)
-    return pickle.loads(data, buffers=arrays)
-
-
-def fingerprint(path: str) -> int:
-    """A number that copies of a file or folder share, and another one of the same name is unlikely to."""
-    if os.path.isdir(path):
-        return zlib.crc32(repr(sorted(name for name in os.listdir(path) if not name.startswith("."))).encode())
-    with open(path, "rb") as file:
-        size, sample = os.path.getsize(path), b""
-        for start in (0, size // 2, max(0, size - _SAMPLED)):
-            sample += os.pread(file.fileno(), _SAMPLED, start)
-    return zlib.crc32(sample + str(size).encode())
-
-
-class _Packer(cloudpickle.Pickler):
-    inputs: set[str]
-    outputs: set[str]
-
-    def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, Labels):  # Workers need none, and there may be millions.
-            return Labels, ()
-        if isinstance(item, Path):  # A worker has another working directory.
-            self.outputs.add(path := os.path.abspath(item))
-            return Path, (path,)
-        if isinstance(item, Traits):  # These list files that only the client has read. A folder is a store.
-            self.inputs.update(_local(item.files, os.path.isdir))
-            return pickle.loads, (pickle.dumps(item),)
-        if isinstance(item, Location):
-            self.inputs.update(_local([item], os.path.exists))
-        return super().reducer_override(item)
-
-
-def _local(locations: Sequence[Location], test: Any) -> list[str]:
-    return [location.path for location in locations if location.local and test(location.path)]
+        raise _NotShared(f"has other contents at {path} than the client. Use a file system that all workers share.")

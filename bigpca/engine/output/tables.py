@@ -97,7 +97,6 @@ def _height(source: Source, size: int) -> int:
 @contextmanager
 def _computed(source: Source, scratch: Path, runner: Runner) -> Iterator[Source]:
     write_npy(source, scratch, runner)
-    runner.release()
     yield npy.open_file(Location.of(scratch))
     scratch.unlink()
 
@@ -129,7 +128,6 @@ def _in_batches(source: Source, path: Path, runner: Runner, table: _Encoder) -> 
         runner.progress.advance(numbers.shape[1] / source.shape[0])
         return table.encode(rows, numbers)
 
-    runner.release()
     with ExitStack() as stack:
         if not direct:
             source = stack.enter_context(_computed(source, path.with_name(f"{path.name}.rows"), runner))
