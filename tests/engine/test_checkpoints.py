@@ -245,7 +245,7 @@ main()
 def test_the_same_command_resumes_after_its_client_is_killed(client, path, tmp_path):
     from bigpca.cli import commands
     from tests.engine.spies import eventually
-    from tests.engine.test_workers import stays
+    from tests.engine.test_workers import states
 
     args = [
         *("fit", str(path), "-k12", "--solver=randomized", "--tol=1e-9", "--memory=50GB", f"--out={tmp_path / 'out'}"),
@@ -253,7 +253,7 @@ def test_the_same_command_resumes_after_its_client_is_killed(client, path, tmp_p
     ]
     killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_FIVE_PASSES, *args], capture_output=True, timeout=180)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
-    eventually(lambda: not any(client.run(stays).values()))
+    eventually(lambda: not any(client.run(states).values()))
     commands.main(args, standalone_mode=False)
     assert_matches_svd(bigpca.load(tmp_path / "out" / "model.npz"), X)
     whole = bigpca.PCA(**KRYLOV, client=client).fit(path).n_passes_
