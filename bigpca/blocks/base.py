@@ -1,7 +1,8 @@
-"""What every kind of block can do.
+"""Blocks: the pieces of the matrix that are in memory, and the operations that every kind of block has.
 
-A block is always seen as samples × features, however it is stored. Thin matrices, and the sums that products are
-added to, are C-ordered float64; the products themselves are made in the block's working precision.
+A `Block` holds values as they were read, always seen as samples × features. `Block.standardised` gives Z, the same
+piece imputed, centred and scaled, which solvers multiply by a few vectors at a time. Those vectors, and the sums
+that products are added to, are C-ordered float64. The products themselves are made in the fit's working precision.
 """
 
 from __future__ import annotations
@@ -29,88 +30,98 @@ def ceil_div(a: int, b: int) -> int:
 
 
 class Block(ABC):
-    """Values as they were read. `moments` and `standardised` may work in place, so they come last, in that order."""
+    """A rectangle of the matrix with its values as they were read.
+
+    `moments` and `standardised` may overwrite the values, so call them last, in that order.
+    """
 
     shape: tuple[int, int]
     space: Workspace
 
     @abstractmethod
     def take(self, rows: Index, columns: Index) -> Self:
-        """Part of the block. Slices may share its memory; index arrays copy."""
+        """Return some rows and columns as a block. Slices may share this block's memory; index arrays copy."""
 
     @abstractmethod
     def copy(self) -> Self:
-        """The same values in memory of their own, which no operation changes and no later read reuses."""
+        """Return a copy in memory of its own, which no operation changes and no later read reuses."""
 
     @classmethod
     @abstractmethod
     def join(cls, blocks: Sequence[Self], axis: int) -> Self:
-        """`blocks` end to end along `axis`."""
+        """Return `blocks` concatenated along `axis`."""
 
     @abstractmethod
     def transposed(self) -> Block:
-        """The block with samples and features exchanged."""
+        """Return the block with samples and features exchanged."""
 
     @abstractmethod
     def to_array(self) -> Any:
-        """The values as a NumPy or SciPy array, NaN where missing. It may share the block's memory."""
+        """Return the values as a NumPy or SciPy array, with NaN where missing. It may share the block's memory."""
 
     @abstractmethod
     def moments(self, dtype: np.dtype, missing_ok: bool) -> Moments:
-        """Each feature's moments over its present values. Raises `BadValue` for infinity or a forbidden gap."""
+        """Return each feature's moments, leaving out missing values.
+
+        Raises `BadValue` for infinity, and for a missing value unless `missing_ok`.
+        """
 
     @abstractmethod
     def standardised(self, scaling: Scaling, dtype: np.dtype) -> Standardised:
-        """The block imputed, centred and scaled, ready to be multiplied in `dtype`."""
+        """Return the block imputed, centred and scaled by `scaling`, ready to be multiplied in `dtype`."""
 
     def scatter(self, dtype: np.dtype, out: np.ndarray) -> Moments:
-        """The moments of a block without gaps. Its Gram matrix about their `origin` is added to `out`."""
-        moments, nothing = self.moments(dtype, False), np.zeros(self.shape[1])
-        self.standardised(Scaling(moments.origin, nothing, nothing), dtype).gram(FEATURES, out)
+        """Return the moments of a complete block, and add its Gram matrix about their `origin` to `out`."""
+        moments, zeros = self.moments(dtype, False), np.zeros(self.shape[1])
+        self.standardised(Scaling(moments.origin, zeros, zeros), dtype).gram(FEATURES, out)
         return moments
 
     def columns(self, index: np.ndarray) -> np.ndarray:
-        """A dense copy of a few features."""
+        """Return a dense copy of the features `index`."""
         return self.take(EVERY, index).to_array()
 
 
 class Standardised(ABC):
-    """Z, a block imputed, centred and scaled, whether or not that is ever written out."""
+    """Z: a block imputed, centred and scaled. Sparse and packed blocks multiply by it without forming it."""
 
     shape: tuple[int, int]
     space: Workspace
 
     @abstractmethod
     def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        """out += Z @ thin."""
+        """out += Z @ vectors."""
 
     @abstractmethod
     def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        """out += Zᵀ @ thin."""
+        """out += Zᵀ @ vectors."""
 
     @abstractmethod
     def dense(self) -> np.ndarray:
-        """Z written out, in the working precision. Not to be changed."""
+        """Return Z as a dense array in the working precision. The caller must not change it."""
 
     def projected(self, vectors: np.ndarray) -> np.ndarray:
-        """Z @ thin as a new array, in the working precision or better."""
-        self.matmul(vectors, out := np.zeros((self.shape[0], vectors.shape[1])))
+        """Return Z @ vectors as a new array, in the working precision or better."""
+        out = np.zeros((self.shape[0], vectors.shape[1]))
+        self.matmul(vectors, out)
         return out
 
     def multiply(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
-        """The one of the two products whose rows are the samples, or the features."""
-        (self.matmul if side == SAMPLES else self.rmatmul)(vectors, out)
+        """Call `matmul` if `side` is SAMPLES, or `rmatmul` if it is FEATURES: `out` has a row for each of those."""
+        if side == SAMPLES:
+            self.matmul(vectors, out)
+        else:
+            self.rmatmul(vectors, out)
 
     def gram_times(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
-        """out += ZᵀZ @ thin on the side of the features, or ZZᵀ @ thin on that of the samples."""
-        between = self.space.array("between", (self.shape[1 - side], vectors.shape[1]), FLOAT64)
-        between[:] = 0
-        self.multiply(1 - side, vectors, between)
-        self.multiply(side, between, out)
+        """out += ZᵀZ @ vectors on the side of the features, or ZZᵀ @ vectors on that of the samples."""
+        inner = self.space.array("inner", (self.shape[1 - side], vectors.shape[1]), FLOAT64)
+        inner[:] = 0
+        self.multiply(1 - side, vectors, inner)
+        self.multiply(side, inner, out)
 
     @classmethod
     def sum_gram_times(cls, blocks: Iterable[Self], side: int, vectors: np.ndarray) -> np.ndarray:
-        """`gram_times` summed over many blocks."""
+        """Return `gram_times` summed over `blocks`, in float64."""
         total = np.zeros(vectors.shape)
         for z in blocks:
             z.gram_times(side, vectors, total)
@@ -122,18 +133,19 @@ class Standardised(ABC):
         out += gram_product(z, self.space)
 
     def row_squares(self) -> np.ndarray:
-        """Each sample's squared length."""
+        """Return the squared length of each row of Z."""
         z = self.dense()
         return np.einsum("ij,ij->i", z, z, dtype=FLOAT64)
 
 
-_ALIGNMENT = 64
+_ALIGNMENT = 64  # Bytes in a cache line.
 
 
 class Workspace:
-    """Named buffers. An array from `array` is valid until the same name is asked for again.
+    """Named buffers that one thread reuses from block to block, since large allocations cost more than the arithmetic.
 
-    Work that goes on for long within one block calls `pulse` now and then. It raises if the pass has been stopped.
+    Work that goes on for long within one block calls `pulse` now and then, which raises if the pass has been
+    stopped.
     """
 
     pulse: Callable[[], None] = staticmethod(lambda: None)
@@ -143,7 +155,7 @@ class Workspace:
         self._children: dict[str, Workspace] = {}
 
     def array(self, name: str, shape: tuple[int, ...], dtype: DTypeLike, order: Literal["C", "F"] = "C") -> np.ndarray:
-        """An uninitialised array that starts on a cache line."""
+        """Return an uninitialised array that starts on a cache line. It is valid until `name` is asked for again."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers.pop(name, None)
@@ -152,17 +164,17 @@ class Workspace:
         return self._buffers[name][:size].view(dtype).reshape(shape, order=order)
 
     def __reduce__(self) -> tuple[type[Workspace], tuple[()]]:
-        """A block that is sent elsewhere leaves its buffers behind."""
+        """Pickle as an empty workspace, so that a block that is sent elsewhere leaves the buffers behind."""
         return Workspace, ()
 
     def child(self, name: str) -> Workspace:
-        """A separate set of buffers, for a source that another one wraps."""
+        """Return the separate workspace of this name, for a source that another one wraps."""
         if name not in self._children:
             self._children[name] = Workspace()
         return self._children[name]
 
 
-RUN = 256  # Terms that BLAS adds.
+RUN = 256  # The most terms that BLAS is given to add in one sum.
 _RUNS = 32  # Runs that are added in the working precision before the sum moves to float64.
 LONGEST_SUM = 320  # Additions in the working precision behind an entry of any product: a run, and the sums of runs.
 WIDEST_GRAM = 64  # Columns of a Gram matrix that is made in runs.
@@ -170,7 +182,12 @@ SYRK_PANEL = 512  # The most terms that syrk adds in a wider one: 320 to 512 wit
 
 
 def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> np.ndarray:
-    """Set `out` to a @ b, and return it. All three have one dtype."""
+    """Set `out` to a @ b and return it, with rounding that does not grow with the length of the sums.
+
+    A BLAS may add all the terms of an entry in one sequence, as OpenBLAS's AVX-512 kernels do for small products.
+    Equal terms then round the same way, and the error grows in proportion to their number. So BLAS is given runs of
+    at most `RUN` terms. All three arrays have one dtype.
+    """
     terms = len(b)
     if terms <= RUN + _RUNS:  # No more additions than in runs.
         return np.matmul(a, b, out=out)
@@ -180,8 +197,8 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> 
             total += product(a[:, start : start + RUN * _RUNS], b[start : start + RUN * _RUNS], out, space)
         np.copyto(out, total, casting="same_kind")
         return out
-    count = -(-terms // RUN)
-    length = -(-terms // count)  # Even runs: a short last one would cost as many additions as a long one.
+    count = ceil_div(terms, RUN)
+    length = ceil_div(terms, count)  # Even runs: a short last one would cost as many additions as a long one.
     whole = (count - 1) * length
     np.matmul(a[:, whole:], b[whole:], out=out)
     left = a[:, :whole].reshape(len(a), count - 1, length).swapaxes(0, 1)
@@ -195,9 +212,9 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> 
 
 
 def gram_product(z: np.ndarray, space: Workspace) -> np.ndarray:
-    """zᵀz, in the dtype of `z`. It is valid until the next call with this `space`.
+    """Return zᵀz in the dtype of `z`. The result is valid until the next call with this `space`.
 
-    A wide one is left whole to BLAS's syrk, which sums it in panels of rows to stay in cache. In runs it would
+    A wide product is left whole to BLAS's syrk, which sums it in panels of rows to stay in cache. In runs it would
     take up to twice as long, since NumPy mirrors the triangle of each.
     """
     out = space.array("gram", (z.shape[1], z.shape[1]), z.dtype)

@@ -1,4 +1,7 @@
-"""Dense blocks, on NumPy and its BLAS."""
+"""Dense blocks, multiplied by NumPy's BLAS.
+
+A block is centred in place near its own mean before anything is squared, so that a large mean costs no digits.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _CENTRING_SLACK = 32 * np.finfo(FLOAT32).eps  # In standard deviations. It enter
 
 
 class DenseBlock(Block):
-    """An array of any real dtype and memory order. Unless it is `owned`, it is never written to."""
+    """A block held as a NumPy array of any real dtype and memory order. It is written to only if it is `owned`."""
 
     def __init__(self, values: np.ndarray, space: Workspace, owned: bool = False) -> None:
         self.values, self.space, self.owned = values, space, owned
@@ -47,34 +50,34 @@ class DenseBlock(Block):
         rows, origin = self.shape[0], self._roughly_centre(dtype)
         count = np.full(self.shape[1], float(rows))
         sums, squares = _sums(self.values), _squares(self.values)
-        gaps = None
+        missing = None
         if not np.isfinite(squares).all():
-            gaps = self._gaps(np.bool_(missing_ok))
-            count -= gaps.sum(axis=0)
-            np.copyto(self.values, 0, where=gaps)
+            missing = self._missing(np.bool_(missing_ok))
+            count -= missing.sum(axis=0)
+            np.copyto(self.values, 0, where=missing)
             sums, squares = _sums(self.values), _squares(self.values)
         divisor = np.maximum(count, 1)
-        # Where the guess missed by more than the spread, squares would cancel. Constant features end at exactly 0.
+        # Where the guess missed by more than the std, squares would cancel. Constant features end at exactly 0.
         for _ in range(3):
-            astray = _astray(sums, squares, divisor)
-            if not astray.any():
+            off_centre = _off_centre(sums, squares, divisor)
+            if not off_centre.any():
                 break
-            origin = self._subtract(np.where(astray, origin + sums / divisor, origin) - origin, dtype)
-            if gaps is not None:
-                np.copyto(self.values, 0, where=gaps)
+            origin = self._subtract(np.where(off_centre, origin + sums / divisor, origin) - origin, dtype)
+            if missing is not None:
+                np.copyto(self.values, 0, where=missing)
             sums, squares = _sums(self.values), _squares(self.values)
         if not self._in_range(squares):
             raise OutOfRange
-        if gaps is not None:
-            np.copyto(self.values, np.nan, where=gaps)
+        if missing is not None:
+            np.copyto(self.values, np.nan, where=missing)
         return Moments(rows, count, origin, sums / divisor, squares - sums * sums / divisor)
 
     def scatter(self, dtype: np.dtype, out: np.ndarray) -> Moments:
-        """The diagonal of the product gives the sums of squares, unless it shows that the block needs more care."""
+        """Take the sums of squares from the diagonal of the Gram matrix, unless it shows the block badly centred."""
         rows, origin = self.shape[0], self._roughly_centre(dtype)
         gram = gram_product(self.values, self.space)
         sums, squares = _sums(self.values), np.diagonal(gram).astype(FLOAT64)
-        if not self._in_range(squares) or _astray(sums, squares, rows).any():
+        if not self._in_range(squares) or _off_centre(sums, squares, rows).any():
             return super().scatter(dtype, out)
         out += gram
         return Moments(rows, np.full(len(out), float(rows)), origin, sums / rows, squares - sums * sums / rows)
@@ -82,8 +85,8 @@ class DenseBlock(Block):
     def standardised(self, scaling: Scaling, dtype: np.dtype) -> DenseStandardised:
         origin = self._subtract(scaling.centre, dtype) if self._origin is None else self._origin
         if scaling.fill is not None and not np.isfinite(np.ones(self.shape[0], dtype) @ self.values).all():
-            gaps = self._gaps(~np.isnan(scaling.fill))
-            np.copyto(self.values, (scaling.fill - origin).astype(dtype), where=gaps)
+            missing = self._missing(~np.isnan(scaling.fill))
+            np.copyto(self.values, (scaling.fill - origin).astype(dtype), where=missing)
         rest = (scaling.centre - origin) + scaling.remainder
         if np.any(np.abs(rest) > (_CENTRING_SLACK * scaling.std if dtype == FLOAT32 else 0)):
             self._subtract(rest, dtype)
@@ -92,22 +95,22 @@ class DenseBlock(Block):
         return DenseStandardised(self.values, self.space)
 
     def _roughly_centre(self, dtype: np.dtype) -> np.ndarray:
-        """Subtract the mean of a few rows, once."""
+        """Subtract the mean of a few rows, unless the block is centred already. Return what has been subtracted."""
         if self._origin is not None:
             return self._origin
         few = self.values[:: max(1, self.shape[0] // _GUESS_ROWS)]
         guess = few.mean(axis=0, dtype=FLOAT64)
         guess = np.where(np.abs(guess - few[0]) < 1e-14 * np.abs(guess), few[0], guess)  # Exact for a constant.
-        return self._subtract(guess if np.isfinite(guess).all() else _present_mean(few), dtype)
+        return self._subtract(guess if np.isfinite(guess).all() else _finite_mean(few), dtype)
 
     def _in_range(self, squares: np.ndarray) -> bool:
-        """Whether these sums of squares neither overflowed nor underflowed."""
+        """Return whether these sums of squares neither overflowed nor underflowed."""
         limits = np.finfo(self.values.dtype)
-        faint = squares < self.shape[0] * limits.tiny / limits.eps
-        return bool(np.isfinite(squares).all()) and not (faint.any() and self.values[:, faint].any())
+        underflowed = squares < self.shape[0] * limits.tiny / limits.eps
+        return bool(np.isfinite(squares).all()) and not (underflowed.any() and self.values[:, underflowed].any())
 
     def _subtract(self, step: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """Subtract `step`, rounded to suit the values, leaving them as `dtype`. Returns all that is subtracted."""
+        """Subtract `step` from each row, leaving the values as `dtype`. Return all that has been subtracted so far."""
         values = out = self.values
         step = step.astype(np.promote_types(values.dtype, dtype))
         if not (self.owned and values.dtype == dtype):
@@ -118,18 +121,20 @@ class DenseBlock(Block):
         self._origin = step.astype(FLOAT64) + (0 if self._origin is None else self._origin)
         return self._origin
 
-    def _gaps(self, allowed: np.ndarray | np.bool_) -> np.ndarray:
-        """Where values are NaN. Raises for infinity, and for NaN in a feature where that is not `allowed`."""
-        gaps, bad = np.isnan(self.values), np.isinf(self.values)
+    def _missing(self, allowed: np.ndarray | np.bool_) -> np.ndarray:
+        """Return a mask of the NaNs. Raise for infinity, and for NaN in a feature where that is not `allowed`."""
+        missing, bad = np.isnan(self.values), np.isinf(self.values)
         if not allowed.all():
-            bad |= gaps & ~allowed
+            bad |= missing & ~allowed
         if bad.any():
             row, column = np.unravel_index(bad.argmax(), self.shape)
             raise BadValue(int(row), int(column), float(self.values[row, column]))
-        return gaps
+        return missing
 
 
 class DenseStandardised(Standardised):
+    """Z held as a dense array."""
+
     def __init__(self, values: np.ndarray, space: Workspace) -> None:
         self.values, self.space = values, space
         self.shape = values.shape[0], values.shape[1]
@@ -146,14 +151,17 @@ class DenseStandardised(Standardised):
 
     @classmethod
     def sum_gram_times(cls, blocks: Iterable[Self], side: int, vectors: np.ndarray) -> np.ndarray:
-        """Blocks small enough for the cache are no larger than `vectors`, so it is rounded once, and a few products are
-        summed before they move to float64."""
+        """Round `vectors` once, and add several products before moving their sum to float64.
+
+        A block that fits the processor's cache is no larger than `vectors`, so doing either for each block would be
+        slow.
+        """
         total, rounded, recent = np.zeros(vectors.shape), vectors, vectors
         for number, block in enumerate(blocks):
             z = block.values if side == FEATURES else block.values.T
             if number == 0:
                 rounded, recent = vectors.astype(z.dtype, copy=False), np.zeros(vectors.shape, z.dtype)
-            recent += block._product(z.T, block._product(z, rounded, "between"), "product")
+            recent += block._product(z.T, block._product(z, rounded, "inner"), "product")
             if number % _PRODUCTS == _PRODUCTS - 1:
                 total += recent
                 recent[:] = 0
@@ -164,15 +172,16 @@ class DenseStandardised(Standardised):
         return self.values
 
     def _product(self, z: np.ndarray, vectors: np.ndarray, name: str) -> np.ndarray:
+        """Return z @ vectors in the dtype of `z`, in the workspace's buffer `name`."""
         if vectors.dtype != z.dtype:
-            rounded = self.space.array("thin", vectors.shape, z.dtype)
+            rounded = self.space.array("vectors", vectors.shape, z.dtype)
             np.copyto(rounded, vectors, casting="same_kind")
             vectors = rounded
         return product(z, vectors, self.space.array(name, (len(z), vectors.shape[1]), z.dtype), self.space)
 
 
 def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:
-    """out = values − step, row by row."""
+    """Set `out` to `values` with `step` subtracted from each row."""
     if values.dtype.kind in "iu" and values.itemsize == 8 and np.abs(step).max() > 2**52:  # float64 would round them.
         low = values & 2047
         out[:] = ((values - low) - step) + low
@@ -180,7 +189,8 @@ def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:
     if values.dtype != step.dtype == out.dtype:  # Converting first is several times faster than a mixed subtraction.
         np.copyto(out, values)
         values = out
-    joined = min(_LONG_ROW // len(step), len(values) // 16) * (values.flags.c_contiguous and out.flags.c_contiguous)
+    contiguous = values.flags.c_contiguous and out.flags.c_contiguous
+    joined = min(_LONG_ROW // len(step), len(values) // 16) if contiguous else 1  # Rows taken as one.
     whole = len(values) // joined * joined if joined > 1 else 0
     if whole:
         long_values, long_out = (array[:whole].reshape(-1, joined * len(step)) for array in (values, out))
@@ -189,26 +199,28 @@ def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:
 
 
 def _runs(values: np.ndarray) -> list[np.ndarray]:
-    """Stacks of short runs of rows. Long float32 sums of few distinct values drift."""
+    """Return the rows as stacks of short runs, because long float32 sums of few distinct values drift."""
     whole = len(values) - len(values) % _RUN
     return [runs for runs in (values[:whole].reshape(-1, _RUN, values.shape[1]), values[None, whole:]) if runs.size]
 
 
 def _sums(values: np.ndarray) -> np.ndarray:
+    """Return the sum of each column, in float64."""
     parts = [np.matmul(np.ones(runs.shape[1], values.dtype), runs) for runs in _runs(values)]
     return np.concatenate(parts).sum(axis=0, dtype=FLOAT64)
 
 
 def _squares(values: np.ndarray) -> np.ndarray:
+    """Return the sum of squares of each column, in float64."""
     return np.concatenate([np.einsum("rij,rij->rj", runs, runs) for runs in _runs(values)]).sum(axis=0, dtype=FLOAT64)
 
 
-def _astray(sums: np.ndarray, squares: np.ndarray, count: np.ndarray | int) -> np.ndarray:
-    """Which columns are still further from their mean than their spread."""
+def _off_centre(sums: np.ndarray, squares: np.ndarray, count: np.ndarray | int) -> np.ndarray:
+    """Return a mask of the columns whose mean is larger than their standard deviation."""
     return 2 * sums * sums > count * squares
 
 
-def _present_mean(values: np.ndarray) -> np.ndarray:
-    """Each column's mean over its finite values, or 0."""
+def _finite_mean(values: np.ndarray) -> np.ndarray:
+    """Return each column's mean over its finite values, or 0 if it has none."""
     finite = np.isfinite(values)
     return np.where(finite, values / np.maximum(finite.sum(axis=0), 1), 0).sum(axis=0, dtype=FLOAT64)

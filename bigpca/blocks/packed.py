@@ -1,4 +1,4 @@
-"""Blocks of 2-bit genotypes, in the layout of a PLINK .bed file."""
+"""Packed blocks: counts of 0, 1, 2 or missing in two bits each, in the layout of a PLINK .bed file."""
 
 from __future__ import annotations
 
@@ -8,10 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from bigpca.blocks.base import FEATURES, FLOAT32, Block, Index, Standardised, Workspace
+from bigpca.blocks.base import FEATURES, FLOAT32, Block, Index, Standardised, Workspace, ceil_div
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.kernels import packed as kernels
-from bigpca.blocks.kernels.packed import keep_samples
 from bigpca.blocks.kernels.simd import LANES
 from bigpca.blocks.packing import ALLELE_COUNTS
 from bigpca.blocks.statistics import Moments, Scaling
@@ -22,7 +21,7 @@ _SAMPLES_AT_ONCE = 8192  # Half a megabyte of float32 vectors.
 
 
 class PackedBlock(Block):
-    """`codes` has one row of ⌈samples / 4⌉ bytes a variant. No operation changes it."""
+    """A block of 2-bit codes. `codes` has one row of ⌈samples / 4⌉ bytes for each variant, and is never written to."""
 
     def __init__(self, codes: np.ndarray, samples: int, space: Workspace) -> None:
         self.codes, self.space = np.ascontiguousarray(codes), space
@@ -30,7 +29,7 @@ class PackedBlock(Block):
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """(variants, 4): how many samples have each code."""
+        """The number of samples with each code at each variant, shape (variants, 4)."""
         counts = np.empty((self.shape[1], 4))
         kernels.count_codes(self.codes, self.shape[0], counts)
         return counts
@@ -44,8 +43,9 @@ class PackedBlock(Block):
             rows = np.arange(start, stop, stride)
         picked = np.zeros((len(codes), (len(rows) + 3) // 4), np.uint8)
         rows = np.ascontiguousarray(rows, np.int64)
-        thinning = 8 * len(rows) > self.shape[0] and bool(np.all(np.diff(rows) > 0))
-        (keep_samples if thinning else kernels.pick_samples)(codes, rows, picked)
+        increasing = 8 * len(rows) > self.shape[0] and bool(np.all(np.diff(rows) > 0))
+        pick = kernels.keep_samples if increasing else kernels.pick_samples
+        pick(codes, rows, picked)
         return type(self)(picked, len(rows), self.space)
 
     def copy(self) -> Self:
@@ -68,7 +68,7 @@ class PackedBlock(Block):
         return out.T
 
     def moments(self, dtype: np.dtype, missing_ok: bool) -> Moments:
-        self._check_gaps(np.bool_(missing_ok))
+        self._check_missing(np.bool_(missing_ok))
         twos, _, ones, zeros = self.counts.T
         count = twos + ones + zeros
         divisor = np.maximum(count, 1)
@@ -80,20 +80,21 @@ class PackedBlock(Block):
         values[MISSING] = 0
         if scaling.fill is not None:
             allowed = ~np.isnan(scaling.fill)
-            self._check_gaps(allowed)
+            self._check_missing(allowed)
             values[MISSING] = np.where(allowed, scaling.fill - scaling.centre, 0)
         if scaling.weight is not None:
             values *= scaling.weight
         return PackedStandardised(self, np.stack(values, axis=1, dtype=dtype))
 
-    def _check_gaps(self, allowed: np.ndarray | np.bool_) -> None:
+    def _check_missing(self, allowed: np.ndarray | np.bool_) -> None:
+        """Raise `BadValue` for a missing call at a variant where that is not `allowed`."""
         if not allowed.all() and (forbidden := (self.counts[:, MISSING] > 0) & ~allowed).any():
             column = int(forbidden.argmax())
             raise BadValue(int(np.isnan(self.columns(np.array([column]))).argmax()), column, np.nan)
 
 
 class PackedStandardised(Standardised):
-    """Codes, and for each variant the standardised number that each code stands for."""
+    """Z held as the codes and `values`, (variants, 4): the standardised number that each code stands for."""
 
     def __init__(self, block: PackedBlock, values: np.ndarray) -> None:
         self.codes, self.shape, self.space, self.values = block.codes, block.shape, block.space, values
@@ -111,13 +112,15 @@ class PackedStandardised(Standardised):
 
     @cached_property
     def _words(self) -> np.ndarray:
-        shape = 2 * -(-self.shape[1] // kernels.BATCH), 4 * self.codes.shape[1]
+        """The codes rearranged for the kernels, 32 variants of one sample to a word."""
+        shape = 2 * ceil_div(self.shape[1], kernels.BATCH), 4 * self.codes.shape[1]
         words = self.space.array("words", shape, np.uint64)
         kernels.interleave(self.codes, words, self.space.array("squares", (kernels.QUADS, 528), np.uint32))
         return words
 
     def _run(self, kernel: Callable[..., None], vectors: np.ndarray, out: np.ndarray, scratch: np.dtype) -> None:
-        rounds = -(-self.shape[0] // _SAMPLES_AT_ONCE)
-        rows = self.space.array("rows", (-(-self.shape[0] // rounds), LANES), scratch)
+        """Call a product kernel with scratch arrays of the dtype `scratch`."""
+        rounds = ceil_div(self.shape[0], _SAMPLES_AT_ONCE)
+        rows = self.space.array("rows", (ceil_div(self.shape[0], rounds), LANES), scratch)
         table = self.space.array("table", (kernels.TABLE_ROWS, LANES), scratch)
         kernel(self._words, self.values, np.require(vectors, requirements=["C", "W"]), out, rows, table)

@@ -1,23 +1,23 @@
-"""From allele counts, one a byte, to the 2-bit codes of a .bed file. NumPy alone, so no compiler is loaded."""
+"""Packing allele counts into the 2-bit codes of a .bed file. This uses NumPy alone, so no compiler is loaded."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from bigpca.blocks.base import Workspace
+from bigpca.blocks.base import Workspace, ceil_div
 
 ALLELE_COUNTS = np.array([2, np.nan, 1, 0])  # What each code stands for.
-CALLS_AT_ONCE = 500_000  # To hand to these functions: what stays in cache.
-NO_CALL = 3  # As a count. Only the two lowest bits of a count matter, so −1 and −9 mean this too.
+CALLS_AT_ONCE = 500_000  # Calls to pack at a time, so that they stay in the processor's cache.
+NO_CALL = 3  # The count of a missing call. Only a count's two lowest bits matter, so −1 and −9 mean this too.
 
 
 def pack_counts(counts: np.ndarray, out: np.ndarray, space: Workspace, first: int = 0) -> None:
-    """Put (variants, samples) `counts` of one byte each into the rows `out`, from sample `first` on.
+    """Pack `counts`, (variants, samples) of one byte each, into the rows of `out`, from sample `first` on.
 
     The bits of those samples must be zero in `out`.
     """
     lead, (variants, samples) = first % 4, counts.shape
-    width, by_sample = -(-(lead + samples) // 4), abs(counts.strides[0]) < abs(counts.strides[1])
+    width, by_sample = ceil_div(lead + samples, 4), abs(counts.strides[0]) < abs(counts.strides[1])
     padded = space.array("padded", (variants, 4 * width), np.uint8, "F" if by_sample else "C")
     padded[:, :lead] = padded[:, lead + samples :] = 2  # The count whose code is zero.
     np.bitwise_and(counts.view(np.uint8), 3, out=padded[:, lead : lead + samples])
@@ -32,10 +32,11 @@ def pack_counts(counts: np.ndarray, out: np.ndarray, space: Workspace, first: in
 
 
 def count_alt(alleles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """ALT counts of calls given as (..., ploidy) allele numbers, where −1 is missing and −2 pads a shorter call.
+    """Return the ALT counts of calls, and a mask of the calls that cannot be counted.
 
-    Half-calls are missing and haploid calls count twice. The mask marks calls that cannot be counted: those of more
-    than two alleles, or with an allele after the first ALT.
+    `alleles` is (..., ploidy) allele numbers, where −1 is missing and −2 pads a shorter call. Half-calls are
+    missing, and haploid calls count twice. A call of more than two alleles, or with an allele after the first ALT,
+    cannot be counted.
     """
     first = np.ascontiguousarray(alleles[..., 0])
     second = np.ascontiguousarray(alleles[..., 1]) if alleles.shape[-1] > 1 else first

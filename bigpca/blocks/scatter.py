@@ -14,27 +14,29 @@ _PENDING = 64  # Rank-one corrections saved up for one matrix product.
 
 
 def triangle(*parts: np.ndarray) -> np.ndarray:
-    """`householder.triangle`. Its import of SciPy takes longer than a small fit by any other solver."""
+    """Return the R factor of `parts` stacked. SciPy is imported only now, as that takes longer than a small fit."""
     from bigpca.blocks.kernels import householder
 
     return householder.triangle(*parts)
 
 
 def _between(a: Moments, b: Moments) -> np.ndarray:
-    """The vector whose outer square is the scatter between two groups of rows."""
+    """Return the vector whose outer square is the scatter between two groups of rows."""
     return a.step_to(b) * np.sqrt(a.rows * b.rows / (a.rows + b.rows))
 
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """The scatter matrix itself."""
+    """The scatter matrix of some rows, with their moments."""
 
     moments: Moments
     matrix: np.ndarray
 
     @classmethod
     def of(cls, blocks: Iterable[Block], dtype: np.dtype) -> Scatter:
-        """Each block is centred on a point near its own mean, multiplied in `dtype` and summed in float64."""
+        """Return the scatter of `blocks`. Each is centred near its own mean, multiplied in `dtype` and summed in
+        float64.
+        """
         total: Scatter | None = None
         gains: list[np.ndarray] = []
         losses: list[np.ndarray] = []
@@ -62,12 +64,13 @@ class Scatter:
             losses.clear()
 
     def merge(self, other: Scatter) -> Scatter:
+        """Return the scatter of both sets of rows together."""
         merged = Scatter(self.moments.merge(other.moments), self.matrix + other.matrix)
         merged._correct([_between(self.moments, other.moments)], [])
         return merged
 
     def gram(self, scaling: Scaling) -> np.ndarray:
-        """ZᵀZ for the rows standardised by `scaling`."""
+        """Return ZᵀZ for the rows standardised by `scaling`."""
         moved = Scatter(self.moments, self.matrix.copy())
         moved._correct([_from_centre(self.moments, scaling)], [])
         gram = moved.matrix
@@ -79,13 +82,14 @@ class Scatter:
 
 @dataclass(frozen=True, eq=False)
 class ScatterFactor:
-    """A factor R whose RᵀR is the scatter matrix. Nothing is squared, so small directions keep their digits."""
+    """An R factor, whose RᵀR is the scatter matrix. Nothing is squared, so small directions keep their digits."""
 
     moments: Moments
     factor: np.ndarray
 
     @classmethod
     def of(cls, blocks: Iterable[Block], dtype: np.dtype = FLOAT64) -> ScatterFactor:
+        """Return the factor of `blocks`, each centred on its own mean and merged by QR."""
         total: ScatterFactor | None = None
         for block in blocks:
             moments = block.moments(dtype, False)
@@ -96,15 +100,16 @@ class ScatterFactor:
         return total
 
     def merge(self, other: ScatterFactor) -> ScatterFactor:
+        """Return the factor of both sets of rows together."""
         factor = triangle(self.factor, _between(self.moments, other.moments)[None], other.factor)
         return ScatterFactor(self.moments.merge(other.moments), factor)
 
     def r_factor(self, scaling: Scaling) -> np.ndarray:
-        """A factor of ZᵀZ for the rows standardised by `scaling`."""
-        root = np.vstack([self.factor, _from_centre(self.moments, scaling)])
-        return root if scaling.weight is None else root * scaling.weight
+        """Return R with RᵀR = ZᵀZ, for the rows standardised by `scaling`."""
+        factor = np.vstack([self.factor, _from_centre(self.moments, scaling)])
+        return factor if scaling.weight is None else factor * scaling.weight
 
 
 def _from_centre(moments: Moments, scaling: Scaling) -> np.ndarray:
-    """The vector whose outer square turns scatter about the mean into scatter about the scaling's centre."""
+    """Return the vector whose outer square turns scatter about the mean into scatter about the scaling's centre."""
     return ((moments.origin - scaling.centre) + moments.offset - scaling.remainder) * np.sqrt(moments.rows)

@@ -1,4 +1,10 @@
-"""Sparse blocks, compressed along either axis."""
+"""Sparse blocks, in CSR or CSC, which are centred and scaled without being made dense.
+
+A "line" is a row of a CSR block or a column of a CSC one. With S the stored entries, c the centres and W the
+weights, Z = (S − 1·cᵀ)·W, and the terms in c are applied to the vectors: the centring is implicit. A feature whose
+centre exceeds its standard deviation, as it does only when over half full, would lose its digits that way. It gets
+the weight 0 in S, and is centred explicitly in a dense block beside it.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +23,21 @@ from bigpca.blocks.kernels.sparse import add_outer_squares
 from bigpca.blocks.statistics import Moments, Scaling
 from bigpca.errors import BadValue, InputError, OutOfRange
 
-_CROWDED = 0.05  # The density from which BLAS on a written-out block gives a Gram matrix sooner.
+_NEARLY_DENSE = 0.05  # The density from which BLAS on a dense copy gives a Gram matrix sooner.
 
 
 def value_dtype(dtype: np.dtype) -> np.dtype:
-    """The type in which a block holds entries that are stored as `dtype`."""
+    """Return the dtype in which a sparse block holds entries that are stored as `dtype`."""
     if dtype.kind == "f":
         return FLOAT32 if dtype.itemsize <= 4 else FLOAT64
     return np.dtype(np.int32 if np.can_cast(dtype, np.int32) else np.int64 if dtype.kind == "i" else np.float64)
 
 
 class SparseBlock(Block):
-    """Lines along `axis`: CSR for SAMPLES and CSC for FEATURES. Its arrays are never written to unless it is `owned`.
+    """A block in CSR if `axis` is SAMPLES, or CSC if it is FEATURES. It is written to only if it is `owned`.
 
-    `indices` are uint32, in range, in any order, and occur once a line. `starts` are uint64, and begin at 0.
+    `lines` is (data, indices, starts). The indices are uint32, in range, in any order, and distinct within a line.
+    The starts are uint64, and begin at 0.
     """
 
     def __init__(
@@ -54,7 +61,10 @@ class SparseBlock(Block):
         owned: bool = False,
         what: object = "The sparse matrix",
     ) -> Self:
-        """A block from arrays of any type, with `starts` known to rise from 0 to the end. Duplicates are summed."""
+        """Return a block from arrays of any dtype, with the indices checked and duplicate entries summed.
+
+        The starts must be known to rise from 0 to the end. `what` names the matrix in an error.
+        """
         data, indices, starts = lines
         breadth, starts = shape[1 - axis], starts.astype(np.uint64)
         data = converted(data, value_dtype(data.dtype), space, "values")
@@ -77,15 +87,16 @@ class SparseBlock(Block):
         return self.data, self.indices, self.starts
 
     @property
-    def crowded(self) -> bool:
-        return len(self.data) > _CROWDED * self.shape[0] * self.shape[1]
+    def nearly_dense(self) -> bool:
+        """Whether BLAS on a dense copy gives the Gram matrix sooner than a sparse product."""
+        return len(self.data) > _NEARLY_DENSE * self.shape[0] * self.shape[1]
 
     def with_data(self, data: np.ndarray) -> Self:
-        """Other values in the same places. `data` becomes the block's own."""
+        """Return a block that owns `data` and has it in the places of this block's entries."""
         return type(self)((data, self.indices, self.starts), self.shape, self.axis, self.space, owned=True)
 
     def per_entry(self, axis: int, values: np.ndarray) -> np.ndarray:
-        """For each stored entry, the one of `values` that belongs to its sample or its feature."""
+        """Return, for each stored entry, the one of `values` that belongs to its sample or feature (by `axis`)."""
         return np.repeat(values, np.diff(self.starts).view(np.int64)) if axis == self.axis else values[self.indices]
 
     def take(self, rows: Index, columns: Index) -> Self:
@@ -114,10 +125,10 @@ class SparseBlock(Block):
 
     def columns(self, index: np.ndarray) -> np.ndarray:
         wanted, order = np.unique(index, return_inverse=True)
-        return self.written_out(wanted, Workspace()).values[:, order]
+        return self.densified(wanted, Workspace()).values[:, order]
 
-    def written_out(self, features: np.ndarray, space: Workspace) -> DenseBlock:
-        """Some distinct features as a dense block that lives in `space`."""
+    def densified(self, features: np.ndarray, space: Workspace) -> DenseBlock:
+        """Return some distinct features as a dense block that lives in `space`."""
         if self.axis == FEATURES:
             block, slots, used = self._take_lines(features), np.arange(self.shape[0], dtype=np.uint32), self.shape[0]
         else:  # The other features all go to a spare column, which costs less than a test for each entry.
@@ -129,13 +140,13 @@ class SparseBlock(Block):
         return DenseBlock(out[:, :used] if self.axis == SAMPLES else out.T, space, owned=True)
 
     def sums(self, axis: int) -> np.ndarray:
-        """For each sample or feature, as four rows: entries other than 0, NaNs, the sum and the sum of squares."""
+        """Return four rows, a column to a sample or feature: non-zeros, NaNs, the sum and the sum of squares."""
         out = np.zeros((self.shape[axis], 4))
         kernels.power_sums(*self.lines, axis == self.axis, out)
         return out.T.copy()
 
     def totals(self, axis: int) -> np.ndarray:
-        """The sum of the present values of each sample or feature."""
+        """Return the sum of each sample or feature, leaving out missing values."""
         if axis == self.axis:
             kernels.line_totals(self.data, self.starts, out := np.empty(self.shape[axis]))
             if not np.isnan(out).any():
@@ -144,44 +155,48 @@ class SparseBlock(Block):
 
     def moments(self, dtype: np.dtype, missing_ok: bool) -> Moments:
         rows, limits = self.shape[0], np.finfo(dtype)
-        stored, gaps, sums, squares = self.sums(FEATURES)
-        if not np.isfinite(squares).all() or (gaps.any() and not missing_ok):
-            self._gaps(np.full(self.shape[1], missing_ok))
-        count, light = rows - gaps, 2 * stored <= rows
-        faint = (stored > gaps) & (squares < count * limits.tiny / limits.eps)
-        if np.any(light & (faint | ~(squares < limits.max))):
+        stored, missing, sums, squares = self.sums(FEATURES)
+        if not np.isfinite(squares).all() or (missing.any() and not missing_ok):
+            self._missing(np.full(self.shape[1], missing_ok))
+        count, implicit = rows - missing, 2 * stored <= rows
+        underflowed = (stored > missing) & (squares < count * limits.tiny / limits.eps)
+        if np.any(implicit & (underflowed | ~(squares < limits.max))):
             raise OutOfRange
         mean = sums / np.maximum(count, 1)
-        origin = mean.astype(dtype).astype(FLOAT64) * self.crowded  # `Scatter` multiplies about this point.
+        origin = np.zeros(len(mean))  # `Scatter` multiplies about this point.
+        if self.nearly_dense:
+            origin = mean.astype(dtype).astype(FLOAT64)
         moments = Moments(rows, count, origin, mean - origin, squares - sums * mean)
-        if len(heavy := np.flatnonzero(~light)):  # Only in a feature that is over half full can the squares cancel.
-            exact = self.written_out(heavy, self.space.child("heavy")).moments(dtype, missing_ok)
+        if len(
+            explicit := np.flatnonzero(~implicit)
+        ):  # Only in a feature that is over half full can the squares cancel.
+            exact = self.densified(explicit, self.space.child("explicit")).moments(dtype, missing_ok)
             for name in ("origin", "offset", "squares"):
-                getattr(moments, name)[heavy] = getattr(exact, name)
+                getattr(moments, name)[explicit] = getattr(exact, name)
         return moments
 
     def standardised(self, scaling: Scaling, dtype: np.dtype) -> Standardised:
-
         block = self
         if scaling.fill is not None and self.data.dtype.kind == "f" and not np.isfinite(self.data.sum()):
-            gaps = self._gaps(~np.isnan(scaling.fill))
-            block = self.with_data(np.where(gaps, self.per_entry(FEATURES, scaling.fill), self.data))
+            missing = self._missing(~np.isnan(scaling.fill))
+            block = self.with_data(np.where(missing, self.per_entry(FEATURES, scaling.fill), self.data))
         return SparseStandardised(block, scaling, dtype)
 
     def place(self, entry: int) -> tuple[int, int]:
-        """The row and column of a stored entry."""
+        """Return the row and column of a stored entry."""
         line, index = int(np.searchsorted(self.starts, np.uint64(entry), side="right")) - 1, int(self.indices[entry])
         return (line, index) if self.axis == SAMPLES else (index, line)
 
-    def _gaps(self, allowed: np.ndarray) -> np.ndarray:
-        """Which entries are NaN. Raises for infinity, and for NaN in a feature where that is not `allowed`."""
-        gaps = np.isnan(self.data)
-        bad = np.isinf(self.data) | (gaps & ~self.per_entry(FEATURES, allowed))
+    def _missing(self, allowed: np.ndarray) -> np.ndarray:
+        """Return a mask of the entries that are NaN. Raise for infinity, and for NaN where it is not `allowed`."""
+        missing = np.isnan(self.data)
+        bad = np.isinf(self.data) | (missing & ~self.per_entry(FEATURES, allowed))
         if bad.any():
             raise BadValue(*self.place(int(bad.argmax())), float(self.data[bad.argmax()]))
-        return gaps
+        return missing
 
     def _take_lines(self, index: Index) -> Self:
+        """Return the lines `index`."""
         count, breadth = self.shape[self.axis], self.shape[1 - self.axis]
         if isinstance(index, slice) and index.step in (None, 1):
             first, last, _ = index.indices(count)
@@ -195,6 +210,7 @@ class SparseBlock(Block):
         return type(self)(lines, self._shape(len(starts) - 1, breadth), self.axis, self.space, owned)
 
     def _take_indices(self, index: Index) -> Self:
+        """Return the block with only the positions `index` of each line."""
         count, breadth = self.shape[self.axis], self.shape[1 - self.axis]
         if isinstance(index, slice) and index.indices(breadth) == (0, breadth, 1):
             return self
@@ -203,8 +219,8 @@ class SparseBlock(Block):
         if np.count_nonzero(slots >= 0) < len(index):  # Some are wanted twice.
             return self._of(self.to_array()[(EVERY, index) if self.axis == SAMPLES else (index, EVERY)])
         room, starts = len(self.data) + 1, np.empty(count + 1, np.uint64)
-        data = self.space.array("kept values", (room,), self.data.dtype)
-        indices = self.space.array("kept indices", (room,), np.uint32)
+        data = self.space.array("selected values", (room,), self.data.dtype)
+        indices = self.space.array("selected indices", (room,), np.uint32)
         kernels.keep_indices(*self.lines, slots, data, indices, starts)
         lines = data[: starts[-1]].copy(), indices[: starts[-1]].copy(), starts
         return type(self)(lines, self._shape(count, len(index)), self.axis, self.space, owned=True)
@@ -213,14 +229,14 @@ class SparseBlock(Block):
         return (count, breadth) if self.axis == SAMPLES else (breadth, count)
 
     def _of(self, matrix: Any) -> Self:
-        """A block like this one from a new SciPy matrix of its format."""
+        """Return a block like this one that owns a SciPy matrix of the same format."""
         data = matrix.data.astype(value_dtype(matrix.dtype), copy=False)
         lines = data, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.uint64)
         return type(self)(lines, matrix.shape, self.axis, self.space, owned=True)
 
 
 def stretches(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The positions from each of `first` up to each of `last`, end to end, and where each stretch starts among them."""
+    """Return the ranges from each of `first` to each of `last`, concatenated, and the offset at which each starts."""
     starts = np.append(0, np.cumsum(last - first))
     entries = np.repeat(first - starts[:-1], last - first)
     entries += np.arange(starts[-1])
@@ -228,11 +244,12 @@ def stretches(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _slot_dtype(features: np.ndarray) -> type:
-    """A table of bytes stays in the first cache."""
+    """Return the dtype for positions among `features`. A table of bytes stays in the processor's first cache."""
     return np.uint8 if len(features) < 256 else np.uint32
 
 
 def converted(array: np.ndarray, dtype: np.dtype, space: Workspace, name: str) -> np.ndarray:
+    """Return `array` as contiguous `dtype`, copied into the workspace's buffer `name` if need be."""
     if array.dtype == dtype and array.flags.c_contiguous:
         return array
     out = space.array(name, array.shape, dtype)
@@ -245,65 +262,67 @@ _RUNS = 64  # Runs that are summed there before the sums move to float64.
 
 
 class SparseStandardised(Standardised):
+    """Z held as a sparse block and its scaling. `explicit` lists the features that are centred in a dense block."""
+
     def __init__(self, block: SparseBlock, scaling: Scaling, dtype: np.dtype) -> None:
         self.block, self.scaling, self.dtype = block, scaling, dtype
         self.shape, self.space = block.shape, block.space
         # Where a run has few entries for its breadth, long float64 sums cost less than short float32 ones.
         count, breadth = self.shape[block.axis], self.shape[1 - block.axis]
         self.precision = FLOAT64 if count > _RUN and len(block.data) * _RUN < count * breadth else dtype
-        light = np.abs(scaling.centre) <= scaling.std
+        implicit = np.abs(scaling.centre) <= scaling.std
         weight = np.ones(self.shape[1]) if scaling.weight is None else scaling.weight
-        self.heavy = np.flatnonzero(~light & (weight != 0))
+        self.explicit = np.flatnonzero(~implicit & (weight != 0))
         ones = np.ones(self.shape[0])
-        # By axis: Z = diag(factors[0]) · (S − shifts[0]·shifts[1]ᵀ) · diag(factors[1]), apart from the heavy features.
-        self.factors, self.shifts = (ones, weight * light), (ones, (scaling.centre + scaling.remainder) * light)
+        # By axis: Z = diag(factors[0]) · (S − shifts[0]·shifts[1]ᵀ) · diag(factors[1]), but for explicit features.
+        self.factors, self.shifts = (ones, weight * implicit), (ones, (scaling.centre + scaling.remainder) * implicit)
 
     def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        self._light_onto(SAMPLES, vectors, out)
-        if len(self.heavy):
-            self._explicit.matmul(vectors[self.heavy], out)
+        self._implicit_product(SAMPLES, vectors, out)
+        if len(self.explicit):
+            self._centred_columns.matmul(vectors[self.explicit], out)
 
     def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        self._light_onto(FEATURES, vectors, out)
-        if len(self.heavy):
-            part = np.zeros((len(self.heavy), vectors.shape[1]))
-            self._explicit.rmatmul(vectors, part)
-            out[self.heavy] += part
+        self._implicit_product(FEATURES, vectors, out)
+        if len(self.explicit):
+            part = np.zeros((len(self.explicit), vectors.shape[1]))
+            self._centred_columns.rmatmul(vectors, part)
+            out[self.explicit] += part
 
     def gram_times(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
         if side == self.block.axis:
             super().gram_times(side, vectors, out)
             return
-        other, coupled = 1 - side, side == FEATURES and len(self.heavy) > 0
+        other, coupled = 1 - side, side == FEATURES and len(self.explicit) > 0
         factors = self.factors[other].astype(self.precision)
         for first in range(0, vectors.shape[1], 2 * LANES):
             columns = slice(first, min(first + 2 * LANES, vectors.shape[1]))
             count = columns.stop - first
             width = LANES if count <= LANES else 2 * LANES
             source = self.space.array("panel in", (len(vectors), width), self.precision)
-            between = self.space.array("panel between", (self.shape[other], width), self.precision)
+            inner = self.space.array("panel inner", (self.shape[other], width), self.precision)
             sums = kernels.lay_out(vectors, first, self.factors[side], self.shifts[side], source)
-            np.multiply(self.shifts[other][:, None], -sums, out=between, casting="same_kind")
+            np.multiply(self.shifts[other][:, None], -sums, out=inner, casting="same_kind")
             if coupled:
-                between[:, :count] += self._explicit.projected(vectors[self.heavy, columns])
-            target = self._in_runs(kernels.there_and_back, width, (source,), (factors, between), first, out)
-            kernels.collect(target, self.factors[side], self.shifts[side], self.shifts[other] @ between, first, out)
+                inner[:, :count] += self._centred_columns.projected(vectors[self.explicit, columns])
+            target = self._in_runs(kernels.gram_times, width, (source,), (factors, inner), first, out)
+            kernels.collect(target, self.factors[side], self.shifts[side], self.shifts[other] @ inner, first, out)
             if coupled:
-                part = np.zeros((len(self.heavy), count))
-                self._explicit.rmatmul(between[:, :count], part)
-                out[self.heavy, columns] += part
-        if side == SAMPLES and len(self.heavy):
-            self._explicit.gram_times(SAMPLES, vectors, out)
+                part = np.zeros((len(self.explicit), count))
+                self._centred_columns.rmatmul(inner[:, :count], part)
+                out[self.explicit, columns] += part
+        if side == SAMPLES and len(self.explicit):
+            self._centred_columns.gram_times(SAMPLES, vectors, out)
 
     def dense(self) -> np.ndarray:
         block, data = self.block, self.block.data
         if data.dtype != self.dtype and np.array_equal(exact := data.astype(self.dtype), data):
             block = block.with_data(exact)  # Converting it after it is written out would take a second dense copy.
-        whole = block.written_out(np.arange(self.shape[1]), self.space.child("whole"))
+        whole = block.densified(np.arange(self.shape[1]), self.space.child("whole"))
         return whole.standardised(self.scaling, self.dtype).dense()
 
     def gram(self, side: int, out: np.ndarray) -> None:
-        if self.block.crowded or side == self.block.axis:
+        if self.block.nearly_dense or side == self.block.axis:
             super().gram(side, out)
             return
         weighted = self.block.with_data(self.block.data * self.block.per_entry(FEATURES, self.factors[FEATURES]))
@@ -316,33 +335,36 @@ class SparseStandardised(Standardised):
             left, right = np.column_stack([half, across]), np.vstack([across, half])
             for start in range(0, len(out), 256):  # In bands, so that no second matrix is held.
                 out[start : start + 256] -= left[start : start + 256] @ right
-        if len(self.heavy) and side == SAMPLES:
-            self._explicit.gram(SAMPLES, out)
-        elif len(self.heavy):
-            columns = np.ascontiguousarray(self._explicit.dense(), FLOAT64)
-            cross = np.zeros((len(out), len(self.heavy)))
-            self._light_onto(FEATURES, columns, cross)
-            out[:, self.heavy] += cross
-            cross[self.heavy] = columns.T @ columns
-            out[self.heavy] += cross.T
+        if len(self.explicit) and side == SAMPLES:
+            self._centred_columns.gram(SAMPLES, out)
+        elif len(self.explicit):
+            columns = np.ascontiguousarray(self._centred_columns.dense(), FLOAT64)
+            cross = np.zeros((len(out), len(self.explicit)))
+            self._implicit_product(FEATURES, columns, cross)
+            out[:, self.explicit] += cross
+            cross[self.explicit] = columns.T @ columns
+            out[self.explicit] += cross.T
 
     def row_squares(self) -> np.ndarray:
         block, weight = self.block, self.factors[FEATURES]
         values, centre = block.data * block.per_entry(FEATURES, weight), self.shifts[FEATURES] * weight
         values *= values - 2 * block.per_entry(FEATURES, centre)
         squares = np.maximum(block.with_data(values).totals(SAMPLES) + centre @ centre, 0)
-        return squares + self._explicit.row_squares() if len(self.heavy) else squares
+        return squares + self._centred_columns.row_squares() if len(self.explicit) else squares
 
     @cached_property
-    def _explicit(self) -> Standardised:
-        block = self.block.written_out(self.heavy, self.space.child("heavy"))
-        return block.standardised(self.scaling.take(self.heavy), self.dtype)
+    def _centred_columns(self) -> Standardised:
+        """The explicit features, as a dense standardised block."""
+        block = self.block.densified(self.explicit, self.space.child("explicit"))
+        return block.standardised(self.scaling.take(self.explicit), self.dtype)
 
     @cached_property
     def _data(self) -> np.ndarray:
+        """The stored entries in the precision of the products."""
         return converted(self.block.data, self.precision, self.space, "rounded")
 
-    def _light_onto(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
+    def _implicit_product(self, side: int, vectors: np.ndarray, out: np.ndarray) -> None:
+        """Do `multiply` for the features that are centred implicitly."""
         block, other = self.block, 1 - side
         source = self.space.array("panel in", (len(vectors), LANES), self.precision)
         for first in range(0, vectors.shape[1], LANES):
@@ -357,9 +379,10 @@ class SparseStandardised(Standardised):
     def _in_runs(
         self, kernel: Kernel, width: int, whole: tuple[Any, ...], by_line: tuple[Any, ...], first: int, out: np.ndarray
     ) -> np.ndarray:
-        """The panel that `kernel` adds up over the lines, in short runs because long float32 sums drift.
+        """Run `kernel` over the lines in short runs, because long float32 sums drift, and return the panel it sums.
 
-        After every `_RUNS` runs the sum so far moves to the columns of `out` from `first` on. The rest is returned.
+        The kernel gets the arguments `whole` as they are, and `by_line` cut to each run. After every `_RUNS` runs
+        the sum so far is added to the columns of `out` from `first` on, and only the rest is returned.
         """
         block, side = self.block, 1 - self.block.axis
         count, run = self.shape[block.axis], _RUN if self.precision == FLOAT32 else len(block.starts)

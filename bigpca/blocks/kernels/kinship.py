@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bigpca.blocks.base import Block, Workspace
+from bigpca.blocks.base import Block, Workspace, ceil_div
 from bigpca.blocks.kernels.jit import Kernel, inlined
 from bigpca.blocks.kernels.simd import LANES, add_bits, both, differ, either, load, popcount, repeat, store, zero
 from bigpca.blocks.packed import PackedBlock
@@ -20,18 +20,20 @@ _GROUPS_IN_CACHE = 12
 
 
 def new_planes(space: Workspace, name: str, samples: int, words: int) -> np.ndarray:
-    return space.array(name, (2 * -(-samples // 32), words, 3, LANES), np.uint64)
+    """Return uninitialised planes for this many samples and words, in the workspace's buffer `name`."""
+    return space.array(name, (2 * ceil_div(samples, 32), words, 3, LANES), np.uint64)
 
 
 def planes_of(block: Block) -> np.ndarray:
-    """All of a packed block, valid until the next call."""
+    """Return the planes of a whole packed block. They are valid until the next call."""
     planes = new_planes(block.space, "planes", block.shape[0], words_for(block.shape[1]))
     fill_planes(cast(PackedBlock, block).codes, planes, 0)
     return planes
 
 
 def words_for(variants: int) -> int:
-    return -(-variants // 64)
+    """Return the number of 64-bit words that hold this many variants."""
+    return ceil_div(variants, 64)
 
 
 @Kernel
@@ -84,6 +86,7 @@ def _compare(sums: Any, ours: np.ndarray, word: int, i: int, hom: Any, het: Any,
 
 @inlined
 def _undecided(out: np.ndarray, row_limits: np.ndarray, column_limits: np.ndarray, row: int, column: int) -> bool:
+    """Return whether any pair of two rows and 16 columns is still under both samples' limits."""
     count = 0
     for j in range(column, column + LANES):
         count += out[row, j] < min(row_limits[row], column_limits[j])

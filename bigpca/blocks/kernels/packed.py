@@ -1,7 +1,7 @@
-"""Products with 2-bit genotypes that never unpack them.
+"""Counting, selecting and multiplying 2-bit genotypes without unpacking them.
 
-The codes of four variants in one sample make a byte, which indexes a table of 256 vectors. Zᵀ·thin adds each
-sample's row of `vectors` into the table and then folds the table into four rows; Z·thin builds the table from four
+The codes of four variants in one sample make a byte, which indexes a table of 256 vectors. Zᵀ·V adds each
+sample's row of `vectors` into the table and then sums the table into four rows; Z·V builds the table from four
 rows and reads one entry a sample. One vector addition so does the work of four multiply-adds, and centring,
 scaling and missing calls cost nothing more: they are in `values`, the number that each code stands for.
 
@@ -10,7 +10,7 @@ are float64. Samples are taken `len(rows)` at a time, so that their vectors stay
 scratch.
 
 Thousands of samples can meet in one entry of a table, and a floating-point sum of so many equal rows would drift.
-Zᵀ·thin therefore rounds the rows to fixed point and adds them as integers, which is exact.
+Zᵀ·V therefore rounds the rows to fixed point and adds them as integers, which is exact.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ _STRIDE = 263  # Rows from one table to the next. At 256 their busiest entries w
 _LOW, _HIGH, _FOUR, TABLE_ROWS = (_STRIDE * _TABLES + offset for offset in (0, 16, 32, 36))
 _RUN = 256 * BATCH  # Variants whose products are summed in the working precision before the sums move to float64.
 _EVEN_BITS = np.uint64(0x5555555555555555)
+_ONE = np.uint64(1)
 
 
 @Kernel
@@ -153,7 +154,7 @@ def _empty_into_pairs(table: np.ndarray, at: int, pairs: np.ndarray) -> None:
 
 @inlined
 def _copy_panel(vectors: np.ndarray, start: int, stop: int, column: int, rows: np.ndarray, at: int) -> None:
-    """Round up to `LANES` columns of thin[start:stop] into rows[at:], padding with zeros."""
+    """Round up to `LANES` columns of vectors[start:stop] into rows[at:], padding with zeros."""
     width = min(LANES, vectors.shape[1] - column)
     for i in range(stop - start):
         store(rows, at + i, zero(rows))
@@ -164,7 +165,7 @@ def _copy_panel(vectors: np.ndarray, start: int, stop: int, column: int, rows: n
 
 @called
 def _to_fixed_point(vectors: np.ndarray, column: int, rows: np.ndarray, units: np.ndarray) -> None:
-    """Round up to `LANES` columns of `vectors` into the integers `rows`, padding with zeros, and set each column's unit.
+    """Round up to `LANES` columns of `vectors` into the integers `rows`, padded with zeros; set each column's unit.
 
     A unit is the smallest with which no sum of rows overflows.
     """
@@ -200,7 +201,7 @@ def _add_panel(
 def rmatmul(
     words: np.ndarray, values: np.ndarray, vectors: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
-    """out += Zᵀ @ thin. `rows` and `table` are of integers as wide as the entries of `values`."""
+    """out += Zᵀ @ vectors. `rows` and `table` are of integers as wide as the entries of `values`."""
     variants, floats, units = len(values), table.view(values.dtype), np.zeros(LANES)
     for start in range(0, len(vectors), len(rows)):
         stop = min(start + len(rows), len(vectors))
@@ -214,20 +215,20 @@ def rmatmul(
                 for g in range(_TABLES):
                     v = first + 4 * g
                     _empty_into_pairs(table, _STRIDE * g, floats)
-                    present = max(0, min(4, variants - v))
-                    for j in range(present):
+                    n_variants = max(0, min(4, variants - v))
+                    for j in range(n_variants):
                         total, sums, shift = zero(floats), _LOW + 16 * (j >> 1), 2 * (j & 1)
                         for pair in range(16):
                             total = add_scaled(total, values[v + j, (pair >> shift) & 3], load(floats, sums + pair))
                         store(floats, _FOUR + j, total)
-                    _add_panel(floats, _FOUR, units, out, v, v + present, column)
+                    _add_panel(floats, _FOUR, units, out, v, v + n_variants, column)
 
 
 @Kernel
 def matmul(
     words: np.ndarray, values: np.ndarray, vectors: np.ndarray, out: np.ndarray, rows: np.ndarray, table: np.ndarray
 ) -> None:
-    """out += Z @ thin."""
+    """out += Z @ vectors."""
     variants, units = len(values), np.ones(LANES)
     for start in range(0, len(out), len(rows)):
         stop = min(start + len(rows), len(out))
@@ -238,11 +239,11 @@ def matmul(
                         store(rows, i, zero(rows))
                 for g in range(_TABLES):
                     v = first + 4 * g
-                    present = max(0, min(4, variants - v))
-                    _copy_panel(vectors, v, v + present, column, table, _FOUR)
+                    n_variants = max(0, min(4, variants - v))
+                    _copy_panel(vectors, v, v + n_variants, column, table, _FOUR)
                     for pair in range(32):
                         store(table, _LOW + pair, zero(table))
-                    for j in range(present):
+                    for j in range(n_variants):
                         row, sums, shift = load(table, _FOUR + j), _LOW + 16 * (j >> 1), 2 * (j & 1)
                         for pair in range(16):
                             value = values[v + j, (pair >> shift) & 3]
@@ -257,9 +258,6 @@ def matmul(
                     _add_panel(rows, 0, units, out, start, stop, column)
 
 
-_ONE, _LOW_BITS = np.uint64(1), np.uint64(0x5555555555555555)
-
-
 @Kernel
 def count_gaps(codes: np.ndarray, out: np.ndarray) -> None:
     """out[i] += the variants at which sample i has no call. Padding bits are not trusted."""
@@ -267,15 +265,15 @@ def count_gaps(codes: np.ndarray, out: np.ndarray) -> None:
     for v in range(len(codes)):
         words = codes[v, : 8 * whole].view(np.uint64)
         for w in range(whole):
-            gaps = words[w] & ~(words[w] >> _ONE) & _LOW_BITS
-            while gaps:
-                out[32 * w + popcount(~gaps & (gaps - _ONE)) // 2] += 1
-                gaps &= gaps - _ONE
+            missing = words[w] & ~(words[w] >> _ONE) & _EVEN_BITS
+            while missing:
+                out[32 * w + popcount(~missing & (missing - _ONE)) // 2] += 1
+                missing &= missing - _ONE
         for i in range(32 * whole, len(out)):
             out[i] += (codes[v, i >> 2] >> (2 * (i & 3))) & 3 == 1
 
 
-_STAGES = 5
+_STAGES = 5  # Bits in the distance that a code may move within its word of 32.
 
 
 @Kernel

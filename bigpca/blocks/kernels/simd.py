@@ -18,6 +18,8 @@ intrinsic: Any = numba.extending.intrinsic  # Typed loosely: it removes the firs
 
 
 class Vector(numba.types.Type):
+    """Numba's type for a SIMD vector of `LANES` numbers of the type `element`."""
+
     def __init__(self, element: Any) -> None:
         self.element = element
         super().__init__(f"{element}x{LANES}")
@@ -42,7 +44,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def afresh(_: Any, array: Any) -> Any:
-    """What `load` and `store` take for `array`, which LLVM cannot tell is the same on each turn of a loop.
+    """Return a pointer to `array` for `load` and `store`, which LLVM cannot tell is the same on each turn of a loop.
 
     It would otherwise work out addresses at fixed distances ahead of the loop, and run out of registers for them.
     """
@@ -56,6 +58,8 @@ def afresh(_: Any, array: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, row: Any) -> Any:
+    """Return a row of `array` as a vector."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=4)
 
@@ -64,6 +68,8 @@ def load(_: Any, array: Any, row: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, row: Any, value: Any) -> Any:
+    """Write the vector `value` to a row of `array`."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, signature, args), align=4)
 
@@ -94,6 +100,7 @@ def zero(_: Any, array: Any) -> Any:
 
 @intrinsic
 def add(_: Any, x: Any, y: Any) -> Any:
+    """Return x + y."""
     whole = isinstance(x.element, numba.types.Integer)
     return x(x, y), lambda _, builder, __, args: builder.add(*args) if whole else builder.fadd(*args)
 
@@ -112,8 +119,8 @@ def add_scaled(_: Any, total: Any, factor: Any, x: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = builder.insert_element(ir.Constant(args[0].type, ir.Undefined), args[1], ir.IntType(32)(0))
-        spread = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
-        return builder.fadd(args[0], builder.fmul(spread, args[2], flags=["contract"]), flags=["contract"])
+        broadcast = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+        return builder.fadd(args[0], builder.fmul(broadcast, args[2], flags=["contract"]), flags=["contract"])
 
     return total(total, total.element, x), emit
 
@@ -141,16 +148,19 @@ def _call(builder: Any, name: str, result: Any, vector: Any) -> Any:
 
 @intrinsic
 def both(_: Any, x: Any, y: Any) -> Any:
+    """Return x & y."""
     return x(x, y), lambda _, builder, __, args: builder.and_(*args)
 
 
 @intrinsic
 def either(_: Any, x: Any, y: Any) -> Any:
+    """Return x | y."""
     return x(x, y), lambda _, builder, __, args: builder.or_(*args)
 
 
 @intrinsic
 def differ(_: Any, x: Any, y: Any) -> Any:
+    """Return x ^ y."""
     return x(x, y), lambda _, builder, __, args: builder.xor(*args)
 
 
@@ -162,6 +172,7 @@ def add_bits(_: Any, counts: Any, x: Any) -> Any:
 
 @intrinsic
 def total(_: Any, counts: Any) -> Any:
+    """Return the sum of a vector of counts."""
     return numba.int64(counts), lambda _, builder, __, args: _call(builder, "vector.reduce.add", _WORD, args[0])
 
 

@@ -1,7 +1,10 @@
-"""Loops over compressed lines: the rows of a CSR matrix, or the columns of a CSC one.
+"""Loops over the lines of a sparse block: the rows of a CSR matrix, or the columns of a CSC one.
 
 Line i holds the entries `starts[i]` up to `starts[i + 1]`. `starts` and `indices` are unsigned, which spares Numba's
 test for negative positions. Nothing here checks bounds: `inspect` does that once for each block.
+
+Products take the vectors a panel of columns at a time. A panel has a row of one or two SIMD vectors for each line or
+index. Its rows are visited in no order that the processor foresees, so those to be changed are prefetched.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from bigpca.blocks.kernels.simd import LANES, add, add_scaled, load, prefetch, s
 
 @Kernel
 def inspect(indices: np.ndarray, starts: np.ndarray) -> tuple[int, bool]:
-    """The largest index, and whether the indices of each line rise strictly."""
+    """Return the largest index, and whether the indices of each line rise strictly."""
     count = len(indices)
     if count == 0:
         return 0, True
@@ -33,6 +36,7 @@ def inspect(indices: np.ndarray, starts: np.ndarray) -> tuple[int, bool]:
 
 @Kernel
 def has_duplicates(indices: np.ndarray, starts: np.ndarray, breadth: int) -> bool:
+    """Return whether any line holds an index twice."""
     last_line = np.full(breadth, -1, np.int32)
     for i in range(len(starts) - 1):
         for p in range(starts[i], starts[i + 1]):
@@ -98,7 +102,7 @@ def add_outer_squares(data: np.ndarray, indices: np.ndarray, starts: np.ndarray,
 
 @Kernel
 def line_totals(data: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-    """The sum of each line, in four parts so that the additions overlap."""
+    """Set `out` to the sum of each line, added in four parts so that the additions overlap."""
     for i in range(len(out)):
         line = data[starts[i] : starts[i + 1]]
         a = b = c = d = 0.0
@@ -123,7 +127,7 @@ def _compensated(total: Any, lost: Any, term: Any) -> Any:
 
 @inlined
 def _dot(data: np.ndarray, indices: np.ndarray, first: int, last: int, panel: np.ndarray, vectors: int) -> Any:
-    """A line times the panel, as two vectors."""
+    """Return a line times the panel, as two SIMD vectors. `vectors` is how many a row of the panel has."""
     left = right = left_lost = right_lost = zero(panel)
     for start in range(first, last, _RUN):
         stop = min(start + _RUN, last)
@@ -147,7 +151,7 @@ def _dot(data: np.ndarray, indices: np.ndarray, first: int, last: int, panel: np
 
 
 @inlined
-def _spread(
+def _add_outer(
     data: np.ndarray, indices: np.ndarray, first: int, last: int, left: Any, right: Any, panel: np.ndarray, vectors: int
 ) -> None:
     """Add a line's outer product with a row of two vectors to the panel."""
@@ -163,50 +167,50 @@ def _spread(
 
 @Kernel
 def gather(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
-    """out = S @ thin, for panels of one vector."""
+    """out = S @ vectors, for panels of one vector."""
     for i in range(len(starts) - 1):
         store(out, i, _dot(data, indices, np.int64(starts[i]), np.int64(starts[i + 1]), vectors, 1)[0])
 
 
 @Kernel
 def scatter(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, vectors: np.ndarray, out: np.ndarray) -> None:
-    """out += Sᵀ @ thin, for panels of one vector."""
+    """out += Sᵀ @ vectors, for panels of one vector."""
     for i in range(len(starts) - 1):
         row = load(vectors, i)
-        _spread(data, indices, np.int64(starts[i]), np.int64(starts[i + 1]), row, row, out, 1)
+        _add_outer(data, indices, np.int64(starts[i]), np.int64(starts[i + 1]), row, row, out, 1)
 
 
 @Kernel
-def there_and_back(
+def gram_times(
     data: np.ndarray,
     indices: np.ndarray,
     starts: np.ndarray,
     vectors: np.ndarray,
     factors: np.ndarray,
-    between: np.ndarray,
+    inner: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """between = factors² × (between + S @ thin) and out += Sᵀ @ between, each line while it is in cache."""
-    nothing = zero(vectors)
+    """inner = factors² × (inner + S @ vectors) and out += Sᵀ @ inner, each line while it is in cache."""
+    zeros = zero(vectors)
     for i in range(len(starts) - 1):
         first, last, factor = np.int64(starts[i]), np.int64(starts[i + 1]), factors[i]
         if vectors.shape[1] == LANES:
-            left = add(load(between, i), _dot(data, indices, first, last, vectors, 1)[0])
-            left = add_scaled(nothing, factor, add_scaled(nothing, factor, left))
-            store(between, i, left)
-            _spread(data, indices, first, last, left, left, out, 1)
+            left = add(load(inner, i), _dot(data, indices, first, last, vectors, 1)[0])
+            left = add_scaled(zeros, factor, add_scaled(zeros, factor, left))
+            store(inner, i, left)
+            _add_outer(data, indices, first, last, left, left, out, 1)
         else:
             left, right = _dot(data, indices, first, last, vectors, 2)
-            left = add_scaled(nothing, factor, add_scaled(nothing, factor, add(load(between, 2 * i), left)))
-            right = add_scaled(nothing, factor, add_scaled(nothing, factor, add(load(between, 2 * i + 1), right)))
-            store(between, 2 * i, left)
-            store(between, 2 * i + 1, right)
-            _spread(data, indices, first, last, left, right, out, 2)
+            left = add_scaled(zeros, factor, add_scaled(zeros, factor, add(load(inner, 2 * i), left)))
+            right = add_scaled(zeros, factor, add_scaled(zeros, factor, add(load(inner, 2 * i + 1), right)))
+            store(inner, 2 * i, left)
+            store(inner, 2 * i + 1, right)
+            _add_outer(data, indices, first, last, left, right, out, 2)
 
 
 @Kernel
 def drain(part: np.ndarray, total: np.ndarray) -> None:
-    """total += part, and part = 0."""
+    """Add `part` to `total`, and set `part` to zero."""
     for i in range(part.size // LANES):
         store(total, i, add(load(total, i), load(part, i)))
         store(part, i, zero(part))
@@ -214,7 +218,7 @@ def drain(part: np.ndarray, total: np.ndarray) -> None:
 
 @Kernel
 def lay_out(vectors: np.ndarray, first: int, factors: np.ndarray, weights: np.ndarray, panel: np.ndarray) -> np.ndarray:
-    """Fill `panel` from the columns of `vectors` from `first` on, each row times its factor. Returns weights @ panel."""
+    """Fill `panel` from vectors[:, first:], each row times its factor. Return weights @ panel."""
     count, sums = min(panel.shape[1], vectors.shape[1] - first), np.zeros(panel.shape[1])
     panel[:, count:] = 0
     for i in range(len(vectors)):
