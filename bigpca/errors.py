@@ -30,19 +30,19 @@ class ConvergenceError(RuntimeError):
 
     Attributes
     ----------
-    model
-        The best fit that was reached, or None.
+    model : estimator or None
+        The best fit that was reached.
 
     Examples
     --------
     >>> import bigpca
     >>> import numpy as np
-    >>> X = np.random.default_rng(0).normal(size=(300, 200))
+    >>> X = np.random.default_rng(0).normal(size=(100, 20))
     >>> try:
-    ...     bigpca.PCA(2, svd_solver="krylov", max_passes=3).fit(X)
+    ...     bigpca.PCA(2, tol=1e-18).fit(X)
     ... except bigpca.ConvergenceError as error:
-    ...     print(error.model.components.shape)
-    (2, 200)
+    ...     print(error.model.components_.shape)
+    (2, 20)
     """
 
     def __init__(self, message: str, model: Any = None) -> None:

@@ -44,7 +44,7 @@ class Note:
 
 
 def anonymous(notes: Iterable[Note]) -> tuple[str, ...]:
-    """The sentences of `notes` without the names of samples, as a model stores them."""
+    """Return the sentences of `notes` without the names of samples, as a model stores them."""
     return tuple(str(replace(note, names=())) for note in notes)
 
 
@@ -59,10 +59,11 @@ def warn_of_changes(notes: Iterable[Note]) -> None:
 
 
 def merge_notes(notes: Sequence[Sequence[Note]], inputs: Sequence[str]) -> list[Note]:
-    """The notes of several `inputs` as one list. Counts are added up, and what holds for every input is said once."""
+    """Merge the notes of several `inputs`. Counts are added up, and what holds for every input is said once."""
     totals: dict[Note, Note] = {}
     for note in (note for own in notes for note in own if note.noun):
-        total = totals.get(key := replace(note, count=0, names=()), key)
+        key = replace(note, count=0, names=())
+        total = totals.get(key, key)
         names = tuple(dict.fromkeys(total.names + note.names))
         totals[key] = replace(note, count=total.count + note.count, names=names)
     common = [note for note in notes[0] if not note.noun and all(note in own for own in notes)]

@@ -8,13 +8,15 @@ from typing import SupportsInt
 
 
 def counted(count: SupportsInt, noun: str) -> str:
-    """Such as "1 sample", "2,000 samples" or "3 passes"."""
-    ending = "" if int(count) == 1 else "es" if noun.endswith("s") else "s"
-    return f"{int(count):,} {noun}{ending}"
+    """Return a count with its noun, such as "1 sample", "2,000 samples" or "3 passes"."""
+    if int(count) != 1:
+        noun += "es" if noun.endswith("s") else "s"
+    return f"{int(count):,} {noun}"
 
 
 def few(items: Iterable[object], most: int = 5) -> str:
-    """The first of `items`, and how many more there are."""
+    """Return the first `most` of `items`, and how many more there are."""
     rest = iter(items)
-    shown, more = ", ".join(map(str, islice(rest, most))), sum(1 for _ in rest)
+    shown = ", ".join(map(str, islice(rest, most)))
+    more = sum(1 for _ in rest)
     return f"{shown} and {more:,} more" if more else shown

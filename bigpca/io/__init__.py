@@ -1,1 +1,1 @@
-"""Sources: reading any input as a samples × features matrix, and writing results."""
+"""Reading any input as a samples × features matrix, and writing files safely."""

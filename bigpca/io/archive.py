@@ -1,4 +1,7 @@
-"""Versioned .npz files of arrays under a JSON header. They hold no pickles, and a damaged one is refused."""
+"""The container of models and checkpoints: a versioned .npz file of arrays under a JSON header, without pickles.
+
+`numpy.savez` writes it. It is read through `npy_format`, which refuses a damaged file before allocating for it.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +21,21 @@ from bigpca.io.labels import TEXT
 from bigpca.io.npy_format import UNREADABLE, read_member
 
 _TEXT_SUFFIX = ":text"
+_STRINGS_AT_ONCE = 65_536
 
 
 class NewerFormat(InputError):
-    """A sound file that only a later release can read."""
+    """The file is sound, but only a later release can read it."""
 
 
 def write_archive(path: Path, kind: str, version: int, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """Arrays of strings are stored as UTF-8, each string ended by a NUL."""
+    """Write and sync an archive. Arrays of strings are stored as UTF-8, with a NUL after each string."""
     header = {"format": f"bigpca {kind}", "version": version, "arrays": sorted(arrays), **header}
     stored = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     for name, array in arrays.items():
         if array.dtype.kind in "TUO":
-            text = b"".join(_terminated(array[start : start + 65_536]) for start in range(0, len(array), 65_536))
+            starts = range(0, len(array), _STRINGS_AT_ONCE)
+            text = b"".join(_encode(array[start : start + _STRINGS_AT_ONCE]) for start in starts)
             stored[name + _TEXT_SUFFIX] = np.frombuffer(text, np.uint8)
         else:
             stored[name] = array
@@ -42,7 +47,10 @@ def write_archive(path: Path, kind: str, version: int, header: dict[str, Any], a
 
 @contextmanager
 def read_archive(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
-    """The header and the arrays. An error in making sense of them, inside the block, is reported as damage."""
+    """Yield the header and the arrays of an archive of this `kind`, whose version is at most `newest`.
+
+    An error that the block raises in making sense of them is reported as damage to the file.
+    """
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of a bigpca {kind}.")
     try:
@@ -56,7 +64,7 @@ def read_archive(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str,
                     f"{path} is in {kind} format {brief(header['version'])}, and this bigpca reads up to format "
                     f"{newest}. Upgrade bigpca."
                 )
-            arrays = _arrays(archive, size)
+            arrays = _read_arrays(archive, size)
         # A damaged zip directory can hide a member, and no checksum covers that. The first files had no list.
         if absent := set(header.get("arrays", ())) - arrays.keys():
             raise ValueError(f"it lacks {min(absent)}")
@@ -71,8 +79,8 @@ def read_archive(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str,
         raise InputError(f"{path} is not a bigpca {kind}, or is damaged ({brief(error)}). {remedy}.") from error
 
 
-def _arrays(archive: zipfile.ZipFile, size: int) -> dict[str, np.ndarray]:
-    """No more is read than the `size` of the file, whatever its headers claim."""
+def _read_arrays(archive: zipfile.ZipFile, size: int) -> dict[str, np.ndarray]:
+    """Read all arrays, but no more bytes than the `size` of the file, whatever its headers say."""
     if sum(member.file_size for member in archive.infolist()) > size:
         raise ValueError("its arrays are compressed, or larger than the file")
     arrays = {}
@@ -80,18 +88,20 @@ def _arrays(archive: zipfile.ZipFile, size: int) -> dict[str, np.ndarray]:
         array = read_member(archive, name, size)
         if array.dtype.kind not in "biuf":
             raise ValueError(f"{name} does not hold numbers")
-        arrays[name.removesuffix(_TEXT_SUFFIX)] = _strings(array) if name.endswith(_TEXT_SUFFIX) else array
+        arrays[name.removesuffix(_TEXT_SUFFIX)] = _decode(array) if name.endswith(_TEXT_SUFFIX) else array
     return arrays
 
 
-def _terminated(strings: np.ndarray) -> bytes:
+def _encode(strings: np.ndarray) -> bytes:
+    """Return `strings` as UTF-8, with a NUL after each."""
     text = "\0".join([*strings.tolist(), ""])
     if text.count("\0") != len(strings):
         raise InputError("A name contains a NUL character, and cannot be saved. Remove it.")
     return text.encode()
 
 
-def _strings(array: np.ndarray) -> np.ndarray:
-    edges = [0, *(np.flatnonzero(array == 0)[65_535::65_536] + 1), len(array)]
+def _decode(array: np.ndarray) -> np.ndarray:
+    """Return the strings that `_encode` turned into these bytes."""
+    edges = [0, *(np.flatnonzero(array == 0)[_STRINGS_AT_ONCE - 1 :: _STRINGS_AT_ONCE] + 1), len(array)]
     pieces = (array[a:b].tobytes().decode().split("\0")[:-1] for a, b in itertools.pairwise(edges))
     return np.concatenate([np.array(piece, TEXT) for piece in pieces])

@@ -24,7 +24,7 @@ def from_object(array: Any, limits: ReadLimits) -> Source:
 
 
 class DaskSource(Source):
-    """If the chunks are sparse, the first is computed to tell their `density`, unless that is given."""
+    """A Dask array as a source. If it is sparse and no `density` is given, its largest chunk is computed to tell."""
 
     def __init__(self, array: Any, density: float | None = None) -> None:
         if any(math.isnan(size) for size in array.shape):
@@ -49,7 +49,7 @@ class DaskSource(Source):
         return Chunk(tile, self.array[tile].compute()).read(tile, space)
 
     def chunks(self, row_edges: list[int], column_edges: list[int]) -> tuple[dict[Any, Any], str]:
-        """A graph, and the name under which it makes (name, i, j), the chunk between those edges."""
+        """Return a graph and a name, such that the key (name, i, j) is the chunk between those edges."""
         import dask
         from dask.task_spec import Task
 
@@ -73,7 +73,8 @@ class DaskSource(Source):
         dtype: np.dtype | None = None,
         height: int | None = None,
     ) -> Source:
-        panels, dtype = self.array.rechunk({1: -1}, method="tasks"), dtype or self.dtype
+        panels = self.array.rechunk({1: -1}, method="tasks")
+        dtype = dtype or self.dtype
         meta = panels._meta.astype(dtype) if width is None else np.empty((0, 0), dtype)
         chunks = panels.chunks[0], (width or self.shape[1],)
         mapped = self._like(panels.map_blocks(_map_chunk, function, dtype, chunks=chunks, meta=meta))
@@ -88,8 +89,9 @@ class DaskSource(Source):
         return self._like(self.array.T)
 
     def _like(self, array: Any) -> DaskSource:
+        """Return an array made from this one as a source with the same traits."""
         source = DaskSource(array, self.storage.density)
-        source.traits = replace(self.traits)
+        source.traits = self.traits
         return source
 
 
@@ -98,12 +100,15 @@ def _is_future(item: Any) -> bool:
 
 
 def _paths_read(array: Any) -> tuple[str, ...]:
-    """The files behind the sources, Zarr arrays, h5py datasets and memory maps that the graph holds."""
+    """Return the files behind the sources, Zarr arrays, h5py datasets and memory maps that the graph holds."""
     paths: list[Any] = []
-    for layer in filter(lambda layer: layer.is_materialized(), array.dask.layers.values()):
-        for item in (layer[key] for key in layer if isinstance(key, str)):
-            item = getattr(item, "value", item)
-            if isinstance(source := getattr(item, "source", item), Source):
+    for layer in array.dask.layers.values():
+        if not layer.is_materialized():
+            continue
+        for node in (layer[key] for key in layer if isinstance(key, str)):
+            item = getattr(node, "value", node)
+            source = getattr(item, "source", item)
+            if isinstance(source, Source):
                 paths += source.traits.paths
             elif store := getattr(item, "store_path", None):
                 if root := getattr(store.store, "root", None) or getattr(store.store, "path", None):
@@ -114,10 +119,11 @@ def _paths_read(array: Any) -> tuple[str, ...]:
 
 
 class Chunk(Source):
-    """One computed chunk, which holds `tile` of the array."""
+    """One computed chunk, which holds `tile` of the array and is read by the positions in the whole array."""
 
     def __init__(self, tile: Tile, values: Any) -> None:
-        self.tile, self.inner = tile, _in_memory(values)
+        self.tile = tile
+        self.inner = _in_memory(values)
         self.storage = self.inner.storage
 
     def read(self, tile: Tile, space: Workspace) -> Block:
@@ -130,7 +136,7 @@ def _is_sparse(values: Any) -> bool:
 
 
 def _compressed(values: Any) -> Any:
-    """A chunk from SciPy or the package sparse in a form that Dask can slice and join."""
+    """Return a chunk from SciPy or the package sparse as CSR or CSC, which Dask can slice and join."""
     import scipy.sparse
 
     values = values.to_scipy_sparse() if hasattr(values, "to_scipy_sparse") else values
@@ -146,6 +152,7 @@ def _in_memory(values: Any) -> Source:
 
 
 def _map_chunk(values: Any, function: Callable[[Block], Block], dtype: np.dtype, block_info: Any = None) -> Any:
+    """Apply the `function` of `DaskSource.map` to one chunk of whole samples."""
     if values.shape[0] == 0:
         return np.empty(block_info[None]["chunk-shape"], dtype)
     tile = Tile(*(slice(*bounds) for bounds in block_info[0]["array-location"]))

@@ -1,4 +1,7 @@
-"""Where a file is, on disk or behind an fsspec URL, and positional reads from it."""
+"""`Location`, a file or folder on disk or behind an fsspec URL, and reading given ranges of bytes from one.
+
+Local files are read without fsspec, which need then not be imported. `remote` makes the requests to URLs.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -23,8 +26,16 @@ if TYPE_CHECKING:
 
 # What the backends call a file's version and the time of its last change.
 _VERSIONS = ("ETag", "etag", "generation", "Last-Modified", "LastModified", "last_modified", "mtime", "created")
-# By these, a folder is known to exist on a server that lists none.
+# The files by which a folder is known to exist on a server that lists no folders.
 _MARKERS = ("zarr.json", ".zarray", ".zgroup")
+
+REQUEST_BYTES = 4_000_000  # Neighbouring ranges are joined into requests of up to this size.
+BATCH_BYTES = 16_000_000  # The most that one thread has in flight at once.
+_BATCH_REQUESTS = 32
+_GAP_BYTES = 256_000  # Fetching this much between two ranges takes less time than another request.
+_FIRST_READ_AHEAD = 65_536
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,10 +44,12 @@ class Location:
 
     path: str
     options: dict[str, Any] = field(default_factory=dict, compare=False)
-    opened_as: list[str] = field(default_factory=list, compare=False, init=False)  # Its fingerprint then, if noted.
+    # Empty, or the fingerprint that it had when it was opened as an input.
+    opened_as: list[str] = field(default_factory=list, compare=False, init=False)
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], options: dict[str, Any] | None = None) -> Location:
+        """Return the location of a path or URL as a user gives it."""
         text = normalized(os.fspath(path).removeprefix("file://"))
         return cls(text if "://" in text else os.path.abspath(os.path.expanduser(text)), dict(options or {}))
 
@@ -46,6 +59,7 @@ class Location:
 
     @property
     def name(self) -> str:
+        """The last part of the path, without any secret."""
         start = split_query(str(self))[0]
         return (str(self) if start.endswith("://") else start).rstrip("/").rpartition("/")[2]
 
@@ -85,11 +99,11 @@ class Location:
         return info["size"]
 
     def open(self) -> IO[bytes]:
-        """An unbuffered binary file."""
+        """Open the file for unbuffered binary reading."""
         return io.FileIO(self.path) if self.local else cast(IO[bytes], RemoteFile(self))
 
     def read(self, start: int, size: int) -> bytes | None:
-        """At most `size` bytes, or None if there is no such file. A `start` of -size means the last ones."""
+        """Return at most `size` bytes, or None if there is no such file. A negative `start` counts from the end."""
         if not self.local:
             from bigpca.io.remote import Request
 
@@ -102,18 +116,18 @@ class Location:
             return None
 
     def keys(self) -> Iterator[str] | None:
-        """The relative paths of all files under this folder, or None if its server does not list them."""
+        """Return the relative paths of all files under this folder, or None if its server does not list them."""
         if self.local:
             return (key for key, _ in _walk(self.path, "", frozenset()))
         files = self.remote().files()
         return None if files is None else iter(files)
 
     def fingerprint(self) -> str:
-        """Text that changes when this file, or any under this folder, is written, replaced, added or removed.
+        """Return text that changes when this file, or any under this folder, is written, replaced, added or removed.
 
-        It comes from sizes, times and inodes or ETags, so no data is read. It holds no secret and not the path.
+        It comes from sizes, times and inodes or ETags, so no data is read. It holds neither a secret nor the path.
         """
-        digests = (hashlib.blake2b(repr(stamp).encode(), digest_size=16).digest() for stamp in self._stamps())
+        digests = (hashlib.blake2b(repr(stamp).encode(), digest_size=16).digest() for stamp in self._versions())
         return f"{sum(map(int.from_bytes, digests)) % 2**128:032x}"  # A sum, because listings come in any order.
 
     def vouches(self) -> bool:
@@ -124,6 +138,7 @@ class Location:
         return self.remote().files() is not None if info.get("type") == "directory" else any(map(info.get, _VERSIONS))
 
     def check_unchanged(self, since: str) -> None:
+        """Raise unless the fingerprint is still `since`."""
         if self.fingerprint() != since:
             raise InputError(
                 f"{self} changed while it was being read, or after it was opened, so the result would mix old and new "
@@ -135,11 +150,14 @@ class Location:
 
         return Remote(self.path, self.options)
 
-    def _stamps(self) -> Iterator[tuple[Any, ...]]:
+    def _versions(self) -> Iterator[tuple[Any, ...]]:
+        """Yield for each file its key and whatever identifies its version."""
         if not self.local:
             info = self._info()
             files = self.remote().files() if info and info["type"] == "directory" else None
-            for key, item in (files or ({"": info} if info else {})).items():
+            if not files:
+                files = {"": info} if info else {}
+            for key, item in files.items():
                 yield key, item.get("size"), *(str(item.get(name)) for name in _VERSIONS)
                 if "CRC" in item:  # A member of a zip file.
                     yield key, item["CRC"]
@@ -152,10 +170,11 @@ class Location:
             yield key, status.st_size, status.st_mtime_ns, status.st_ino
 
     def _info(self) -> dict[str, Any] | None:
-        """A folder that cannot be listed is described by the file that marks it."""
+        """Return fsspec's information on a URL, or None. A folder that cannot be listed is described by its marker."""
         from bigpca.io.remote import Denied
 
-        remote, info, refusal = self.remote(), None, None
+        remote = self.remote()
+        info = refusal = None
         try:
             info = remote.info()
         except Denied as error:
@@ -173,7 +192,7 @@ class Location:
 
 
 def _walk(folder: str, prefix: str, above: frozenset[int]) -> Iterator[tuple[str, str]]:
-    """The key and path of each file under `folder`. Links are followed, except back to a folder `above`."""
+    """Yield the key and path of each file under `folder`. Links are followed, except back to the inodes `above`."""
     inode = os.stat(folder).st_ino
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -185,11 +204,12 @@ def _walk(folder: str, prefix: str, above: frozenset[int]) -> Iterator[tuple[str
 
 
 def read_into(file: Any, offset: int, out: np.ndarray) -> None:
-    """Fill the C-contiguous `out` from `offset`. Unlike mapped pages, the page cache does not count as memory."""
+    """Fill the C-contiguous array `out` from `offset` in `file`."""
     read_bytes(file, offset, bytes_of(out))
 
 
 def read_bytes(file: Any, offset: int, rest: memoryview) -> None:
+    """Fill the buffer `rest` from `offset` in `file`, or raise if the file ends first."""
     file.seek(offset)
     while rest:
         count = file.readinto(rest)
@@ -199,25 +219,19 @@ def read_bytes(file: Any, offset: int, rest: memoryview) -> None:
 
 
 def bytes_of(array: np.ndarray) -> memoryview:
-    """The memory of a C-contiguous array."""
+    """Return the memory of a C-contiguous array as bytes."""
     return array.reshape(-1).view(np.uint8).data
 
 
 def write_bytes(descriptor: int, offset: int, rest: memoryview) -> None:
-    """All of `rest`. Threads may write to one file at the same time."""
+    """Write all of `rest` at `offset`. Threads may write to one file at the same time."""
     while rest:
         count = os.pwrite(descriptor, rest, offset)
         rest, offset = rest[count:], offset + count
 
 
-REQUEST_BYTES = 4_000_000  # Neighbouring ranges are joined up to this size...
-_GAP_BYTES = 256_000  # ...across gaps that take less time than a request's latency.
-BATCH_BYTES, _BATCH_REQUESTS = 16_000_000, 32  # In flight at once from one thread.
-_FIRST_READ_AHEAD = 65_536
-
-
 class Address(NamedTuple):
-    """`size` bytes from `offset` in the file `key` of a folder; with `whole`, a file of at most `size` bytes."""
+    """A range of `size` bytes at `offset` in the file `key` of a folder, or a `whole` file of at most that size."""
 
     key: str
     offset: int
@@ -226,33 +240,45 @@ class Address(NamedTuple):
 
 
 def remote_scratch(largest: int, total: int) -> int:
-    """Bytes that `fetch` holds for ranges of at most `largest` out of `total`. Backends copy what they receive."""
+    """Return the bytes that `fetch` holds for ranges of at most `largest` out of `total`, with the copies made."""
     return 3 * max(min(BATCH_BYTES, total), largest) + 4_000_000
 
 
 def fetch(location: Location, wanted: Iterable[tuple[Address, Any]]) -> Iterator[tuple[Any, memoryview | None]]:
-    """For each (address, tag), in any order: the tag and as many of the bytes as there are, or None for no file."""
+    """Fetch the ranges of many (address, tag) pairs from a URL in few requests, and yield (tag, bytes) in any order.
+
+    The bytes are None if the file is absent, and fewer than asked for if it ends first.
+    """
     from fsspec.utils import merge_offset_ranges
 
     from bigpca.io.remote import Request
 
-    remote, rest = location.remote(), iter(wanted)
-    while some := sorted(islice(rest, 4096), key=lambda item: item[0]):
+    remote = location.remote()
+    for some in batched(wanted, 4096):
+        some.sort(key=lambda item: item[0])
         spans = zip(*((key, offset, offset + size) for (key, offset, size, _), _ in some), strict=True)
         keys, starts, ends = merge_offset_ranges(*map(list, spans), _GAP_BYTES, REQUEST_BYTES, sort=False)
         requests = [Request(key, start, end - start) for key, start, end in zip(keys, starts, ends, strict=True)]
         served: dict[Request, list[tuple[Address, Any]]] = {request: [] for request in requests}
         for address, tag in some:
-            served[requests[bisect(requests, address[:2], key=lambda request: request[:2]) - 1]].append((address, tag))
-        for batch in _batches(served):
+            position = bisect(requests, (address.key, address.offset), key=lambda request: (request.key, request.start))
+            served[requests[position - 1]].append((address, tag))
+        for batch in _in_flight(served):
             for request, data in zip(batch, remote.get(batch), strict=True):
                 for address, tag in served[request]:
                     start = address.offset - request.start
                     yield tag, None if data is None else memoryview(data)[start : start + address.size]
 
 
-def _batches(requests: Iterable[Any]) -> Iterator[list[Any]]:
-    """Lists of as many requests as may be in flight at once."""
+def batched(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    """Yield `items` in lists of `size`, as `itertools.batched` does from Python 3.12."""
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+def _in_flight(requests: Iterable[Any]) -> Iterator[list[Any]]:
+    """Yield lists of as many requests as may be in flight at once."""
     batch: list[Any] = []
     size = 0
     for request in requests:
@@ -279,15 +305,13 @@ def fill(location: Location, targets: Iterable[tuple[int, memoryview]]) -> None:
         part[:] = data
 
 
-class RemoteFile(io.RawIOBase):
-    """A file at a URL, for parsers. It reads further ahead the longer that small reads follow each other.
+class PositionalFile(io.RawIOBase):
+    """The base of binary files that keep their own `position`. A subclass implements `length` and `readinto`."""
 
-    fsspec's files have one block size, and HDF5's scattered metadata needs a small one where text needs a large one.
-    """
+    position = 0
 
-    def __init__(self, location: Location) -> None:
-        self.location, self.name, self.size, self.position = location, str(location), location.size(), 0
-        self._blocks: deque[tuple[int, memoryview]] = deque(maxlen=3)
+    def length(self) -> int:
+        raise NotImplementedError
 
     def readable(self) -> bool:
         return True
@@ -296,8 +320,29 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
+        if whence == os.SEEK_CUR:
+            offset += self.position
+        elif whence == os.SEEK_END:
+            offset += self.length()
+        self.position = offset
+        return offset
+
+
+class RemoteFile(PositionalFile):
+    """A file at a URL, for parsers. It reads further ahead the longer that small reads follow each other.
+
+    fsspec's files have one block size. With 5 MB they fetch 26 times as many bytes for the scattered chunk index of a
+    64 MB HDF5 file, and with 64 kB they make 26 times as many requests to read a file through.
+    """
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.name = str(location)
+        self.size = location.size()
+        self._blocks: deque[tuple[int, memoryview]] = deque(maxlen=3)  # The last ones fetched, with their offsets.
+
+    def length(self) -> int:
+        return self.size
 
     def readinto(self, buffer: Any) -> int:
         start = self.position
@@ -311,6 +356,7 @@ class RemoteFile(io.RawIOBase):
         return len(target)
 
     def _block(self, start: int, size: int) -> tuple[int, memoryview]:
+        """Return a block that covers the range, with its offset, and fetch it unless it is among the last ones."""
         ahead = _FIRST_READ_AHEAD
         for offset, block in self._blocks:
             if offset <= start and start + size <= offset + len(block):

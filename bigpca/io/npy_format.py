@@ -1,4 +1,8 @@
-"""The headers of .npy data, in a file or in a member of a zip file, checked against the bytes that are there."""
+"""The headers of .npy data, in a file or in a member of a zip file, checked against the bytes that are there.
+
+NumPy parses the headers and reads the arrays. By itself it allocates whatever size a damaged header declares, and
+ignores the entries that a header leaves out, so this module checks the sizes first.
+"""
 
 from __future__ import annotations
 
@@ -22,16 +26,18 @@ UNREADABLE = (
     *(ValueError, LookupError, TypeError, ArithmeticError, EOFError, RuntimeError),
     *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
-_LONGEST_HEADER = 10_012  # NumPy has this limit too, but first reads as much as a header claims.
+_LONGEST_HEADER = 10_012  # NumPy has this limit too, but first reads as much as a header declares.
 _MOST_PADDING = 1 << 20
 _MOST_INFLATION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # Deflate can do no better. Others have no bound.
 
 
 class Header(NamedTuple):
+    """What a .npy header says of its array."""
+
     shape: tuple[int, ...]
     fortran: bool
     dtype: np.dtype
-    offset: int  # Of the entries.
+    offset: int  # Where the entries start.
 
     @property
     def nbytes(self) -> int:
@@ -39,9 +45,9 @@ class Header(NamedTuple):
 
 
 def read_header(file: IO[bytes], size: int, padded: bool = False) -> Header:
-    """That of a `file` of `size` bytes. Raises one of UNREADABLE unless its entries fill the rest exactly.
+    """Read the header of a `file` of `size` bytes. Raise one of UNREADABLE unless the entries fill the rest exactly.
 
-    If it may be `padded`, zeros or white space can follow them. Other bytes may be entries that it leaves out.
+    If it may be `padded`, zeros or white space can follow the entries. Other bytes could be entries that it omits.
     """
     start = io.BytesIO(file.read(_LONGEST_HEADER))
     short = np.lib.format.read_magic(start) == (1, 0)
@@ -49,7 +55,8 @@ def read_header(file: IO[bytes], size: int, padded: bool = False) -> Header:
     header = Header(*parse(start), start.tell())
     if any(type(length) is not int or length < 0 for length in header.shape):
         raise ValueError(f"its shape is {header.shape}")
-    if (needed := header.offset + header.nbytes) == size or header.dtype.hasobject:
+    needed = header.offset + header.nbytes
+    if needed == size or header.dtype.hasobject:
         return header
     if padded and needed < size <= needed + _MOST_PADDING:
         file.seek(needed)
@@ -60,7 +67,7 @@ def read_header(file: IO[bytes], size: int, padded: bool = False) -> Header:
 
 
 def member_header(archive: zipfile.ZipFile, name: str) -> Header:
-    """That of the array `name` in a .npz file. Little more than the header is inflated."""
+    """Read the header of the array `name` in a .npz file. Little more than the header is inflated."""
     member = archive.getinfo(f"{name}.npy")
     assert archive.fp
     rest = archive.fp.seek(0, os.SEEK_END) - member.header_offset
@@ -73,9 +80,10 @@ def member_header(archive: zipfile.ZipFile, name: str) -> Header:
 
 @contextmanager
 def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
-    """zipfile would inflate at once all the bzip2 that it has read, which can grow a million times."""
+    """Open the array `name`. bzip2 is streamed here, because zipfile would inflate it without a bound."""
     member = copy.copy(archive.getinfo(f"{name}.npy"))
-    if bzip2 := member.compress_type == zipfile.ZIP_BZIP2:
+    bzip2 = member.compress_type == zipfile.ZIP_BZIP2
+    if bzip2:
         member.compress_type, member.file_size = zipfile.ZIP_STORED, member.compress_size
         del member.CRC  # bzip2 has checksums of its own.
     with archive.open(member) as file:
@@ -83,8 +91,9 @@ def open_member(archive: zipfile.ZipFile, name: str) -> Iterator[IO[bytes]]:
 
 
 def read_member(archive: zipfile.ZipFile, name: str, most: int) -> np.ndarray:
-    """The array `name`, if it takes no more than `most` bytes."""
-    if (header := member_header(archive, name)).nbytes > most:
+    """Read the array `name`, or raise if it takes more than `most` bytes."""
+    header = member_header(archive, name)
+    if header.nbytes > most:
         raise ValueError(f"{name} is too large, at the shape {header.shape}")
     with open_member(archive, name) as file:
         return np.lib.format.read_array(file, allow_pickle=False)

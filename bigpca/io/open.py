@@ -212,8 +212,10 @@ def open_input(
     own_limits = replace(limits, threads=limits.threads if n_jobs is None else thread_count(n_jobs))
     before = limits.labels
     with allowed(own_limits) as own_limits:
-        parts = _open_parts(data, own_limits, storage_options, options)
-    limits.labels = before + own_limits.labels
+        try:
+            parts = _open_parts(data, own_limits, storage_options, options)
+        finally:
+            limits.labels = before + own_limits.labels
 
     if skipped:
         parts = [part.described(skip_checks=part.traits.skip_checks | skipped) for part in parts]

@@ -22,6 +22,7 @@ from bigpca.errors import InputError
 from bigpca.io.urls import joined, redacted, scrubbed, split_chain
 
 PAUSES = (0.25, 0.5, 1, 2, 4)  # Seconds before each further attempt at an HTTP request.
+_PERMANENT = (400, 401, 403, 405, 410)  # HTTP statuses that another attempt would not change.
 _SPARE_BYTES = 1_000_000  # A server that ignores ranges may send this much more than the start that was asked for.
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs", "abfs": "adlfs"}
 _PACKAGES |= {"abfss": "adlfs", "http": "aiohttp requests", "https": "aiohttp requests", "sftp": "paramiko"}
@@ -36,7 +37,7 @@ class Denied(InputError):
 
 
 class Request(NamedTuple):
-    """At most `size` bytes, or all, of the file `key` from `start` on. A negative `start` counts from the end."""
+    """A request for at most `size` bytes, or all, of the file `key`. A negative `start` counts from the end."""
 
     key: str
     start: int
@@ -47,7 +48,8 @@ class Remote:
     """The file or folder at `url`. Keys name files in the folder, and the empty key is `url` itself."""
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
-        self.url, self.chained = url, split_chain(url)[1] != url
+        self.url = url
+        self.chained = split_chain(url)[1] != url
         try:
             self.system, root = _open_chain(url, options) if self.chained else url_to_fs(url, **options)
         except ImportError as error:
@@ -64,16 +66,16 @@ class Remote:
         self.http = split_chain(url)[1].startswith(("http://", "https://"))
 
     def info(self, key: str = "") -> dict[str, Any] | None:
-        """What fsspec says of a file or folder, or None if there is none."""
+        """Return fsspec's information on a file or folder, or None if there is none."""
         return self._ask(self.uncached.info, key)
 
     def existing(self, keys: list[str]) -> list[str]:
-        """Those of `keys` that exist, for a folder that cannot be listed."""
+        """Return the `keys` that exist, by asking for each. This serves folders that cannot be listed."""
         with ThreadPoolExecutor(32) as pool:
             return [key for key, info in zip(keys, pool.map(self.info, keys), strict=True) if info is not None]
 
     def files(self) -> dict[str, dict[str, Any]] | None:
-        """The information on every file under the folder, by key, or None if it cannot be listed."""
+        """Return the information on every file under the folder by its key, or None if it cannot be listed."""
         if self.http:
             return None
         try:
@@ -83,23 +85,23 @@ class Remote:
         return {path.removeprefix(self.root).lstrip("/"): info for path, info in found.items()}
 
     def children(self) -> list[str]:
-        """The names in the folder. Over HTTP these are the links on its page, if it has one."""
+        """Return the names in the folder. Over HTTP these are the links on its page, if it has one."""
         found = self._ask(partial(self.uncached.ls, detail=False), "") or []
         return sorted({path.rstrip("/").rpartition("/")[2] for path in found if path.rstrip("/") != self.root})
 
     def get(self, requests: list[Request]) -> list[Any]:
-        """The bytes of each request, or None where the file is absent. The requests are sent together."""
+        """Send the requests together, and return the bytes of each, or None where the file is absent."""
         if self.chained:  # A cache fails for all of its requests if one file is absent.
             return [self._get_through_chain(request) for request in requests]
-        return self._answers(self._cat_ranges, requests)
+        return self._send(self._cat_ranges, requests)
 
     def _get_through_chain(self, request: Request) -> Any:
         if request.start < 0 and (info := self.info(request.key)):  # Not every link can count from the end.
             request = request._replace(start=max(0, info["size"] + request.start))
         with _CHAIN_LOCK:
-            (data,) = self._answers(self._cat_ranges, [request])
+            (data,) = self._send(self._cat_ranges, [request])
         if data is None and self.info(request.key) is not None:  # Caches report some failures as "not found".
-            raise self._refusal(OSError("it exists, and could not be fetched"), request.key, 1)
+            raise self._error(OSError("it exists, and could not be fetched"), request.key, 1)
         return data
 
     def _cat_ranges(self, requests: list[Request]) -> list[Any]:
@@ -111,17 +113,21 @@ class Remote:
             headers = self.system.kwargs.get("headers", {}) | {"Accept-Encoding": "identity"}
             options = {"headers": headers, "raise_for_status": _check_response}
         answers = self.system.cat_ranges(paths, starts, ends, on_error="return", **options)
-        return [_cut(answer, request) for answer, request in zip(answers, requests, strict=True)]
+        return [_within_request(answer, request) for answer, request in zip(answers, requests, strict=True)]
 
     def _path(self, key: str) -> str:
         return joined(self.root, key) if self.root else key
 
     def _ask(self, method: Callable[[str], Any], key: str) -> Any:
+        """Call a method of the file system on `key`, past any cached listing. Return None if there is no such file."""
         self.uncached.invalidate_cache()
-        return self._answers(lambda _: [method(self._path(key))], [Request(key, 0, None)])[0]
+        return self._send(lambda _: [method(self._path(key))], [Request(key, 0, None)])[0]
 
-    def _answers(self, send: Callable[[list[Request]], list[Any]], requests: list[Request]) -> list[Any]:
-        """The answer to each request, or None for an absent file. `send` gives answers or exceptions, or raises."""
+    def _send(self, send: Callable[[list[Request]], list[Any]], requests: list[Request]) -> list[Any]:
+        """Return the answer to each request, or None for an absent file, and repeat those that fail over HTTP.
+
+        `send` returns an answer or an exception for each request, or raises.
+        """
         answers: dict[Request, Any] = {}
         pauses = PAUSES if self.http and not self.chained else ()
         for pause in (*pauses, None):
@@ -137,16 +143,19 @@ class Remote:
                     answers[request] = result
                 elif (status := _status(result)) in (404, 416):  # 416: the range starts after the end.
                     answers[request] = None if status == 404 else b""
-                elif pause is None or status in (400, 401, 403, 405, 410) or isinstance(result, TypeError | ValueError):
+                elif pause is None or status in _PERMANENT or isinstance(result, TypeError | ValueError):
                     # Causes are dropped: a traceback would print their URLs whole.
-                    raise self._refusal(result, request.key, len(pauses) + 1 if pause is None else 1) from None
+                    attempts = len(pauses) + 1 if pause is None else 1
+                    raise self._error(result, request.key, attempts) from None
             if all(request in answers for request in waiting):
                 break
             time.sleep(pause or 0)
         return [answers[request] for request in requests]
 
-    def _refusal(self, error: BaseException, key: str, attempts: int) -> InputError:
-        status, url = _status(error), redacted(joined(self.url, key))
+    def _error(self, error: BaseException, key: str, attempts: int) -> InputError:
+        """Turn a backend's exception into an error for the user, without the URL's secrets."""
+        status = _status(error)
+        url = redacted(joined(self.url, key))
         cause = f"HTTP {status}" if self.http and status else scrubbed(str(error), self.url) or type(error).__name__
         if status in (401, 403):
             return Denied(f"Access to {url} was denied ({cause}). {_CREDENTIALS}")
@@ -157,7 +166,7 @@ class Remote:
 
 
 def _open_chain(url: str, options: dict[str, Any]) -> tuple[Any, str]:
-    """The file system and path of a chained URL. fsspec would open the archive or a new cache for every file.
+    """Return the file system and path of a chained URL. fsspec would open the archive or a new cache for every file.
 
     The files of one input share their `options` object, so an input that is opened again gets a new file system.
     """
@@ -167,7 +176,8 @@ def _open_chain(url: str, options: dict[str, Any]) -> tuple[Any, str]:
     with _CHAIN_LOCK:
         system = next((system for known, used, system in _CHAINS if known == key and used is options), None)
         if system is None:
-            _CHAINS.append((key, options, system := url_to_fs(url, **options)[0]))
+            system = url_to_fs(url, **options)[0]
+            _CHAINS.append((key, options, system))
     return system, system._strip_protocol(link)
 
 
@@ -182,15 +192,15 @@ async def _check_response(response: Any) -> None:
             raise InputError(_NO_RANGES)
 
 
-def _cut(answer: Any, request: Request) -> Any:
-    """`answer` within the size of its request. A longer one is the whole file, from a server that ignores ranges."""
+def _within_request(answer: Any, request: Request) -> Any:
+    """Cut `answer` to the size of its request. A longer one is the whole file, from a server that ignores ranges."""
     if isinstance(answer, BaseException) or request.size is None or len(answer) <= request.size:
         return answer
     return InputError(_NO_RANGES) if request.start else answer[: request.size]
 
 
 def _status(error: BaseException) -> int | None:
-    """The HTTP status that an exception of any backend stands for."""
+    """Return the HTTP status that an exception of any backend stands for, or None."""
     if isinstance(error, FileNotFoundError):
         return 404
     if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
 
 # A password may hold a slash; a port followed by a path is not one.
 _SECRETS = re.compile(r"(?<=://)(?:[^/\s]*@|[^/:\s]*:(?!\d+/|:)[^@\s]*@)|\?\S*")
 
 
 def normalized(url: str) -> str:
-    """`url` with "://" in each link of a chain that names a file, and not in those that pass a name on, as caches."""
+    """Spell a chained URL one way: with "://" in each link that names a file, and without it in caches."""
     if not re.match(r"\w+(::|://.*::)", url):
         return url
     from fsspec import available_protocols, get_filesystem_class
@@ -25,14 +20,13 @@ def normalized(url: str) -> str:
     for number, link in enumerate(links):
         if (protocol := link.removesuffix("://")) in available_protocols():
             with suppress(ImportError):  # It is reported when the URL is opened.
-                links[number] = (
-                    protocol if issubclass(get_filesystem_class(protocol), CachingFileSystem) else f"{protocol}://"
-                )
+                is_cache = issubclass(get_filesystem_class(protocol), CachingFileSystem)
+                links[number] = protocol if is_cache else f"{protocol}://"
     return "::".join([*links, last])
 
 
 def split_chain(url: str) -> tuple[str, str, str]:
-    """The links of a chained URL before the one that names the file, that link, and those after it, with their "::".
+    """Split a chained URL into the links before the one that names the file, that link, and the links after it.
 
     For "simplecache::zip://x.npy::s3://b/a.zip" these are "simplecache::", "zip://x.npy" and "::s3://b/a.zip".
     """
@@ -41,26 +35,26 @@ def split_chain(url: str) -> tuple[str, str, str]:
 
 
 def split_query(path: str) -> tuple[str, str]:
-    """`path` up to the end of its file's name, and the rest: a URL's query, or the archive that holds the file."""
+    """Split `path` at the end of its file's name. What follows is a URL's query, or the archive with the file."""
     before, link, after = split_chain(path)
     start, mark, query = link.partition("?") if "://" in link else (link, "", "")
     return before + start, mark + query + after
 
 
 def joined(path: str, name: str) -> str:
-    """The file `name` in the folder `path`, or `path` itself if `name` is empty."""
+    """Return the path of the file `name` in the folder `path`, or `path` itself if `name` is empty."""
     start, rest = split_query(path)
     folder = start if start.endswith("://") else f"{start.rstrip('/')}/"
     return f"{folder}{name}{rest}" if name else path
 
 
 def redacted(text: str) -> str:
-    """`text` without the user names, passwords and queries of the URLs in it."""
+    """Return `text` without the user names, passwords and queries of the URLs in it."""
     return _SECRETS.sub("", text) if "://" in text else text
 
 
 def scrubbed(message: str, url: str) -> str:
-    """A library's `message` about `url`, which may quote the secrets without the rest."""
+    """Return a library's `message` about `url` without the URL's secrets, which it may quote on their own."""
     for secret in _SECRETS.findall(url):
         for part in (secret.strip("?@"), secret.strip("?@").partition(":")[2]):
             message = message.replace(part, "...") if len(part) > 3 else message

@@ -14,7 +14,8 @@ from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.errors import TooLittleMemory
 from bigpca.io import streams
-from bigpca.io.limits import ReadLimits, allowed
+from bigpca.io.limits import ReadLimits
+from bigpca.io.open import open_input
 from tests.io.tables.reading import values
 from tests.memory import traced_peak
 
@@ -37,11 +38,11 @@ def test_labels_that_outgrow_the_budget_are_refused_before_they_are_all_read(nam
     else:
         frame.to_parquet(path)
     taken = r"over 1\d\b" if name == "t.h5ad" else r"about [45]\d\b"  # Tables tell how much is still to come.
-    with allowed(ReadLimits(budget=10_000_000)) as limits, pytest.raises(TooLittleMemory, match=f"which take {taken}"):
-        bigpca.open(path)
+    limits = ReadLimits(budget=10_000_000)
+    with pytest.raises(TooLittleMemory, match=f"which take {taken}"):
+        open_input(path, limits)
     assert limits.labels < 20e6
-    with allowed(ReadLimits(budget=70_000_000)):
-        assert bigpca.open(path).samples.names[-1] == frame["who"].iloc[-1]
+    assert open_input(path, ReadLimits(budget=70_000_000)).samples.names[-1] == frame["who"].iloc[-1]
 
 
 @pytest.mark.parametrize("form", ["coo", "dok", "lil", "dia", "bsr"])
@@ -49,8 +50,7 @@ def test_any_sparse_form_is_converted_on_disk_where_memory_is_short(form):
     random = np.random.default_rng(0)
     x = np.triu(np.tril(random.poisson(1, (300, 240)), 40), -50).astype(float)
     matrix = sp.bsr_array(x, blocksize=(3, 4)) if form == "bsr" else sp.coo_array(x).asformat(form)
-    with allowed(ReadLimits(budget=100_000)):
-        source = bigpca.open(matrix)
+    source = open_input(matrix, ReadLimits(budget=100_000))
     assert not isinstance(source.data, np.ndarray) and source.traits.local
     np.testing.assert_array_equal(values(source), x)
 
@@ -61,8 +61,7 @@ def test_a_coo_matrix_is_opened_within_the_budget():
     matrix = sp.coo_array((np.ones(1_000_000), places))
 
     def opened():
-        with allowed(ReadLimits(budget=4_000_000)):
-            return bigpca.open(matrix)
+        return open_input(matrix, ReadLimits(budget=4_000_000))
 
     assert traced_peak(opened) < 4_000_000
     np.testing.assert_array_equal(values(opened()), matrix.toarray())
@@ -93,12 +92,11 @@ def test_a_long_parse_shows_progress_unless_asked_not_to(name, tmp_path, monkeyp
     monkeypatch.setattr(f"{streams.Progress.__module__}._DELAY", 0)
     (tmp_path / name).write_text(TEXTS[name])
     for show in (True, False):
-        with allowed(ReadLimits(progress=show)):
-            bigpca.open(tmp_path / name)
+        open_input(tmp_path / name, ReadLimits(progress=show))
         assert (f"reading {name}, 100%" in capsys.readouterr().err) == show
 
 
-def test_lanes_keep_the_order_and_raise_the_earliest_error():
+def test_threads_keep_the_order_and_raise_the_earliest_error():
     later, used = threading.Event(), []
 
     def work(number, space):
@@ -138,8 +136,7 @@ def test_a_frame_may_have_sparse_columns_of_integers():
 @pytest.mark.parametrize(("entry", "total"), [(np.True_, 1), (np.int8(100), 200)])
 def test_duplicates_in_a_coo_matrix_add_up_alike_under_any_budget(entry, total, budget):
     matrix = sp.coo_array((np.full(3, entry), ([0, 1, 0], [1, 0, 1])))
-    with allowed(ReadLimits(budget=budget)):
-        np.testing.assert_array_equal(values(bigpca.open(matrix)), [[0, total], [entry, 0]])
+    np.testing.assert_array_equal(values(open_input(matrix, ReadLimits(budget=budget))), [[0, total], [entry, 0]])
 
 
 def test_the_threads_that_open_are_checked_like_those_that_fit():
@@ -151,13 +148,12 @@ def test_the_threads_that_open_are_checked_like_those_that_fit():
 def test_a_large_file_is_not_parsed_where_the_libraries_leave_no_room(tmp_path):
     (tmp_path / "t.csv").write_bytes(b"a,b\n" + b"1,2\n" * 2_100_000)
     refusal = pytest.raises(TooLittleMemory, match=r"needs at least \d.*for the libraries")
-    with allowed(ReadLimits(budget=50_000_000, whole_process=True)), refusal:
-        bigpca.open(tmp_path / "t.csv")
+    with refusal:
+        open_input(tmp_path / "t.csv", ReadLimits(budget=50_000_000, whole_process=True))
 
 
 def test_htslib_is_quiet(tmp_path, capfd):
     (tmp_path / "t.vcf").write_text(TEXTS["t.vcf"].replace(".\t.\tGT", "low\t.\tGT"))
     for show in (False, None):
-        with allowed(ReadLimits(progress=show)):
-            bigpca.open(tmp_path / "t.vcf")
+        open_input(tmp_path / "t.vcf", ReadLimits(progress=show))
         assert "FILTER" not in capfd.readouterr().err

@@ -1,4 +1,8 @@
-"""The contract of a stored array, and arrays laid out plainly in a file."""
+"""`StoredArray`, which describes an N-dimensional array in any container, and `ArraySource`, which makes it a matrix.
+
+Uncompressed arrays are read with plain reads, not memory maps. The speed is the same, but mapped pages count as the
+process's memory, and a file that shrinks under a map kills the process.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.base import Workspace
+from bigpca.blocks.base import Workspace, ceil_div
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError, listing
 from bigpca.io.location import BATCH_BYTES, Location, bytes_of, fill, read_into, remote_scratch
@@ -19,36 +23,40 @@ from bigpca.io.metadata import PLAIN_RATE, SLOW_RATE, Storage, Tile, Traits
 from bigpca.io.source import Source
 from bigpca.notes import Note
 
-Box = tuple[slice, ...]
+Box = tuple[slice, ...]  # A part of an array. Its slices have explicit bounds.
+SampleDims = str | Sequence[str | int] | None  # The names or positions of the dimensions that samples run along.
+STORED_ROWS = (0,)  # The first dimension, whatever its name.
 
 _SHORTEST_READ = 16_384  # Bytes below which a read costs mostly its system call.
-_CUTTING_BYTES = 262_144
-_KEPT: weakref.WeakKeyDictionary[Workspace, dict[str, Any]] = weakref.WeakKeyDictionary()
+_CUTTING_BYTES = 262_144  # Short rows are read whole, this much at a time, to cut columns from.
+_THREAD_STATES: weakref.WeakKeyDictionary[Workspace, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-def kept(space: Workspace) -> dict[str, Any]:
-    """What one thread remembers from read to read. It lives as long as the thread's buffers."""
-    return _KEPT.setdefault(space, {})
+def thread_state(space: Workspace) -> dict[str, Any]:
+    """Return a dict in which a thread remembers things from read to read. It lives as long as `space`."""
+    return _THREAD_STATES.setdefault(space, {})
 
 
-class _Open(io.FileIO):
+class _SelfClosingFile(io.FileIO):
     """A file that closes with its last reference, without a warning."""
 
     def __del__(self) -> None:
         self.close()
 
 
-def kept_open(owner: object, path: str, space: Workspace) -> io.FileIO:
-    """The file, which stays open until this thread wants another: the system reads ahead only within one opening."""
-    if kept(space).get("opened") != (owner, path):
-        kept(space).update(file=_Open(path), opened=(owner, path))
-    return kept(space)["file"]
+def reuse_file(owner: object, path: str, space: Workspace) -> io.FileIO:
+    """Return `path`, open until this thread asks for another file. The system reads ahead only while it is open."""
+    state = thread_state(space)
+    if state.get("opened") != (owner, path):
+        state.update(file=_SelfClosingFile(path), opened=(owner, path))
+    return state["file"]
 
 
 class StoredArray(ABC):
-    """A small picklable description of an array. It holds no open file.
+    """A small, picklable description of an array that can read any box of it. It holds no open file.
 
-    `chunk_shape` is the box that has to be read to get any entry in it, and `scratch` the bytes that a read needs.
+    `chunk_shape` is the box that has to be read to get any entry in it, `rate` the bytes a second that one thread
+    reads, and `scratch` the bytes that a read needs beside its result.
     """
 
     shape: tuple[int, ...]
@@ -56,30 +64,34 @@ class StoredArray(ABC):
     chunk_shape: tuple[int, ...]
     rate: float = PLAIN_RATE
     scratch: int = 0
-    notes: tuple[str, ...] = ()  # Sentences for a fit's summary, on parts that were never written.
+    records: tuple[Note, ...] = ()  # Notes on parts that were never written.
     linked: tuple[Location, ...] = ()  # Files that hold its entries, other than the one that was opened.
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(map(str, self.records))
+
+    @property
     def held(self) -> int:
-        """The entries that stay decoded from one read to the next."""
+        """The number of entries that stay decoded from one read to the next."""
         return 0
 
     @abstractmethod
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
-        """Fill `out`, C-contiguous and of this dtype, from a box whose slices have explicit bounds."""
+        """Read `box` into `out`, which is C-contiguous and has this dtype."""
 
     def _allow_for_latency(self) -> None:
-        """Behind a URL every read waits for an answer, so the grain grows to as many rows as are worth the wait."""
+        """Enlarge the chunk shape to as many rows as are worth the wait for a server, and count the buffers."""
         stripe = max(1, self.chunk_shape[0] * math.prod(self.shape[1:]) * self.dtype.itemsize)
-        stripes = max(1, min(BATCH_BYTES // stripe, -(-self.shape[0] // self.chunk_shape[0])))
-        self.scratch += remote_scratch(
-            *(math.prod(box) * self.dtype.itemsize for box in (self.chunk_shape, self.shape))
-        )
-        self.chunk_shape, self.rate = (self.chunk_shape[0] * stripes, *self.chunk_shape[1:]), SLOW_RATE
+        stripes = max(1, min(BATCH_BYTES // stripe, ceil_div(self.shape[0], self.chunk_shape[0])))
+        chunk_bytes = math.prod(self.chunk_shape) * self.dtype.itemsize
+        self.scratch += remote_scratch(chunk_bytes, math.prod(self.shape) * self.dtype.itemsize)
+        self.chunk_shape = (self.chunk_shape[0] * stripes, *self.chunk_shape[1:])
+        self.rate = SLOW_RATE
 
 
 class PlainArray(StoredArray):
-    """C-ordered entries from `offset` on. Boxes are whole in all dimensions after the second."""
+    """An uncompressed C-ordered array at `offset` in a file. Boxes must be whole after the second dimension."""
 
     def __init__(self, location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.location, self.offset, self.shape, self.dtype = location, offset, shape, dtype
@@ -87,11 +99,13 @@ class PlainArray(StoredArray):
         if not location.local:
             self._allow_for_latency()
         # Columns of short rows are cut from whole rows, which costs less than a read for each.
-        row_bytes, self._rows_at_once = math.prod(shape[1:]) * dtype.itemsize, 0
+        row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        self._rows_at_once = 0
         if len(shape) > 1 and 0 < row_bytes <= _SHORTEST_READ:
             self._rows_at_once = min(shape[0], max(self.chunk_shape[0], _CUTTING_BYTES // row_bytes))
             self.scratch += self._rows_at_once * row_bytes
-        needed, size = offset + math.prod(shape) * dtype.itemsize, location.size()
+        needed = offset + math.prod(shape) * dtype.itemsize
+        size = location.size()
         if size < needed:
             raise InputError(
                 f"{location} is truncated: shape {shape} needs {needed:,} bytes, and it has {size:,}. "
@@ -103,20 +117,21 @@ class PlainArray(StoredArray):
             return
         if self._rows_at_once and out.shape[1:] != self.shape[1:]:
             for start in range(0, len(out), self._rows_at_once):
-                part, first = out[start : start + self._rows_at_once], box[0].start + start
+                part = out[start : start + self._rows_at_once]
+                first = box[0].start + start
                 rows = space.array("whole rows", (len(part), *self.shape[1:]), self.dtype)
                 self.read((slice(first, first + len(part)), slice(0, self.shape[1])), rows, space)
                 part[...] = rows[:, box[1]]
         elif self.location.local:
-            read_box(kept_open(self, self.location.path, space), self.offset, self.shape, box, out)
+            read_box(reuse_file(self, self.location.path, space), self.offset, self.shape, box, out)
         else:
             fill(self.location, ((at, bytes_of(part)) for at, part in _stretches(self.offset, self.shape, box, out)))
 
 
 def plain_chunk_shape(shape: tuple[int, ...], dtype: np.dtype, shortest: int = _SHORTEST_READ) -> tuple[int, ...]:
-    """The grain of C-ordered entries: a stretch of one row."""
+    """Return the chunk shape of a C-ordered array: a stretch of one row that has at least `shortest` bytes."""
     entry = max(1, math.prod(shape[2:]) * dtype.itemsize)
-    return (1, *(min(size, -(-shortest // entry)) for size in shape[1:2]), *shape[2:])
+    return (1, *(min(size, ceil_div(shortest, entry)) for size in shape[1:2]), *shape[2:])
 
 
 def read_box(file: Any, offset: int, shape: tuple[int, ...], box: Box, out: np.ndarray) -> None:
@@ -126,7 +141,7 @@ def read_box(file: Any, offset: int, shape: tuple[int, ...], box: Box, out: np.n
 
 
 def _stretches(offset: int, shape: tuple[int, ...], box: Box, out: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Parts of `out` and their places in the file: all of it if it has whole rows, else each row."""
+    """Yield each file offset with the part of `out` that lies there: all of it if rows are whole, else each row."""
     row_bytes = math.prod(shape[1:]) * out.itemsize
     offset += box[0].start * row_bytes
     if out.shape[1:] == shape[1:] and out.flags.c_contiguous:
@@ -137,12 +152,8 @@ def _stretches(offset: int, shape: tuple[int, ...], box: Box, out: np.ndarray) -
             yield offset + number * row_bytes, row
 
 
-SampleDims = str | Sequence[str | int] | None  # The names or positions of the dimensions that samples run along.
-STORED_ROWS = (0,)  # The first dimension, whatever its name.
-
-
 def matrix_shape(shape: tuple[int, ...], dtype: np.dtype, what: object) -> tuple[int, int]:
-    """Samples and features of an array of this shape and dtype, if it can be analysed."""
+    """Return the numbers of samples and features of an array, or refuse it if PCA cannot use it."""
     if dtype.kind not in "biuf":
         raise InputError(f"{what} holds {dtype} values, and PCA needs real numbers. Convert it first.")
     if len(shape) < 2:
@@ -153,7 +164,7 @@ def matrix_shape(shape: tuple[int, ...], dtype: np.dtype, what: object) -> tuple
 
 
 def choose_key(shapes: Mapping[str, tuple[int, ...]], key: str | None, where: object) -> str:
-    """The name of the matrix to use, among the numeric arrays that a container has."""
+    """Return the name of the matrix to use among a container's numeric arrays: `key`, or else the only one."""
     matrices = {name: shape for name, shape in shapes.items() if len(shape) >= 2}
     choices = listing((f"{name} {shape}" for name, shape in matrices.items()), most=20)
     if key is not None and key.strip("/") in shapes:
@@ -168,12 +179,12 @@ def choose_key(shapes: Mapping[str, tuple[int, ...]], key: str | None, where: ob
 
 
 class ArraySource(Source):
-    """`array`, which lies in `file`. Without a file it can be read in this process only."""
+    """A stored array as a matrix, with later dimensions flattened. Without a `file` only this process can read it."""
 
     def __init__(self, array: StoredArray, file: Location | None) -> None:
         self.array = array
         shape = matrix_shape(array.shape, array.dtype, file or "The array")
-        self.inner = math.prod(array.shape[2:])
+        self.inner = math.prod(array.shape[2:])  # Features for each index of the second dimension.
         chunk_shape = min(array.chunk_shape[0], shape[0]), min(array.chunk_shape[1] * self.inner, shape[1])
         self.storage = Storage(shape, array.dtype, chunk_shape, rate=array.rate, scratch=array.scratch, held=array.held)
         grid = array.shape[1:] if len(array.shape) > 2 else None
@@ -181,11 +192,11 @@ class ArraySource(Source):
             files=(file, *array.linked) if file else (),
             local=file is None,
             feature_shape=grid,
-            records=tuple(Note(note, "change") for note in array.notes),
+            records=array.records,
         )
 
     def read(self, tile: Tile, space: Workspace) -> DenseBlock:
-        first, last = tile.columns.start // self.inner, -(-tile.columns.stop // self.inner)
+        first, last = tile.columns.start // self.inner, ceil_div(tile.columns.stop, self.inner)
         box = (tile.rows, slice(first, last), *(slice(0, size) for size in self.array.shape[2:]))
         out = space.array("read", tuple(part.stop - part.start for part in box), self.dtype)
         self.array.read(box, out, space)

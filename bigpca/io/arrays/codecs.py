@@ -1,4 +1,8 @@
-"""From the stored bytes of a chunk to its entries. A damaged chunk never yields more, or less, than its size."""
+"""Decoding the stored bytes of a chunk into its entries.
+
+The compressors are those of Numcodecs, ISA-L and the standard library. This module adds what they lack: a damaged chunk
+never yields more or fewer bytes than its size, which would exceed the budget or pass stale memory as values.
+"""
 
 from __future__ import annotations
 
@@ -56,17 +60,19 @@ class Coding:
         self.order = () if list(order) == sorted(order) else order
         self.size = math.prod(shape) * dtype.itemsize
         self.plain = not (self.order or filters or shuffled or compressor or checksum)
-        self.filtered_size = self.size
+        self.filtered_size = self.size  # Bytes after the filters.
         if filters:
             sample = np.zeros(math.prod(shape), dtype)
             for step in filters:
                 sample = step.encode(sample)
             self.filtered_size = np.asarray(sample).nbytes
-        self.largest = self.size if self.plain else self.filtered_size * 5 // 4 + 4096  # Of the stored bytes.
+        self.largest = self.size if self.plain else self.filtered_size * 5 // 4 + 4096  # Most bytes when stored.
 
     @property
     def rate(self) -> float:
-        return PLAIN_RATE if self.plain else SLOW_RATE if self.compressor in _STREAMS else COMPRESSED_RATE
+        if self.plain:
+            return PLAIN_RATE
+        return SLOW_RATE if self.compressor in _STREAMS else COMPRESSED_RATE
 
     @property
     def scratch(self) -> int:
@@ -76,25 +82,25 @@ class Coding:
         return (2 + between) * max(self.size, self.filtered_size) + decoder
 
     def entries(self, flat: np.ndarray) -> np.ndarray:
-        """The chunk as a view of the bytes that `decode` wrote."""
+        """Return the chunk as a view of the bytes that `decode` wrote."""
         if not self.order:
             return flat.view(self.dtype).reshape(self.shape)
-        return (
-            flat.view(self.dtype).reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
-        )
+        stored_shape = [self.shape[axis] for axis in self.order]
+        return flat.view(self.dtype).reshape(stored_shape).transpose(np.argsort(self.order))
 
     def decode(self, stored: memoryview, out: memoryview, space: Workspace) -> None:
         """Fill `out` with the bytes of the entries, or raise one of DECODING_ERRORS."""
         if len(stored) > self.largest:
             raise ValueError("it is larger than its entries could be")
-        stored = checked(stored) if self.checksum else stored
+        stored = without_checksum(stored) if self.checksum else stored
         if not (self.shuffled or self.filters):
-            _expand(self.compressor, stored, out)
+            _decompress(self.compressor, stored, out)
             return
         between = space.array("filtered", (self.filtered_size,), np.uint8)
-        _expand(self.compressor, stored, between.data)
+        _decompress(self.compressor, stored, between.data)
         if self.shuffled:
-            target, width = np.frombuffer(out, np.uint8), self.dtype.itemsize
+            target = np.frombuffer(out, np.uint8)
+            width = self.dtype.itemsize
             for byte, plane in enumerate(between.reshape(width, -1)):
                 target[byte::width] = plane
         else:
@@ -103,8 +109,8 @@ class Coding:
             out[:] = bytes_of(np.asarray(between))
 
 
-def checked(data: memoryview) -> memoryview:
-    """`data` without the CRC-32C at its end, if that is right."""
+def without_checksum(data: memoryview) -> memoryview:
+    """Verify the CRC-32C at the end of `data`, and return the rest."""
     import google_crc32c
 
     if len(data) < 4 or google_crc32c.value(bytes(data[:-4])) != int.from_bytes(data[-4:], "little"):
@@ -112,18 +118,19 @@ def checked(data: memoryview) -> memoryview:
     return data[:-4]
 
 
-def _expand(compressor: str | None, stored: memoryview, out: memoryview) -> None:
+def _decompress(compressor: str | None, stored: memoryview, out: memoryview) -> None:
+    """Fill `out` exactly, or raise one of DECODING_ERRORS."""
     if compressor in _STREAMS:
-        _expand_stream(_STREAMS[compressor](), stored, out)
+        _decompress_stream(_STREAMS[compressor](), stored, out)
     elif compressor:
-        _expand_frame(compressor, stored, out)
+        _decompress_frame(compressor, stored, out)
     elif len(stored) == len(out):
         out[:] = stored
     else:
         raise ValueError(f"it has {len(stored):,} bytes, not {len(out):,}")
 
 
-def _expand_stream(stream: Any, stored: memoryview, out: memoryview) -> None:
+def _decompress_stream(stream: Any, stored: memoryview, out: memoryview) -> None:
     for start in range(0, len(stored), _FEED_BYTES):
         part = stream.decompress(stored[start : start + _FEED_BYTES], len(out) + 1)
         if len(part) > len(out):
@@ -134,7 +141,7 @@ def _expand_stream(stream: Any, stored: memoryview, out: memoryview) -> None:
         raise ValueError("it is too short")
 
 
-def _expand_frame(compressor: str, stored: memoryview, out: memoryview) -> None:
+def _decompress_frame(compressor: str, stored: memoryview, out: memoryview) -> None:
     # Blosc is not told the length of its input, and reads as far as the header says.
     if len(stored) < (max(16, int.from_bytes(stored[12:16], "little")) if compressor == "blosc" else 5):
         raise ValueError("it is too short")

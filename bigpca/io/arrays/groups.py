@@ -1,4 +1,4 @@
-"""Matrices and columns in HDF5 and Zarr groups, which single-cell formats use alike."""
+"""Reading the members of an h5py or Zarr group, alike for both: dense and sparse matrices, and columns of text."""
 
 from __future__ import annotations
 
@@ -45,30 +45,35 @@ def is_group(node: Any) -> bool:
 
 
 def text_attribute(node: Any, *names: str) -> str | None:
-    """The first of these attributes that `node` has."""
+    """Return the first of these attributes that `node` has, as text."""
     return next((str(as_text([node.attrs[name]])[0]) for name in names if name in node.attrs), None)
 
 
 def sparse_axis(node: Any) -> int | None:
-    """The axis along which `node` is compressed, if it is a sparse matrix in AnnData's encoding."""
-    return _SPARSE_AXES.get(text_attribute(node, "encoding-type", "h5sparse_format") or "") if is_group(node) else None
+    """Return the axis along which `node` is compressed, or None unless it is a sparse matrix in AnnData's encoding."""
+    if not is_group(node):
+        return None
+    return _SPARSE_AXES.get(text_attribute(node, "encoding-type", "h5sparse_format") or "")
 
 
 def matrix_shape_of(node: Any) -> tuple[int, ...]:
-    """The shape of a numeric array or a sparse matrix, and () for anything else."""
+    """Return the shape of a numeric array or a sparse matrix, and () for anything else."""
     if sparse_axis(node) is not None:
         return tuple(map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape", ()))))
-    return () if node is None or is_group(node) or node.dtype.kind not in "biuf" else node.shape or ()
+    if node is None or is_group(node) or node.dtype.kind not in "biuf":
+        return ()
+    return node.shape or ()
 
 
 def member(group: Any, name: str, location: Location | None) -> Any:
+    """Return a member that the format requires, or refuse the file."""
     if (node := group.get(name)) is None:
         raise InputError(f"{location or 'The file'} lacks {group.name.rstrip('/')}/{name}. Copy or write it again.")
     return node
 
 
 def stored(array: Any, location: Location | None) -> StoredArray:
-    """A description of an open h5py or Zarr array."""
+    """Return an open h5py or Zarr array as a `StoredArray`."""
     if hasattr(array, "store"):
         from bigpca.io.arrays.zarr import zarr_array
 
@@ -79,7 +84,7 @@ def stored(array: Any, location: Location | None) -> StoredArray:
 
 
 def compressed_matrix(group: Any, shape: tuple[int, ...], axis: int, location: Location | None) -> Source:
-    """The matrix in a group of `data`, `indices` and `indptr`."""
+    """Open the sparse matrix in a group of `data`, `indices` and `indptr`."""
     from bigpca.io.sparse.compressed import SparseSource
 
     data, indices, indptr = (member(group, name, location) for name in ("data", "indices", "indptr"))
@@ -87,21 +92,21 @@ def compressed_matrix(group: Any, shape: tuple[int, ...], axis: int, location: L
 
 
 def matrix(node: Any, location: Location | None) -> Source:
-    """A dense array, or a sparse matrix in AnnData's encoding."""
+    """Open a dense array, or a sparse matrix in AnnData's encoding."""
     if (axis := sparse_axis(node)) is None:
         return ArraySource(stored(node, location), location)
     return compressed_matrix(node, matrix_shape_of(node), axis, location)
 
 
 def by_rows(source: Source, sample_dims: SampleDims) -> Source:
-    """`source`, whose format says what its samples are. Naming a dimension for them is refused."""
+    """Return `source`, whose format says what its samples are, or refuse `sample_dims` if the user gave it."""
     if sample_dims not in (None, STORED_ROWS):
         raise InputError("The option sample_dims applies only to dense arrays and grids. Leave it out.")
     return source
 
 
 def text_column(array: Any, limits: ReadLimits | None = None) -> np.ndarray:
-    """An array of names, read in parts: HDF5 makes a Python object of each."""
+    """Read an array of names as compact text. It is read in parts, because h5py makes a Python object of each."""
     column = {"names": as_text([])}
     for start in range(0, array.shape[0], _NAMES_AT_ONCE):
         extend(column, {"names": as_text(array[start : start + _NAMES_AT_ONCE])}, limits)

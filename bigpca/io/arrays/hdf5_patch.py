@@ -2,24 +2,26 @@
 
 New objects, and a new root group that leads to them and to the old ones, are appended. One write of under a hundred
 bytes then points the superblock at that root. No other old byte changes.
+
+HDF5 has no journal, so a kill while h5py writes in place can make the whole file unreadable. The only safe way with
+h5py alone is to change a copy, which takes the time and the disk space of the whole file.
 """
 
 from __future__ import annotations
 
 import fcntl
-import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import h5py
 import numpy as np
 from numcodecs.jenkins import jenkins_lookup3
 
 from bigpca.errors import InputError
-from bigpca.io.location import write_bytes
+from bigpca.io.location import PositionalFile, write_bytes
 
 
 class _Superblock:
@@ -29,44 +31,47 @@ class _Superblock:
         file.seek(start)
         self.bytes = bytearray(file.read(128))
         self.version = self.bytes[8]
-        self.width = self.bytes[9 if self.version > 1 else 13]  # Of an address.
-        self.addresses = 12 if self.version > 1 else 24 + 4 * self.version  # Where the first of them is.
+        self.width = self.bytes[9 if self.version > 1 else 13]  # Bytes of an address.
+        self.addresses = 12 if self.version > 1 else 24 + 4 * self.version  # The offset of the first one.
         self.end = int.from_bytes(self.bytes[self.addresses + 2 * self.width :][: self.width], "little")
 
     def with_root(self, address: int) -> bytes:
+        """Return the start of the superblock, changed to name the root group at `address`."""
         before = self.addresses + self.width * (3 if self.version > 1 else 5)
         data = bytes(self.bytes[:before]) + address.to_bytes(self.width, "little")
         # What follows is a checksum, or in old versions says that no addresses within the root group are cached here.
         return data + (jenkins_lookup3(data) if self.version > 1 else 0).to_bytes(4, "little")
 
 
-class _Overlay(io.RawIOBase):
-    """A file whose first `kept` bytes stay as they are: changes to them are held in memory."""
+class _Overlay(PositionalFile):
+    """A file whose first `protected` bytes stay as they are on disk. Changes to them are held in memory."""
 
-    def __init__(self, file: IO[bytes], kept: int) -> None:
-        self.descriptor, self.position, self.kept = file.fileno(), 0, kept
-        self.changes: list[tuple[int, bytes]] = []
+    def __init__(self, file: IO[bytes], protected: int) -> None:
+        self.descriptor = file.fileno()
+        self.protected = protected
+        self.changes: list[tuple[int, bytes]] = []  # Offsets, and what was written there.
         self.failure: OSError | None = None
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, os.fstat(self.descriptor).st_size)[whence]
-        return self.position
+    def length(self) -> int:
+        return os.fstat(self.descriptor).st_size
 
     def readinto(self, buffer: Any) -> int:
         out, start = memoryview(buffer).cast("B"), self.position
         out[:] = os.pread(self.descriptor, len(out), start).ljust(len(out), b"\0")
         for at, data in self.changes:
-            if (first := max(at, start)) < (last := min(at + len(data), start + len(out))):
+            first, last = max(at, start), min(at + len(data), start + len(out))
+            if first < last:
                 out[first - start : last - start] = data[first - at : last - at]
         self.position += len(out)
         return len(out)
 
     def write(self, buffer: Any) -> int:
         data, start = memoryview(buffer).cast("B"), self.position
-        if done := min(len(data), max(0, self.kept - start)):
-            self.changes.append((start, bytes(data[:done])))
+        held = min(len(data), max(0, self.protected - start))
+        if held:
+            self.changes.append((start, bytes(data[:held])))
         try:
-            write_bytes(self.descriptor, start + done, data[done:])
+            write_bytes(self.descriptor, start + held, data[held:])
         except OSError as error:  # HDF5 cannot close a file after a failed write, so it is not told.
             self.failure = error
         self.position += len(data)
@@ -78,7 +83,7 @@ class _Overlay(io.RawIOBase):
 
 @contextmanager
 def locked(path: Path) -> Iterator[IO[bytes]]:
-    """`path`, open under the lock that HDF5 takes, if it can be added to."""
+    """Open `path` for writing under the lock that HDF5 takes, or raise if nothing can be added to it safely."""
     with open(path, "r+b", buffering=0) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -94,29 +99,34 @@ def locked(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def patched(path: Path, replaced: dict[str, str]) -> Iterator[h5py.Group]:
-    """The new root. Each of its groups that `replaced` names is new too, and lacks the member given there.
+    """Yield a new root group, which replaces the old one when the block ends.
 
-    The block adds to those groups only. If it fails, or the disk fills, the file is left as it was.
+    `replaced` maps the names of groups to a member of each. Those groups are new too and lack that member, and the
+    block may add to them only. If it fails, or the disk fills, the file is left as it was.
     """
     with locked(path) as file:
         with h5py.File(file, "r") as old:  # Once HDF5 has read text, it would put new text in the same old heap.
-            start, outline = old.userblock_size, {name: _outline(old.get(name)) for name in ("/", *replaced)}
-        size, overlay = os.fstat(file.fileno()).st_size, _Overlay(file, _Superblock(file, start).end)
+            start = old.userblock_size
+            outline = {name: _outline(old.get(name)) for name in ("/", *replaced)}
+        size = os.fstat(file.fileno()).st_size
+        overlay = _Overlay(file, _Superblock(file, start).end)
         try:
             with h5py.File(overlay, "r+") as old:
-                root = _copy(old, old.create_group(None, _is_large(outline["/"])), *outline["/"], *replaced)
+                root = _copy(old, old.create_group(None, _is_large(outline["/"])), outline["/"], *replaced)
                 for name, member in replaced.items():
-                    _copy(old.get(name), root.create_group(name, _is_large(outline[name])), *outline[name], member)
+                    _copy(old.get(name), root.create_group(name, _is_large(outline[name])), outline[name], member)
                 yield root
                 old.flush()  # Linking may free old space, which nothing new must take.
-                address, old[f"root-{overlay.kept}"] = h5py.h5o.get_info(root.id).addr, root  # Or HDF5 deletes it.
+                address = h5py.h5o.get_info(root.id).addr
+                old[f"root-{overlay.protected}"] = root  # HDF5 deletes a group that nothing links to.
             if overlay.failure:
                 raise overlay.failure
             superblock = _Superblock(overlay, start)
             file.truncate(superblock.end)
             os.fsync(file.fileno())
-            overlay.changes = [(start, commit := superblock.with_root(address))]
-            _rehearse(overlay, outline, path)
+            commit = superblock.with_root(address)
+            overlay.changes = [(start, commit)]
+            _check_nothing_lost(overlay, outline, path)
         except BaseException as error:
             file.truncate(size)
             if isinstance(error, OSError):
@@ -126,39 +136,51 @@ def patched(path: Path, replaced: dict[str, str]) -> Iterator[h5py.Group]:
         os.fsync(file.fileno())
 
 
-def _outline(group: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its links, and its attributes with their types."""
+class _Outline(NamedTuple):
+    """A group's links, and for each attribute the arguments that create it again: value, shape and type."""
+
+    links: dict[str, Any]
+    attributes: dict[str, Any]
+
+
+def _outline(group: Any) -> _Outline:
     if group is None:
-        return {}, {}
+        return _Outline({}, {})
     links = {name: group.get(name, getlink=True) for name in group}
-    return links, {name: (_encoded(value), None, group.attrs.get_id(name).dtype) for name, value in group.attrs.items()}
+    attributes = {name: (_encoded(value), None, group.attrs.get_id(name).dtype) for name, value in group.attrs.items()}
+    return _Outline(links, attributes)
 
 
 def _encoded(value: Any) -> Any:
-    """h5py reads text that is not UTF-8 with escapes, which it cannot write."""
+    """Return an attribute with its text as bytes. h5py reads invalid UTF-8 with escapes that it cannot write."""
     if isinstance(value, np.ndarray) and value.dtype == object:
         return np.frompyfunc(_encoded, 1, 1)(value)
     return value.encode(errors="surrogateescape") if isinstance(value, str) else value
 
 
-def _is_large(outline: tuple[dict[str, Any], dict[str, Any]]) -> bool:
-    """Whether it has an attribute near 64 kB or more. A group that tracks their order can hold one."""
-    return any((np.size(value) or 0) * max(16, kind.itemsize) > 60_000 for value, _, kind in outline[1].values())
+def _is_large(outline: _Outline) -> bool:
+    """Whether a group has an attribute near 64 kB or more, which only a group that tracks their order can hold."""
+    return any(
+        (np.size(value) or 0) * max(16, kind.itemsize) > 60_000 for value, _, kind in outline.attributes.values()
+    )
 
 
-def _copy(old: Any, new: Any, links: dict[str, Any], attributes: dict[str, Any], *left_out: str) -> Any:
-    for name, description in attributes.items():
-        new.attrs.create(name, *description)
-    for name in (name for name in links if name not in left_out):
-        if isinstance(links[name], h5py.HardLink):
+def _copy(old: Any, new: Any, outline: _Outline, *left_out: str) -> Any:
+    """Give the group `new` the attributes and links of `old`, except the links `left_out`, and return it."""
+    for name, arguments in outline.attributes.items():
+        new.attrs.create(name, *arguments)
+    for name, link in outline.links.items():
+        if name in left_out:
+            continue
+        if isinstance(link, h5py.HardLink):
             new.id.links.create_hard(name.encode(), old.id, name.encode())
         else:
-            new[name] = links[name]
+            new[name] = link
     return new
 
 
-def _rehearse(overlay: _Overlay, outline: dict[str, Any], path: Path) -> None:
-    """Raise unless the file, as it is about to be, has all that it had."""
+def _check_nothing_lost(overlay: _Overlay, outline: dict[str, _Outline], path: Path) -> None:
+    """Raise unless the file, as it is about to be, has all the links and attributes that it had."""
     with h5py.File(overlay, "r") as root:
         for name, before in outline.items():
             if any(old.keys() - new.keys() for old, new in zip(before, _outline(root.get(name)), strict=True)):

@@ -1,4 +1,4 @@
-"""NumPy's .npy files and memory maps, read with plain reads."""
+"""NumPy's .npy files, and the files behind memory maps."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from bigpca.words import counted
 
 
 def open_file(location: Location, limits: ReadLimits) -> Source:
+    """Open a .npy file, after checking its header against its size."""
     with location.open() as file:
         size = location.size()
         try:
@@ -38,7 +39,7 @@ def open_file(location: Location, limits: ReadLimits) -> Source:
 
 
 def from_memmap(array: np.memmap, limits: ReadLimits) -> Source:
-    """The file behind `array`, if it is contiguous: pages read through the map would count as memory."""
+    """Open the file behind a contiguous memory map, since pages that are read through the map count as memory."""
     whole: Any = array
     while isinstance(whole.base, np.memmap):
         whole = whole.base
@@ -53,6 +54,7 @@ def from_memmap(array: np.memmap, limits: ReadLimits) -> Source:
 
 
 def _plain(location: Location, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool) -> Source:
+    """Open an uncompressed array, in C or Fortran order, at `offset` in a file."""
     samples, features = matrix_shape(shape, dtype, location)
     if fortran:
         source = ArraySource(PlainArray(location, offset, (features, samples), dtype), location).T

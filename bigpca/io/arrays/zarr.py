@@ -1,15 +1,18 @@
-"""Zarr arrays as stored arrays, by the fastest route that their store and codecs allow."""
+"""Zarr arrays as stored arrays. Common layouts are read directly (`chunked` says why), and others by Zarr.
+
+Zarr reads any absent chunk as the fill value. Here the chunks are listed on opening, so that those never written get a
+note and one that goes missing later is an error.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import io
 import math
 import os
 import threading
 import zipfile
 from collections.abc import AsyncIterator, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -21,32 +24,31 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore, ZipSt
 
 from bigpca.blocks.base import Workspace
 from bigpca.errors import InputError
-from bigpca.io.arrays.base import Box, StoredArray, kept
-from bigpca.io.arrays.chunked import ChunkedArray, Index, absence_notes, grid_shape, portions
+from bigpca.io.arrays.base import Box, StoredArray, thread_state
+from bigpca.io.arrays.chunked import ChunkedArray, Index, absence_notes, grid_shape, split_box
 from bigpca.io.arrays.codecs import DECODING_ERRORS, Coding
 from bigpca.io.arrays.zarr_layout import ABSENT, Files, Shards, coding_of
-from bigpca.io.location import Address, Location
+from bigpca.io.location import Address, Location, PositionalFile, batched
 from bigpca.io.metadata import COMPRESSED_RATE
 from bigpca.io.remote import Denied, Request
 from bigpca.io.urls import redacted
+from bigpca.notes import Note
 
 _ZARR_ERRORS: tuple[type[Exception], ...] = (*DECODING_ERRORS, zipfile.BadZipFile)
-_INDEX_CACHE_BYTES = 2_000_000
+_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_REASON = "Zarr leaves out chunks that hold only that value; if none should, the store is incomplete."
+_INDEX_CACHE_BYTES = 2_000_000  # For the indexes of shards, in each thread.
 _BYTES_A_CALL, _CHUNKS_A_CALL = 4_000_000, 256  # Zarr decodes all the chunks of a request at once.
 
 
-class _ReopenedFile(io.RawIOBase):
+class _ReopenedFile(PositionalFile):
     """A file on disk that is open only during each read."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.position = path, 0
+        self.path = path
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (os.path.getsize(self.path) if whence == os.SEEK_END else (0, self.position)[whence])
-        return self.position
+    def length(self) -> int:
+        return os.path.getsize(self.path)
 
     def read(self, size: int = -1) -> bytes:
         with open(self.path, "rb") as file:
@@ -61,11 +63,12 @@ class _ZipStore(ZipStore):
 
     def _sync_open(self) -> None:
         self._zf = zipfile.ZipFile(cast(IO[bytes], _ReopenedFile(self.path)))
-        self._lock, self._is_open = threading.RLock(), True
+        self._lock = threading.RLock()
+        self._is_open = True
 
 
 def open_zarr(location: Location) -> Any:
-    """The array or group at `location`, read-only. A name that ends in .zip is a zipped store."""
+    """Open the array or group at `location`, read-only. A name that ends in .zip is a zipped store."""
     zipped = location.name.lower().endswith(".zip") and not location.is_folder()
     if zipped and not location.local:
         protocol = location.path.partition("://")[0]
@@ -87,7 +90,7 @@ def open_zarr(location: Location) -> Any:
 
 
 def location_of(node: Any) -> Location | None:
-    """The folder or URL of an open array or group, or None if it is in a store of another kind."""
+    """Return the folder or URL of an open array or group, or None if it is in a store of another kind."""
     store = node.store
     if isinstance(store, LocalStore):
         return Location.of(store.root / node.path)
@@ -100,19 +103,22 @@ def location_of(node: Any) -> Location | None:
 
 
 def zarr_array(array: zarr.Array) -> StoredArray:
-    """A description of `array`."""
-    folder, shards = location_of(array), Shards.of(array)
-    files, notes = take_census(array, folder, shards)
+    """Return an open Zarr array as a `StoredArray`."""
+    folder = location_of(array)
+    shards = Shards.of(array)
+    files, notes = _list_chunks(array, folder, shards)
     stored: StoredArray
     if folder and (shards or not array.shards) and (coding := coding_of(array)):
         stored = _DirectChunks(array, folder, coding, files, shards)
     else:
         stored = _LibraryArray(array, folder, files)
-    stored.notes = notes
+    stored.records = notes
     return stored
 
 
 class _DirectChunks(ChunkedArray):
+    """An array whose chunks, alone or in shards, are read without Zarr."""
+
     def __init__(self, array: Any, folder: Location, coding: Coding, files: Files, shards: Shards | None) -> None:
         super().__init__(folder, array.shape, array.dtype, coding, array.fill_value or 0)
         self.files, self.shards = files, shards
@@ -123,7 +129,7 @@ class _DirectChunks(ChunkedArray):
         if not self.shards:
             return Address(self.files.key(index), 0, self.coding.largest, whole=True)
         outer, inner = zip(*map(divmod, index, self.shards.counts), strict=True)
-        tables = kept(space).setdefault("shards", {})
+        tables = thread_state(space).setdefault("shards", {})
         if (self, outer) not in tables:
             if len(tables) * (self.shards.size + 500) > _INDEX_CACHE_BYTES:
                 tables.clear()
@@ -137,6 +143,7 @@ class _DirectChunks(ChunkedArray):
         self.files.confirm_absent(address.key)
 
     def _table(self, key: str, shards: Shards) -> np.ndarray | None:
+        """Read the index of the shard `key`, or return None if the shard was never written."""
         shard = self.location / key
         if (data := shard.read(shards.start, shards.size)) is None:
             self.files.confirm_absent(key)
@@ -144,8 +151,8 @@ class _DirectChunks(ChunkedArray):
         return shards.table(data, shard)
 
 
-class _Complete(WrapperStore):
-    """A store in which a file of the array at `path` that has gone missing is an error, not the fill value."""
+class _GuardedStore(WrapperStore):
+    """A store that raises if a file of the array at `path` has gone missing since it was opened."""
 
     def __init__(self, store: Any, path: str, files: Files) -> None:
         super().__init__(store)
@@ -158,20 +165,23 @@ class _Complete(WrapperStore):
 
 
 class _LibraryArray(StoredArray):
+    """An array that Zarr reads."""
+
     def __init__(self, array: Any, folder: Location | None, files: Files) -> None:
         remote = folder is not None and not folder.local
         store, path = (UrlStore(folder), "") if folder and remote else (array.store, array.path)
-        self.array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(_Complete(store, path, files), path)))
-        self.name, self.shape, self.dtype, self.chunk_shape = files.name, array.shape, array.dtype, array.chunks
+        self.array = zarr.Array(zarr.AsyncArray(array.metadata, StorePath(_GuardedStore(store, path, files), path)))
+        self.name = files.name
+        self.shape, self.dtype, self.chunk_shape = array.shape, array.dtype, array.chunks
         chunk_bytes = math.prod(self.chunk_shape) * self.dtype.itemsize
-        self.together = max(1, min(_CHUNKS_A_CALL, _BYTES_A_CALL // max(1, chunk_bytes)))
+        self.chunks_per_call = max(1, min(_CHUNKS_A_CALL, _BYTES_A_CALL // max(1, chunk_bytes)))
         self.rate = COMPRESSED_RATE / 2
-        self.scratch = 5 * chunk_bytes * min(self.together, math.prod(array.cdata_shape)) + 2_000_000
+        self.scratch = 5 * chunk_bytes * min(self.chunks_per_call, math.prod(array.cdata_shape)) + 2_000_000
         if remote:
             self._allow_for_latency()
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
-        for part, place in portions(box, self.array.chunks, self.together):
+        for part, place in split_box(box, self.array.chunks, self.chunks_per_call):
             try:
                 out[place] = self.array[part]
             except InputError:
@@ -183,14 +193,11 @@ class _LibraryArray(StoredArray):
                 ) from error
 
 
-_REASON = "Zarr leaves out chunks that hold only that value; if none should, the store is incomplete."
-
-
-def take_census(array: Any, folder: Location | None, shards: Shards | None) -> tuple[Files, tuple[str, ...]]:
-    """The files of `array`, which lies in `folder` if it has one, and the note on its absent chunks."""
+def _list_chunks(array: Any, folder: Location | None, shards: Shards | None) -> tuple[Files, tuple[Note, ...]]:
+    """Return which files of `array` exist, and a note if chunks are absent. `folder` is its location, if any."""
     files = Files(array, str(folder or array.path or "the Zarr array"))
-    numbers = (number for key in _keys(array, folder, files) if (number := files.number(key)) is not None)
-    found = np.unique(np.fromiter(numbers, np.int64))
+    numbers = map(files.number, _keys(array, folder, files))
+    found = np.unique(np.fromiter((number for number in numbers if number is not None), np.int64))
     written, total = len(found), math.prod(files.grid)
     files.found = found if written < total else None
     if shards:
@@ -201,6 +208,7 @@ def take_census(array: Any, folder: Location | None, shards: Shards | None) -> t
 
 
 def _keys(array: Any, folder: Location | None, files: Files) -> Iterable[str]:
+    """Return the keys of the array's files. Where the store cannot list them, each possible key is tried."""
     if folder is None:
         prefix = f"{array.path}/" if array.path else ""
 
@@ -215,12 +223,13 @@ def _keys(array: Any, folder: Location | None, files: Files) -> Iterable[str]:
     if (keys := folder.keys()) is not None:
         return keys
     possible = map(files.key, np.ndindex(files.grid))
-    return chain.from_iterable(map(folder.remote().existing, iter(lambda: list(islice(possible, 1024)), [])))
+    return chain.from_iterable(map(folder.remote().existing, batched(possible, 1024)))
 
 
 def _chunks_in_shards(
     array: Any, files: Files, found: np.ndarray, shards: Shards, grid: tuple[int, ...]
 ) -> Iterator[int]:
+    """Yield the number of written chunks in each of the shards `found`."""
     span = SuffixByteRequest(shards.size) if shards.start else RangeByteRequest(0, shards.size)
 
     async def count(number: int) -> int:
@@ -234,15 +243,17 @@ def _chunks_in_shards(
     async def together(numbers: list[int]) -> list[int]:
         return await asyncio.gather(*map(count, numbers))
 
-    rest = iter(found.tolist())
-    while some := list(islice(rest, max(1, min(32, 4_000_000 // shards.size)))):
+    for some in batched(found.tolist(), max(1, min(32, _BYTES_A_CALL // shards.size))):
         yield from sync(together(some))
 
 
-_METADATA = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
-
-
 class UrlStore(Store):
+    """A read-only Zarr store behind a URL.
+
+    Zarr's own FsspecStore repeats no failed HTTP request, trusts a server that ignores ranges, and shows secrets in its
+    errors. This one goes through `Remote`.
+    """
+
     supports_writes = supports_deletes = False
     supports_listing = True
 

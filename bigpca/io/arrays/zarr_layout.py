@@ -10,9 +10,9 @@ import numpy as np
 
 from bigpca.errors import InputError
 from bigpca.io.arrays.chunked import Index, grid_shape
-from bigpca.io.arrays.codecs import COMPRESSORS, Coding, checked
+from bigpca.io.arrays.codecs import COMPRESSORS, Coding, without_checksum
 
-ABSENT = 2**64 - 1  # In a shard's index.
+ABSENT = 2**64 - 1  # The offset and size of an unwritten chunk in the index of a shard.
 _FIXED_SIZE_FILTERS = {"astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"}
 
 
@@ -20,16 +20,17 @@ class Files:
     """The grid of an array's files, which are its chunks or its shards, and which of them were there on opening."""
 
     def __init__(self, array: Any, name: str) -> None:
-        self.name, self.grid = name, grid_shape(array.shape, array.shards or array.chunks)
+        self.name = name
+        self.grid = grid_shape(array.shape, array.shards or array.chunks)
         self.template = array.metadata.encode_chunk_key((0,) * array.ndim).replace("0", "{}")
         self._pattern = re.compile(re.escape(self.template).replace(r"\{\}", "(0|[1-9][0-9]*)"))
-        self.found: np.ndarray | None = None  # Their numbers, or None for all.
+        self.found: np.ndarray | None = None  # The sorted numbers of those that exist, or None if all do.
 
     def key(self, index: Index) -> str:
         return self.template.format(*index)
 
     def number(self, key: str) -> int | None:
-        """The place of a file in C order, or None if it is not of this grid."""
+        """Return the position of a file in C order, or None if `key` is no file of this grid."""
         if not (match := self._pattern.fullmatch(key)):
             return None
         number = 0
@@ -40,6 +41,7 @@ class Files:
         return number
 
     def confirm_absent(self, key: str) -> None:
+        """Raise if the file `key`, which is absent now, existed when the array was opened."""
         if (number := self.number(key)) is None:
             return
         if self.found is None or np.searchsorted(self.found, number) < np.searchsorted(self.found, number, "right"):
@@ -50,18 +52,19 @@ class Files:
 
 
 class Shards:
-    """The index in each shard of `counts` chunks: `size` bytes from `start`, which may count from the end."""
+    """The layout of the index in shards of `counts` chunks: `size` bytes from `start`, which may be negative."""
 
     def __init__(self, counts: tuple[int, ...], configuration: dict[str, Any]) -> None:
         codecs = configuration["index_codecs"]
-        self.counts, self.checksum = counts, codecs[-1]["name"] == "crc32c"
+        self.counts = counts
+        self.checksum = codecs[-1]["name"] == "crc32c"
         self.dtype = _stored_dtype(codecs[0], np.dtype(np.uint64))
-        self.size = 16 * math.prod(counts) + 4 * self.checksum
+        self.size = 16 * math.prod(counts) + (4 if self.checksum else 0)
         self.start = 0 if configuration["index_location"] == "start" else -self.size
 
     @classmethod
     def of(cls, array: Any) -> Shards | None:
-        """None if the array has no shards, or an index that only Zarr can read."""
+        """Return the layout of the shards of `array`, or None if it has none or only Zarr can read their index."""
         if not array.shards:
             return None
         configuration = array.metadata.to_dict()["codecs"][0]["configuration"]
@@ -69,18 +72,18 @@ class Shards:
         return cls(grid_shape(array.shards, array.chunks), configuration) if known else None
 
     def table(self, data: Any, shard: object) -> np.ndarray:
-        """The offset and size of each chunk, from the bytes of the index."""
+        """Return the offset and size of each chunk, from the bytes of the index."""
         try:
             if len(data) != self.size:
                 raise ValueError("the file is too short")
-            entries = checked(memoryview(data)) if self.checksum else data
+            entries = without_checksum(memoryview(data)) if self.checksum else data
         except ValueError as error:
             raise InputError(f"The index of the shard {shard} is damaged ({error}). Copy or write it again.") from error
         return np.frombuffer(entries, self.dtype).reshape(*self.counts, 2)
 
 
 def coding_of(array: Any) -> Coding | None:
-    """How the chunks are stored, or None if their layout is not one of these, and so is left to Zarr.
+    """Return how the chunks are stored, or None if that is not one of the following ways.
 
     Entries are booleans, integers or floats. Version 2: either order, any of _FIXED_SIZE_FILTERS, and at most one of
     COMPRESSORS. Version 3, alone or in shards: an optional transposition, the bytes codec, at most one of COMPRESSORS,
@@ -98,7 +101,9 @@ def coding_of(array: Any) -> Coding | None:
         return Coding(array.chunks, array.dtype, order=order, filters=array.filters, compressor=compressor["id"])
     codecs = list(metadata["codecs"][0]["configuration"]["codecs"] if array.shards else metadata["codecs"])
     order = codecs.pop(0)["configuration"]["order"] if codecs[0]["name"] == "transpose" else ()
-    checksum = codecs[-1]["name"] == "crc32c" and bool(codecs.pop())
+    checksum = codecs[-1]["name"] == "crc32c"
+    if checksum:
+        codecs.pop()
     name = codecs[-1]["name"].removeprefix("numcodecs.") if len(codecs) > 1 else None
     if codecs[0]["name"] != "bytes" or len(codecs) > 2 or not _known(name, codecs[-1].get("configuration", {})):
         return None
@@ -106,6 +111,7 @@ def coding_of(array: Any) -> Coding | None:
 
 
 def _known(compressor: str | None, configuration: dict[str, Any]) -> bool:
+    """Whether `Coding` can decode this compressor. It cannot decode raw LZMA, which has no header."""
     headless = compressor == "lzma" and configuration.get("format") == 3
     return compressor is None or (compressor in COMPRESSORS and not headless)
 

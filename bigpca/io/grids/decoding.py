@@ -22,16 +22,10 @@ from bigpca.errors import InputError, brief, optional
 from bigpca.io.arrays.base import Box, StoredArray
 
 NETCDF_LOCK = threading.RLock()  # The NetCDF C library is not safe on threads.
-CODING = (
-    "_FillValue",
-    "missing_value",
-    "scale_factor",
-    "add_offset",
-    "_Unsigned",
-)  # Attributes that need decoding.
+# The attributes that make a variable need decoding.
+CODING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 _RANGES = ("valid_range", "valid_min", "valid_max")
-_PACKING = (("scale_factor", 1), ("add_offset", 0))
-_MOST_TESTS = 8  # Comparisons of each entry that cost less than another way.
+_MOST_TESTS = 8  # With more comparisons of each entry, a table or the library is faster.
 _SLAB = 65_536  # Entries decoded at once.
 _SCRATCH = 64 * _SLAB  # Bytes: a table, and the library's copies of a slab.
 
@@ -42,7 +36,7 @@ _Method = Callable[[np.ndarray, np.ndarray], object]
 
 
 def by_netcdf4(entries: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
-    """What netCDF4 reads from a variable, made in memory, that has these entries and attributes."""
+    """Decode `entries` as netCDF4 does, through a variable in memory that has these attributes."""
     library = optional("netCDF4", "formats", "NetCDF data")
     with NETCDF_LOCK, library.Dataset("decoding", "w", diskless=True, format="NETCDF3_64BIT_DATA") as file:
         variable = file.createVariable("v", entries.dtype, file.createDimension("n", len(entries)))
@@ -56,7 +50,7 @@ def by_netcdf4(entries: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
 
 
 def by_xarray(entries: np.ndarray, attributes: dict[str, Any]) -> np.ndarray:
-    """What xarray makes of a variable that has these entries and attributes."""
+    """Decode `entries` as xarray does for a variable that has these attributes."""
     xarray = optional("xarray", "formats", "A Zarr array with fill values or packing")
     return xarray.decode_cf(xarray.Dataset({"v": ("n", entries, attributes)}), decode_times=False)["v"].values
 
@@ -71,6 +65,7 @@ class Decoder:
 
     @classmethod
     def of(cls, library: Library, dtype: np.dtype, attributes: Mapping[str, Any]) -> Decoder:
+        """Return the decoder of a variable with this dtype and these attributes."""
         stored = np.promote_types(dtype, FLOAT32) if dtype.kind == "f" else dtype.newbyteorder("=")
         relevant = {name: attributes[name] for name in (*CODING, *_RANGES) if attributes.get(name) is not None}
         if stored.kind == "f" and (marks := _numbers(relevant, "_FillValue", "missing_value")):
@@ -88,7 +83,7 @@ class Decoder:
         return _method(self)[1]
 
     def __call__(self, entries: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """The numbers that `entries` stand for, in `out`, which is contiguous and may be `entries`."""
+        """Decode `entries` into `out`, which is contiguous and may be `entries`, and return it."""
         method, dtype = _method(self)
         out = np.empty(entries.shape, dtype) if out is None else out
         given, results = entries.reshape(-1), out.reshape(-1)
@@ -102,14 +97,16 @@ class Decoder:
 
 
 def _numbers(attributes: Mapping[str, Any], *names: str) -> list[Any]:
+    """Return all numbers in the named attributes."""
     arrays = (np.ravel(attributes[name]) for name in names if name in attributes)
     return [number for array in arrays if array.dtype.kind in "iuf" for number in array]
 
 
 @lru_cache(maxsize=16)
 def _method(decoder: Decoder) -> tuple[_Method, np.dtype]:
-    """The quickest way to the library's results, and their type."""
-    stored, small = decoder.stored, decoder.stored.itemsize <= 2
+    """Return the quickest method that gives the library's results, and their type."""
+    stored = decoder.stored
+    small = stored.itemsize <= 2  # Then every possible entry is a probe.
     probes = np.arange(np.iinfo(stored).min, np.iinfo(stored).max + 1).astype(stored) if small else _probes(decoder)
     try:
         with NETCDF_LOCK, warnings.catch_warnings():
@@ -122,19 +119,9 @@ def _method(decoder: Decoder) -> tuple[_Method, np.dtype]:
             f"Cannot decode values with the attributes {brief(pickle.loads(decoder.attributes))} ({brief(error)}). "
             "Correct them in the file."
         ) from error
-    dtype, valid = FLOAT32 if stored == FLOAT32 else FLOAT64, ~np.isnan(answers)
-    if valid.any():
-        first, last = np.flatnonzero(valid)[[0, -1]]
-        tests: list[tuple[Any, Any]] = [(np.equal, mark) for mark in probes[first:last][~valid[first:last]]]
-        tests += [] if valid[0] else [(np.less, probes[first])]
-        tests += [] if valid[-1] else [(np.greater, probes[last])]
-        scale, offset = ([*_numbers(pickle.loads(decoder.attributes), name), default][0] for name, default in _PACKING)
-        shortcut, results = partial(_mask_and_scale, tests, scale, offset), np.empty(len(probes), dtype)
-        if len(tests) <= _MOST_TESTS:
-            with np.errstate(all="ignore"):
-                shortcut(probes, results)
-            if np.array_equal(results, answers, equal_nan=True):
-                return shortcut, dtype
+    dtype = FLOAT32 if stored == FLOAT32 else FLOAT64
+    if method := _arithmetic_method(decoder, probes, answers, dtype):
+        return method, dtype
     if small:
         bits = np.dtype(f"u{stored.itemsize}")
         table = answers.astype(FLOAT64)[np.argsort(probes.view(bits))]
@@ -142,8 +129,31 @@ def _method(decoder: Decoder) -> tuple[_Method, np.dtype]:
     return lambda entries, out: np.copyto(out, decoder.by_library(entries)), FLOAT64
 
 
+def _arithmetic_method(decoder: Decoder, probes: np.ndarray, answers: np.ndarray, dtype: np.dtype) -> _Method | None:
+    """Return a method that masks and scales, if a few comparisons give exactly the library's `answers` to `probes`."""
+    valid = ~np.isnan(answers)
+    if not valid.any():
+        return None
+    first, last = np.flatnonzero(valid)[[0, -1]]
+    tests: list[tuple[Any, Any]] = [(np.equal, mark) for mark in probes[first:last][~valid[first:last]]]
+    if not valid[0]:
+        tests.append((np.less, probes[first]))
+    if not valid[-1]:
+        tests.append((np.greater, probes[last]))
+    if len(tests) > _MOST_TESTS:
+        return None
+    attributes = pickle.loads(decoder.attributes)
+    scale = next(iter(_numbers(attributes, "scale_factor")), 1)
+    offset = next(iter(_numbers(attributes, "add_offset")), 0)
+    method = partial(_mask_and_scale, tests, scale, offset)
+    results = np.empty(len(probes), dtype)
+    with np.errstate(all="ignore"):
+        method(probes, results)
+    return method if np.array_equal(results, answers, equal_nan=True) else None
+
+
 def _probes(decoder: Decoder) -> np.ndarray:
-    """Ascending entries at, and on both sides of, every value at which the library's answer may change, and others."""
+    """Return ascending entries at and around every value where the library's answer may change, and some others."""
     stored = decoder.stored
     marks = [0, *np.linspace(-1e4, 1e4, 38), *_numbers(pickle.loads(decoder.attributes), *CODING, *_RANGES)]
     if decoder.library is by_netcdf4:
@@ -160,6 +170,7 @@ def _probes(decoder: Decoder) -> np.ndarray:
 def _mask_and_scale(
     tests: list[tuple[Any, Any]], scale: Any, offset: Any, entries: np.ndarray, out: np.ndarray
 ) -> None:
+    """Write `entries` × `scale` + `offset` to `out`, with NaN where any (comparison, value) of `tests` holds."""
     missing = [compare(entries, value) for compare, value in tests]
     if not np.may_share_memory(entries, out):
         np.copyto(out, entries)
@@ -171,12 +182,14 @@ def _mask_and_scale(
 
 
 class DecodedArray(StoredArray):
-    """The numbers that the entries of `inner` stand for."""
+    """A stored array whose entries are decoded as they are read."""
 
     def __init__(self, inner: StoredArray, decoder: Decoder) -> None:
-        self.inner, self.decoder, self.shape, self.dtype = inner, decoder, inner.shape, decoder.dtype
-        self.chunk_shape, self.rate, self.scratch = inner.chunk_shape, inner.rate, inner.scratch + _SCRATCH
-        self.notes, self.linked = inner.notes, inner.linked
+        self.inner, self.decoder = inner, decoder
+        self.dtype = decoder.dtype
+        self.scratch = inner.scratch + _SCRATCH
+        self.shape, self.chunk_shape, self.rate = inner.shape, inner.chunk_shape, inner.rate
+        self.records, self.linked = inner.records, inner.linked
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         entries = out if self.inner.dtype == self.dtype else space.array("stored entries", out.shape, self.inner.dtype)

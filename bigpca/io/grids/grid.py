@@ -27,12 +27,13 @@ from bigpca.notes import Note
 
 _SAMPLE_NAMES = {"sample", "samples"}
 _SPACE_NAMES = {"x", "y", "z", "lat", "latitude", "lon", "longitude"}
+# The flattened coordinates in use, by their contents. Files on one grid, which may be thousands, share them.
 _COLUMNS: weakref.WeakValueDictionary[object, np.ndarray] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
-    """Decoded values along some of a grid's dimensions."""
+    """The decoded values of a coordinate variable, which runs along some of a grid's dimensions."""
 
     dimensions: tuple[str, ...]
     values: np.ndarray
@@ -42,6 +43,7 @@ class Coordinate:
     def decoded(
         cls, dimensions: tuple[str, ...], entries: np.ndarray, attributes: Mapping[str, Any], library: Library
     ) -> Coordinate:
+        """Return a coordinate from its stored entries, with fill values and packing decoded as `library` does."""
         coded = CODING if entries.dtype.kind == "f" else ("scale_factor", "add_offset")  # Integers stay integers.
         if entries.dtype.kind in "iuf" and attributes.keys() & coded:
             entries = Decoder.of(library, entries.dtype, attributes)(entries)
@@ -59,8 +61,9 @@ class Coordinate:
         return axis in ("x", "y", "z") or "positive" in self.attributes or bool(re.match(r"degrees?_?[ne]", units))
 
     def labels(self) -> np.ndarray:
-        """The values as numbers or text. A time is spelt alike in every container."""
-        values, units = self.values.ravel(), str(self.attributes.get("units", ""))
+        """Return the values as numbers or text. A time is spelled alike from every container."""
+        values = self.values.ravel()
+        units = str(self.attributes.get("units", ""))
         if values.dtype.kind in "iuf" and " since " in units:
             with contextlib.suppress(ImportError, ValueError, OverflowError):  # Numbers label samples too.
                 import cftime
@@ -74,7 +77,7 @@ class Coordinate:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """What a container says about one of its variables. A dimension without a name has the name ""."""
+    """The dimensions and coordinates of one variable in a container. A dimension without a name has the name ""."""
 
     name: str
     dimensions: tuple[str, ...]
@@ -84,12 +87,13 @@ class Grid:
 
     @property
     def named(self) -> bool:
+        """Whether the container says anything about the dimensions."""
         return bool(self.coordinates) or not all(map(UNNAMED.fullmatch, self.dimensions))
 
     def sample_axes(self, sample_dims: SampleDims) -> tuple[int, ...]:
-        """The positions of the dimensions that the samples run along."""
+        """Return the positions of the dimensions that the samples run along."""
         if sample_dims is None:
-            return (self._evident_axis() if self.named else 0,)
+            return (self._default_axis() if self.named else 0,)
         axes: list[int] = []
         for wanted in [sample_dims] if isinstance(sample_dims, str | int) else sample_dims:
             found = [axis for axis, name in enumerate(self.dimensions) if wanted in (axis, name)]
@@ -109,9 +113,10 @@ class Grid:
         axes: tuple[int, ...],
         limits: ReadLimits,
     ) -> Source:
-        """`array` with its samples along `axes`. Unless they are (0,), it must be able to read any box.
+        """Return `array` as a labelled matrix with its samples along `axes`.
 
-        With a `decoder`, features that are missing everywhere, like land, are no fault.
+        Unless they are (0,), `array` must be able to read any box. With a `decoder`, features that are missing
+        everywhere are expected, like land in a map of the ocean.
         """
         matrix_shape(array.shape, array.dtype, f"{self._title} in {location}" if location else "The array")
         array = DecodedArray(array, decoder) if decoder and array.dtype.kind != "b" else array
@@ -121,17 +126,22 @@ class Grid:
         return self.labelled(source.described(masked=decoder is not None), axes, limits)
 
     def labelled(self, source: Source, axes: tuple[int, ...], limits: ReadLimits) -> Source:
-        """`source`, whose samples run along `axes`, with the labels of both axes."""
+        """Return `source`, whose samples run along `axes`, with the coordinates as labels of both axes."""
         others = [axis for axis in range(len(self.shape)) if axis not in axes]
-        source = source.described(feature_shape=tuple(self.shape[axis] for axis in others) if others[1:] else None)
+        feature_shape = tuple(self.shape[axis] for axis in others)
+        source = source.described(feature_shape=feature_shape if len(others) > 1 else None)
         if not self.named:
             return source
-        rows, columns = ([self.dimensions[axis] for axis in some] for some in (axes, others))
-        samples = Labels(self._columns(axes, rows, limits) if rows[1:] else {})
-        if not rows[1:] and (own := self._own(rows[0])):
-            samples = Labels.named(own.labels(), rows[0])
+        rows = [self.dimensions[axis] for axis in axes]
+        columns = [self.dimensions[axis] for axis in others]
+        if len(rows) > 1:
+            samples = Labels(self._columns(axes, rows, limits))
+        elif coordinate := self._coordinate_of(rows[0]):
+            samples = Labels.named(coordinate.labels(), rows[0])
+        else:
+            samples = Labels()
         features = Labels(self._columns(others, self.coordinates, limits))
-        if not columns[1:] and columns[0] in features.columns and features[columns[0]].dtype.kind == "T":
+        if len(columns) == 1 and columns[0] in features.columns and features[columns[0]].dtype.kind == "T":
             features = replace(features, key=columns[0])
         note = f"Read {self._title} with samples along {' × '.join(rows)} and features along {' × '.join(columns)}."
         return source.described(samples, features, variable=self.name).noted(Note(note))
@@ -140,23 +150,32 @@ class Grid:
     def _title(self) -> str:
         return self.name or "the array"
 
-    def _own(self, dimension: str) -> Coordinate | None:
-        """The coordinate that has the dimension's name and one value for each place along it."""
+    def _coordinate_of(self, dimension: str) -> Coordinate | None:
+        """Return the coordinate that has the dimension's name and one value for each position along it, if any."""
         own = self.coordinates.get(dimension)
         return own if own and own.values.shape == (self.shape[self.dimensions.index(dimension)],) else None
 
-    def _evident_axis(self) -> int:
-        """The time axis. Without one, the first, if it is a matrix's rows or the only one that is not spatial."""
+    def _is_time(self, dimension: str) -> bool:
+        coordinate = self._coordinate_of(dimension)
+        return dimension.lower() == "time" or (coordinate is not None and coordinate.is_time)
+
+    def _is_space(self, dimension: str) -> bool:
+        coordinate = self._coordinate_of(dimension)
+        return dimension.lower() in _SPACE_NAMES or (coordinate is not None and coordinate.is_space)
+
+    def _default_axis(self) -> int:
+        """Return the time axis. Without one, the first if it is a matrix's rows or the only one that is not spatial."""
         names = self.dimensions
         times = {item.dimensions[0] for item in self.coordinates.values() if item.values.ndim == 1 and item.is_time}
-        found = [name for name in names if name.lower() == "time" or ((own := self._own(name)) and own.is_time)]
+        found = [name for name in names if self._is_time(name)]
         found = found or [name for name in names if name in times]
         found += [name for name in names if name.lower() in _SAMPLE_NAMES and name not in found]
-        if len(found := found or list(self.unlimited)) == 1:
+        found = found or list(self.unlimited)
+        if len(found) == 1:
             return names.index(found[0])
-        spatial = [name.lower() in _SPACE_NAMES or bool((own := self._own(name)) and own.is_space) for name in names]
+        spatial = [self._is_space(name) for name in names]
         only_first = not spatial[0] and all(spatial[axis] or self.shape[axis] == 1 for axis in range(1, len(names)))
-        if not found and (only_first or (len(names) == 2 and spatial[1] >= spatial[0])):
+        if not found and (only_first or (len(names) == 2 and (spatial[1] or not spatial[0]))):
             return 0
         cause = f"each of {listing(found)} could be meant" if found else f"none of {listing(names)} is a time axis"
         raise InputError(
@@ -165,19 +184,22 @@ class Grid:
         )
 
     def _columns(self, axes: Sequence[int], wanted: Iterable[str], limits: ReadLimits) -> dict[str, np.ndarray]:
-        """For each place in the flattened `axes`, its coordinates, or index, and the `wanted` other coordinates."""
+        """Return label columns for the flattened `axes`: each one's coordinate or index, and the `wanted` others."""
         sizes = {self.dimensions[axis]: self.shape[axis] for axis in axes}
         if len(sizes) < len(axes):  # A dimension stands twice, so its name says nothing.
             return {}
         items: dict[str, Coordinate] = {}
         for name, size in sizes.items():
-            if own := self._own(name):
+            if own := self._coordinate_of(name):
                 items[name] = replace(own, dimensions=(name,))
             elif not UNNAMED.fullmatch(name):
                 items[name + INDEX] = Coordinate((name,), np.arange(size, dtype=np.min_scalar_type(-size)), {})
         for name in wanted:
-            if (item := self.coordinates.get(name)) and name not in sizes and item.dimensions:
-                items |= {name: item} if item.values.shape == tuple(map(sizes.get, item.dimensions)) else {}
+            item = self.coordinates.get(name)
+            if item is None or name in sizes or not item.dimensions:
+                continue
+            if item.values.shape == tuple(map(sizes.get, item.dimensions)):
+                items[name] = item
         columns = {}
         for name, item in items.items():
             values = item.labels().transpose([item.dimensions.index(d) for d in sizes if d in item.dimensions])
@@ -187,7 +209,7 @@ class Grid:
 
 
 def _flattened(values: np.ndarray, shape: tuple[int, ...], limits: ReadLimits) -> np.ndarray:
-    """`values` broadcast to `shape`, as a vector. Files on one grid, which may be thousands, share it."""
+    """Return `values` broadcast to `shape` as a vector, which is shared with any equal one in use."""
     content = tuple(values.flat) if values.dtype.kind == "T" else hashlib.sha256(values.tobytes()).digest()
     key = content, str(values.dtype), values.shape, shape
     if (column := _COLUMNS.get(key)) is None:
@@ -197,51 +219,52 @@ def _flattened(values: np.ndarray, shape: tuple[int, ...], limits: ReadLimits) -
 
 
 def auxiliary(attributes: Iterable[Mapping[str, Any]]) -> set[str]:
-    """The variables that these attributes name as cell bounds or coordinates, which may have two dimensions too."""
+    """Return the variables that these attributes name as cell bounds or coordinates. They are not the data."""
     return {name for own in attributes for link in ("bounds", "coordinates") for name in str(own.get(link, "")).split()}
 
 
 def coordinate_names(dimensions: Iterable[str], attributes: Mapping[str, Any]) -> list[str]:
-    """The variables that are the coordinates of one with these dimensions and attributes, if they exist."""
+    """Return the names of the possible coordinates of a variable with these dimensions and attributes."""
     return list(filter(None, dict.fromkeys([*dimensions, *str(attributes.get("coordinates", "")).split()])))
 
 
 class _Unfolded(StoredArray):
-    """`inner` as a matrix, whose rows run along the dimensions `axes` and whose columns along the others."""
+    """An array as a matrix, whose rows run along the dimensions `axes` and whose columns along the others."""
 
     def __init__(self, inner: StoredArray, axes: tuple[int, ...]) -> None:
         self.inner, self.dtype, self.rate, self.scratch = inner, inner.dtype, inner.rate, inner.scratch
-        self.notes, self.linked = inner.notes, inner.linked
+        self.records, self.linked = inner.records, inner.linked
         self.sides = axes, tuple(axis for axis in range(len(inner.shape)) if axis not in axes)
         self.shape = tuple(math.prod(inner.shape[axis] for axis in side) for side in self.sides)
-        self.chunk_shape = tuple(map(self._grain, self.sides))
+        self.chunk_shape = tuple(map(self._chunk_length, self.sides))
 
-    def _grain(self, side: tuple[int, ...]) -> int:
+    def _chunk_length(self, side: tuple[int, ...]) -> int:
+        """Return how many rows or columns, which run along the dimensions `side`, have to be read together."""
         first, *rest = list(itertools.dropwhile(lambda axis: self.inner.chunk_shape[axis] == 1, side)) or side[-1:]
-        return min(self.inner.chunk_shape[first], self.inner.shape[first]) * math.prod(
-            self.inner.shape[a] for a in rest
-        )
+        shape = self.inner.shape
+        return min(self.inner.chunk_shape[first], shape[first]) * math.prod(shape[axis] for axis in rest)
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         order = self.sides[0] + self.sides[1]
         shapes = ([self.inner.shape[axis] for axis in side] for side in self.sides)
         for (rows, down), (columns, across) in itertools.product(*map(_placed_boxes, box, shapes)):
             stored = tuple((rows + columns)[order.index(axis)] for axis in range(len(order)))
-            values = space.array("folded", tuple(part.stop - part.start for part in stored), self.dtype)
+            values = space.array("stored box", tuple(part.stop - part.start for part in stored), self.dtype)
             self.inner.read(stored, values, space)
             values = values.transpose(order)
             out[down, across].reshape(values.shape, copy=False)[...] = values
 
 
 def _placed_boxes(span: slice, shape: Sequence[int]) -> Iterator[tuple[Box, slice]]:
-    """The boxes that make up `span` of a flattened array of this `shape`, each with its place in the span."""
+    """Yield the boxes that make up `span` of a flattened array of this `shape`, each with its place in the span."""
     start = span.start
     while start < span.stop:
         corner = [int(at) for at in np.unravel_index(start, shape)]
         steps = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         axis = next(axis for axis, step in enumerate(steps) if start % step == 0 and start + step <= span.stop)
         count = min(shape[axis] - corner[axis], (span.stop - start) // steps[axis])
-        sizes, stop = [*[1] * axis, count, *shape[axis + 1 :]], start + count * steps[axis]
+        sizes = [*[1] * axis, count, *shape[axis + 1 :]]
+        stop = start + count * steps[axis]
         box = tuple(slice(at, at + size) for at, size in zip(corner, sizes, strict=True))
         yield box, slice(start - span.start, stop - span.start)
         start = stop

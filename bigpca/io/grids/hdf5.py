@@ -35,7 +35,7 @@ def open_file(location: Location, limits: ReadLimits, key: str | None = None, sa
 def from_object(
     item: h5py.Dataset | h5py.Group, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None
 ) -> Source:
-    """An open dataset or group. Where it lies in an ordinary file, workers open that file themselves."""
+    """Open an h5py dataset or group. If it lies in an ordinary file, workers open that file themselves."""
     item.file.flush()
     location = Location.of(item.file.filename)
     on_disk = item.file.driver == "sec2" and location.exists()
@@ -61,9 +61,10 @@ def from_variables(
     location: Location | None,
     netcdf: bool,
 ) -> Source:
-    """The matrix `key` under `group`, or the only one. `netcdf` says that the file is NetCDF even if it lacks marks."""
+    """Open the matrix `key` under `group`, or the only one. With `netcdf` the file is NetCDF even without its marks."""
     if key is None or not isinstance(group.get(key), h5py.Dataset):
-        shapes, others = {}, set[str]()
+        shapes = {}
+        others: set[str] = set()
 
         def record(name: str, member: h5py.Dataset | h5py.Group) -> None:
             if shape := groups.matrix_shape_of(member):
@@ -81,8 +82,10 @@ def from_variables(
 def _from_dataset(
     dataset: h5py.Dataset, limits: ReadLimits, sample_dims: SampleDims, location: Location | None, netcdf: bool
 ) -> Source:
+    """Open one dataset, with its dimension scales and other coordinates as labels."""
     matrix_shape(dataset.shape or (), dataset.dtype, f"{dataset.name} in {location}" if location else "The dataset")
-    attributes, scales = _attributes(dataset, *_USED), _scales(dataset)
+    attributes = _attributes(dataset, *_USED)
+    scales = _scales(dataset)
     nodes = (dataset.file, dataset, *(scale for scale in scales if scale is not None))
     netcdf = netcdf or any(mark in node.attrs for node in nodes for mark in _NETCDF_MARKS)
     dimensions = _dimensions(dataset)
@@ -90,23 +93,26 @@ def _from_dataset(
     coordinates = {}
     for name, member in (members | dict(zip(dimensions, scales, strict=True))).items():
         if isinstance(member, h5py.Dataset) and 0 < member.ndim < dataset.ndim:
-            own, along = _attributes(member, *_USED), (name,) if name in dimensions else _dimensions(member)
+            own = _attributes(member, *_USED)
+            along = (name,) if name in dimensions else _dimensions(member)
             if not str(own.get("NAME")).startswith(_BARE_DIMENSION):
                 coordinates[name] = Coordinate.decoded(along, np.asarray(member[...]), own, by_netcdf4)
     growing = {dimensions[axis]: dataset.shape[axis] for axis, most in enumerate(dataset.maxshape) if most is None}
     for name in growing.keys() & coordinates.keys():  # Other variables may have more records than this one.
         coordinates[name] = replace(coordinates[name], values=coordinates[name].values[: growing[name]])
     grid = Grid((dataset.name or "").lstrip("/"), dimensions, dataset.shape, coordinates, tuple(growing))
-    axes, array = grid.sample_axes(sample_dims), groups.stored(dataset, location)
+    axes = grid.sample_axes(sample_dims)
+    array = groups.stored(dataset, location)
     if axes != (0,) and isinstance(array, PlainArray):  # That reads only boxes that are whole in later dimensions.
-        array, linked = LibraryArray(dataset, array.location), array.linked
+        linked = array.linked
+        array = LibraryArray(dataset, array.location)
         array.linked = linked
     decoder = Decoder.of(by_netcdf4, dataset.dtype, attributes) if netcdf or attributes.keys() & CODING else None
     return grid.source(array, decoder, location, axes, limits)
 
 
 def _scales(dataset: h5py.Dataset) -> list[h5py.Dataset | None]:
-    """The first scale that is attached to each dimension."""
+    """Return the first scale that is attached to each dimension, or None."""
     if "DIMENSION_LIST" not in dataset.attrs:
         return [None] * dataset.ndim
     try:
@@ -116,17 +122,20 @@ def _scales(dataset: h5py.Dataset) -> list[h5py.Dataset | None]:
 
 
 def _dimensions(dataset: h5py.Dataset) -> tuple[str, ...]:
-    """The name of each dimension's scale, or else its label."""
+    """Return the name of each dimension's scale, or else its label."""
     labels = [axis.label for axis in dataset.dims] if "DIMENSION_LABELS" in dataset.attrs else [""] * dataset.ndim
     pairs = zip(_scales(dataset), labels, strict=True)
     return tuple(label if scale is None else posixpath.basename(scale.name or label) for scale, label in pairs)
 
 
 def _attributes(node: h5py.Dataset | h5py.Group, *names: str) -> dict[str, Any]:
-    """Those of these attributes that `node` has, as netCDF4 gives them: text as str, and one number as a scalar."""
+    """Return the named attributes that `node` has, as netCDF4 does: text as str, and one number as a scalar."""
     attributes = {}
-    for name in (name for name in names if name in node.attrs):
-        if not isinstance(value := node.attrs[name], h5py.Empty):
+    for name in names:
+        if name not in node.attrs:
+            continue
+        value = node.attrs[name]
+        if not isinstance(value, h5py.Empty):
             value = np.ravel(value)[0] if np.size(value) == 1 else value
             attributes[name] = value.decode(errors="replace") if isinstance(value, bytes) else value
     return attributes

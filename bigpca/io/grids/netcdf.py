@@ -1,4 +1,4 @@
-"""NetCDF files. Version 4 is HDF5, so its chunks are read, and inflated on threads, like any other dataset's."""
+"""NetCDF files. Version 4 is HDF5, and is read as such. Version 3 is read by netCDF4, after a check of its size."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from bigpca.io.location import Location
 from bigpca.io.metadata import SLOW_RATE
 from bigpca.io.source import Source
 
+_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))  # By the type codes of NetCDF 3.
+
 
 def open_file(location: Location, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
     if location.read(0, 3) != b"CDF":
@@ -29,25 +31,29 @@ def open_file(location: Location, limits: ReadLimits, key: str | None = None, sa
         with open_hdf5(location) as file:
             return from_variables(file, limits, key, sample_dims, location, netcdf=True)
     with _classic_file(location) as file, location.open() as raw:
-        if (needed := needed_bytes(raw, file)) > location.size():
+        needed = needed_bytes(raw, file)
+        if needed > location.size():
             raise InputError(f"{location} is truncated: its variables need {needed:,} bytes. Copy or write it again.")
         variables = file.variables
         others = auxiliary(item.__dict__ for item in variables.values()) - {key}
         shapes = {name: item.shape for name, item in variables.items() if item.dtype.kind != "S" and name not in others}
         variable = variables[choose_key(shapes, key, location)]
-        coordinates = {
-            name: Coordinate.decoded(item.dimensions, np.asarray(item[...]), item.__dict__, by_netcdf4)
-            for name in coordinate_names(variable.dimensions, variable.__dict__)
-            if (item := variables.get(name)) is not None and item is not variable
-        }
+        coordinates = {}
+        for name in coordinate_names(variable.dimensions, variable.__dict__):
+            item = variables.get(name)
+            if item is not None and item is not variable:
+                entries = np.asarray(item[...])
+                coordinates[name] = Coordinate.decoded(item.dimensions, entries, item.__dict__, by_netcdf4)
         unlimited = tuple(dimension.name for dimension in variable.get_dims() if dimension.isunlimited())
         grid = Grid(variable.name, variable.dimensions, variable.shape, coordinates, unlimited)
-        array, decoder = _ClassicVariable(variable, location), Decoder.of(by_netcdf4, variable.dtype, variable.__dict__)
+        array = _ClassicVariable(variable, location)
+        decoder = Decoder.of(by_netcdf4, variable.dtype, variable.__dict__)
     return grid.source(array, decoder, location, grid.sample_axes(sample_dims), limits)
 
 
 @contextlib.contextmanager
 def _classic_file(location: Location) -> Iterator[Any]:
+    """Open a NetCDF 3 file with netCDF4, undecoded and under the lock that the library needs."""
     library = optional("netCDF4", "formats", "A NetCDF 3 file")
     if not location.local:
         raise InputError(f"{location} is NetCDF 3, which is read from file systems only. Copy it to one first.")
@@ -60,22 +66,24 @@ def _classic_file(location: Location) -> Iterator[Any]:
 
 
 class _ClassicVariable(StoredArray):
-    """The stored entries. They are decoded afterwards, when the library is free for another thread."""
+    """A variable of a NetCDF 3 file. Its entries are decoded later, when the library is free for another thread."""
 
     def __init__(self, variable: Any, location: Location) -> None:
-        self.location, self.name, self.shape, self.dtype = location, variable.name, variable.shape, variable.dtype
-        self.chunk_shape, self.rate = plain_chunk_shape(self.shape, self.dtype), SLOW_RATE
+        self.location = location
+        self.name, self.shape, self.dtype = variable.name, variable.shape, variable.dtype
+        self.chunk_shape = plain_chunk_shape(self.shape, self.dtype)
+        self.rate = SLOW_RATE
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         with _classic_file(self.location) as file:
             out[...] = file.variables[self.name][box]
 
 
-_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
-
-
 def needed_bytes(file: IO[bytes], dataset: Any) -> int:
-    """Where the header of `file` or its last value ends. `dataset` is that file, as netCDF4 has opened it."""
+    """Return the size that a NetCDF 3 `file` must have. `dataset` is that file as netCDF4 has opened it.
+
+    netCDF4 reads zeros past the end of a truncated file, and does not tell where its variables lie.
+    """
     variables = list(dataset.variables.values())
     starts = _starts(file)
     in_records = [bool(v.dimensions) and v.get_dims()[0].isunlimited() for v in variables]
@@ -91,9 +99,9 @@ def needed_bytes(file: IO[bytes], dataset: Any) -> int:
 
 
 def _starts(file: IO[bytes]) -> list[int]:
-    """Each variable's offset. This reads the header to its end."""
+    """Return the offset of each variable. This reads the header to its end."""
     version = file.read(4)[3]
-    width = 8 if version == 5 else 4  # Of a count.
+    width = 8 if version == 5 else 4  # Bytes of a count.
 
     def number(size: int = width) -> int:
         data = file.read(size)
@@ -127,4 +135,5 @@ def _starts(file: IO[bytes]) -> list[int]:
 
 
 def _padded(size: int) -> int:
+    """Round `size` up to a multiple of four."""
     return size + -size % 4

@@ -20,6 +20,7 @@ _NEVER_WRITTEN = 9.969209968386869e36  # NetCDF's mark for such floats. xarray m
 
 
 def from_object(data: Any, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
+    """Open a DataArray or Variable, or the variable `key` of a Dataset."""
     unlimited = set(data.encoding.get("unlimited_dims") or ())
     if hasattr(data, "data_vars"):
         others = auxiliary(item.encoding | item.attrs for item in data.variables.values()) - {key}
@@ -30,7 +31,8 @@ def from_object(data: Any, limits: ReadLimits, key: str | None = None, sample_di
     matrix_shape(data.shape, data.dtype, "The DataArray")
     name, dimensions = str(getattr(data, "name", None) or ""), tuple(map(str, data.dims))
     grid = Grid(name, dimensions, data.shape, _coordinates(data), tuple(d for d in dimensions if d in unlimited))
-    axes, variable = grid.sample_axes(sample_dims), getattr(data, "variable", data)
+    axes = grid.sample_axes(sample_dims)
+    variable = getattr(data, "variable", data)
     attributes = ({"_FillValue": data.dtype.type(_NEVER_WRITTEN)} if data.dtype in ("f4", "f8") else {}) | data.attrs
     coded = attributes.keys() & CODING and data.dtype.kind != "b"
     decoder = Decoder.of(by_xarray, data.dtype, attributes) if coded else None
@@ -47,7 +49,7 @@ def from_object(data: Any, limits: ReadLimits, key: str | None = None, sample_di
 
 
 def _coordinates(data: Any) -> dict[str, Coordinate]:
-    """Those that are not as large as the data themselves, which they would load."""
+    """Return the coordinates with fewer dimensions than the data. Loading the others would take as much memory."""
     return {
         str(name): Coordinate.decoded(tuple(map(str, item.dims)), item.values, item.attrs, by_xarray)
         for name, item in getattr(data, "coords", {}).items()
@@ -56,11 +58,12 @@ def _coordinates(data: Any) -> dict[str, Coordinate]:
 
 
 class _Variable(StoredArray):
-    """In memory, or behind a file that xarray has open, of which only the box asked for is loaded."""
+    """An xarray variable in memory or in an open file, of which only the box asked for is loaded."""
 
     def __init__(self, variable: Any) -> None:
         self.variable, self.shape, self.dtype = variable, variable.shape, variable.dtype
-        chunks, plain = variable.encoding.get("preferred_chunks", {}), plain_chunk_shape(self.shape, self.dtype)
+        chunks = variable.encoding.get("preferred_chunks", {})
+        plain = plain_chunk_shape(self.shape, self.dtype)
         sizes = zip(variable.dims, plain, self.shape, strict=True)
         self.chunk_shape = tuple(min(chunks.get(name, size), most) for name, size, most in sizes)
 

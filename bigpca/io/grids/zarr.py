@@ -28,7 +28,7 @@ def open_file(location: Location, limits: ReadLimits, key: str | None = None, sa
 
 
 def from_object(node: Any, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
-    """An open array or group. Unless its store is in memory, workers read it themselves."""
+    """Open a Zarr array or group. Unless its store is in memory, workers read it themselves."""
     source = _from_node(node, limits, key, sample_dims, location_of(node))
     return source.described(local=False) if isinstance(node.store, zarr.storage.ZipStore) else source
 
@@ -65,7 +65,7 @@ def _matrix_shapes(group: zarr.Group) -> dict[str, tuple[int, ...]]:
 
 
 def _group_above(array: zarr.Array, location: Location | None) -> Any:
-    """The group that holds `array` and its coordinates, or None if it stands alone."""
+    """Return the group that holds `array` and its coordinates, or None if it stands alone."""
     with contextlib.suppress(FileNotFoundError, InputError):
         if array.path:
             return zarr.open_group(array.store, mode="r", path=posixpath.dirname(array.path))
@@ -77,8 +77,11 @@ def _group_above(array: zarr.Array, location: Location | None) -> Any:
 def _from_array(
     array: zarr.Array, group: Any, limits: ReadLimits, sample_dims: SampleDims, location: Location | None
 ) -> Source:
+    """Open one array, with the coordinates in `group` as labels."""
     matrix_shape(array.shape, array.dtype, location or "The array")
-    dimensions, attributes, coordinates = _dimensions(array), _attributes(array), {}
+    dimensions = _dimensions(array)
+    attributes = _attributes(array)
+    coordinates = {}
     for name in coordinate_names(dimensions, attributes) if group is not None else ():
         if isinstance(member := group.get(name), zarr.Array) and 0 < member.ndim < array.ndim:
             values = np.asarray(member[...])
@@ -96,13 +99,13 @@ def _dimensions(array: Any) -> tuple[str, ...]:
 
 
 def _fill_value(array: Any) -> Any:
-    """The mark of missing entries, as it is stored. In version 2, xarray uses the array's own fill value for it."""
+    """Return the stored mark of missing entries. In version 2, xarray uses the array's own fill value for it."""
     own = array.fill_value if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs else None
     return array.attrs.get("_FillValue", own)
 
 
 def _attributes(array: Any) -> dict[str, Any]:
-    """The attributes, with the _FillValue that xarray finds. One of NaN is left out where it changes nothing."""
+    """Return the attributes with the _FillValue that xarray finds. NaN is left out where it changes nothing."""
     attributes, fill = dict(array.attrs), _fill_value(array)
     if array.dtype.kind not in "iuf" or fill is None:
         return attributes
@@ -111,9 +114,12 @@ def _attributes(array: Any) -> dict[str, Any]:
         return attributes
     if not isinstance(fill, str):
         return attributes | {"_FillValue": fill}
-    xarray, store = optional("xarray", "formats", "A Zarr array with a fill value"), zarr.storage.MemoryStore()
-    twin = {"dtype": array.dtype, "dimension_names": ["n"], "attributes": {"_FillValue": fill}}
-    zarr.create_group(store).create_array("v", shape=(1,), **twin)
+    # A fill value that is text is in xarray's own encoding, so xarray reads it from a small array in memory.
+    xarray = optional("xarray", "formats", "A Zarr array with a fill value")
+    store = zarr.storage.MemoryStore()
+    zarr.create_group(store).create_array(
+        "v", shape=(1,), dtype=array.dtype, dimension_names=["n"], attributes={"_FillValue": fill}
+    )
     try:
         return attributes | xarray.open_zarr(store, decode_cf=False, consolidated=False, chunks=None)["v"].attrs
     except (TypeError, ValueError, struct.error) as error:
