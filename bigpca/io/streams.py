@@ -1,4 +1,7 @@
-"""Work on a stream, whose pieces are known only as it is read, and whose results are wanted in order."""
+"""Work on a stream, whose pieces are known only as it is read, and whose results are wanted in order.
+
+Work on the tiles of a matrix is a pass instead: see `bigpca.engine.runner`.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from itertools import cycle
 from typing import IO, TypeVar
 
 from bigpca.blocks.base import Workspace
-from bigpca.io.limits import allowance
+from bigpca.io.limits import ReadLimits, allowance
 from bigpca.io.location import Location
 from bigpca.progress import Progress
 
@@ -18,27 +21,31 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location) -> Iterator[A]:
-    """`pieces`, which come from the open `file`, with a display of how far into it they are."""
+def in_order(items: Iterable[A], work: Callable[[A, Workspace], B], use: Callable[[B], object], threads: int) -> None:
+    """Call `use(work(item, space))` for each item in order, with `work` running in up to `threads` other threads.
+
+    Items are drawn only as they are needed. A result may live in its `space`, which is not reused before `use` returns.
+    """
+    pending: deque[Future[B]] = deque()
+    in_flight = threads + 1 if threads > 1 else 1  # With one more, no thread waits while this one reads and writes.
+    with ThreadPoolExecutor(threads) as pool:
+        for item, space in zip(items, cycle([Workspace() for _ in range(in_flight)])):
+            pending.append(pool.submit(work, item, space))
+            if len(pending) == in_flight:
+                use(pending.popleft().result())
+        while pending:
+            use(pending.popleft().result())
+
+
+def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits | None = None) -> Iterator[A]:
+    """Yield `pieces`, which come from the open `file`. Show the share that has been read, and note it in `limits`."""
+    limits = limits or allowance()
     position, size = 0, location.size()
-    with closing(Progress(allowance().progress)) as progress:
+    with closing(Progress(limits.progress)) as progress:
         progress.begin(f"reading {location.name}")
         for piece in pieces:
             progress.advance((file.tell() - position) / size)
             position = file.tell()
-            allowance().share_read = position / size or 1
+            limits.share_read = position / size or 1
             yield piece
-    allowance().share_read = 1
-
-
-def in_order(items: Iterable[A], work: Callable[[A, Workspace], B], use: Callable[[B], object], lanes: int) -> None:
-    """`use(work(item, space))` for each item. Only `work` runs in other threads, at most `lanes` of them."""
-    pending: deque[Future[B]] = deque()
-    held = lanes + (lanes > 1)  # With one more in hand, no thread waits while this one reads and writes.
-    with ThreadPoolExecutor(lanes) as threads:
-        for item, space in zip(items, cycle([Workspace() for _ in range(held)])):
-            pending.append(threads.submit(work, item, space))
-            if len(pending) == held:
-                use(pending.popleft().result())
-        while pending:
-            use(pending.popleft().result())
+    limits.share_read = 1
