@@ -1,6 +1,6 @@
 """Plots of a fit, as Matplotlib axes. Each takes a fitted estimator, or a folder that `bigpca fit` wrote."""
 
-from bigpca.plot.components import loadings
+from bigpca.plot.features import loadings
 from bigpca.plot.samples import biplot, pairs, scores, scores_3d
 from bigpca.plot.spectrum import reconstruction_error, scree
 

@@ -1,4 +1,4 @@
-"""Any number of scores, reduced by passes to what a picture can show: densities, a sample, and the points apart."""
+"""Reducing any number of scores to what a picture can show: 2-D histograms, a random sample and the outliers."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
@@ -26,54 +28,86 @@ from bigpca.io.source import Source
 from bigpca.plot.colours import Colouring
 from bigpca.resources import MB
 
-MOST_POINTS = 30_000  # Up to here every sample is drawn.
-_RANDOM_POINTS = 15_000
+MOST_POINTS = 30_000  # Up to this many samples, each is drawn as a point.
+_RANDOM_POINTS = 15_000  # How many are drawn beyond that.
 _FEWEST_OF_A_GROUP = 100
-_REACH = 1 / 64  # Of a grid's width: how far a cell's surroundings extend...
-_LONELY = 1 / 6  # ...and the most of them that hold samples, if it lies apart.
-_DRAWING = 20 * MB  # What the points take once they are a figure or a page.
+_NEIGHBOURHOOD = 1 / 64  # How far a bin's neighbourhood reaches, as a share of the histogram's width.
+_OUTLIER_OCCUPANCY = 1 / 6  # A bin is outlying if at most this share of its neighbourhood holds samples.
+_DRAWING_BYTES = 20 * MB  # What the points take once they are a figure or a page.
 
-Pair = tuple[int, int]
-Extent = tuple[np.ndarray, np.ndarray, np.ndarray]  # Each column's least and greatest, and the rows that are all NaN.
+Pair = tuple[int, int]  # Two columns of the scores.
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
-    """For each cell [x, y] of a pair of columns: how many samples it holds, and the row of the last of them."""
+class Histogram:
+    """The samples on two components, counted in square bins that are indexed [x, y].
+
+    Attributes
+    ----------
+    counts
+        The number of samples in each bin.
+    rows
+        The row of the last sample in each bin.
+    colour_sums
+        The sums of their red, green and blue, shape (3, x, y). The first axis is empty if colours were not summed.
+    """
 
     counts: np.ndarray
     rows: np.ndarray
-    ink: np.ndarray  # (3, x, y), the sums of their colours; or empty.
+    colour_sums: np.ndarray
 
-    def merge(self, other: Grid) -> Grid:
-        return Grid(self.counts + other.counts, np.maximum(self.rows, other.rows), self.ink + other.ink)
+    def merge(self, other: Histogram) -> Histogram:
+        rows = np.maximum(self.rows, other.rows)
+        return Histogram(self.counts + other.counts, rows, self.colour_sums + other.colour_sums)
 
-    def apart(self, most: int) -> np.ndarray:
-        """A row from each cell with mostly empty surroundings; the loneliest and outermost if there are over `most`."""
-        filled, reach = self.counts > 0, int(_REACH * len(self.counts))
+    def outliers(self, most: int) -> np.ndarray:
+        """Return a row from up to `most` bins with mostly empty neighbours, the most isolated and distant first."""
+        occupied = self.counts > 0
+        reach = int(_NEIGHBOURHOOD * len(self.counts))
         side = 2 * reach + 1
-        around = np.lib.stride_tricks.sliding_window_view(np.pad(filled, reach), (side, side))[filled].sum((1, 2))
-        cells = np.argwhere(filled)
-        distance = np.square(cells - np.average(cells, axis=0, weights=self.counts[filled])).sum(axis=1)
-        order = np.lexsort((-distance, around))
-        return self.rows[filled][order[around[order] <= _LONELY * side**2][:most]]
+        neighbours = sliding_window_view(np.pad(occupied, reach), (side, side))[occupied].sum((1, 2))
+        bins = np.argwhere(occupied)
+        centre = np.average(bins, axis=0, weights=self.counts[occupied])
+        order = np.lexsort((-np.square(bins - centre).sum(axis=1), neighbours))
+        outlying = order[neighbours[order] <= _OUTLIER_OCCUPANCY * side**2]
+        return self.rows[occupied][outlying[:most]]
 
-    def shade(self) -> np.ndarray:
-        """The counts on a logarithmic scale from 0 to 1."""
+    def log_density(self) -> np.ndarray:
+        """Return the counts on a logarithmic scale from 0 to 1."""
         return np.log(np.maximum(self.counts, 1)) / np.log(max(self.counts.max(), 2))
 
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """`points` are the scores of `rows`. They are all the samples unless there are `grids`, from `low` to `high`."""
+    """The scores as they are drawn.
+
+    Attributes
+    ----------
+    rows, points
+        The samples that are drawn as points, and their scores. These are all samples unless there are `histograms`.
+    is_outlier
+        A mask of the points that were chosen because they lie apart from the rest.
+    low, high
+        The range of each column, which the histograms span.
+    histograms
+        The histogram of each pair of columns. Empty for up to `MOST_POINTS` samples.
+    total
+        The number of samples that have scores. Those whose scores are all NaN are not drawn.
+    """
 
     rows: np.ndarray
     points: np.ndarray
-    apart: np.ndarray  # Which points were kept because they lie apart from the rest.
+    is_outlier: np.ndarray
     low: np.ndarray
     high: np.ndarray
-    grids: dict[Pair, Grid]
-    total: int  # The samples that have scores. Those without, such as genotypes with no call, are left out.
+    histograms: dict[Pair, Histogram]
+    total: int
+
+
+class _Extent(NamedTuple):
+    low: np.ndarray  # The least value of each column.
+    high: np.ndarray
+    unscored: np.ndarray  # The rows that are all NaN.
 
 
 def cloud_of(
@@ -83,119 +117,149 @@ def cloud_of(
     runner: Runner,
     pairs: Sequence[Pair],
     bins: int,
-    most_apart: int,
-    inked: bool = False,
+    most_outliers: int,
+    sum_colours: bool = False,
 ) -> Cloud:
-    """Reduce `columns` of `scores`, with a `bins`-square grid for each of their `pairs`, that sums colours if `inked`.
+    """Reduce the given `columns` of `scores` to a `Cloud`.
 
-    It takes one pass where the scores fit in a quarter of the budget, and otherwise three.
+    `pairs` index into `columns`. Each pair gets a histogram of `bins` × `bins`, which adds up the samples' colours if
+    `sum_colours`, and gives up to `most_outliers` points. The source is read once if the columns fit in a quarter of
+    the budget, and otherwise three times.
     """
     if list(columns) != list(range(scores.shape[1])):
-        scores = scores.map(partial(_only, np.array(columns)), len(columns), height=rowwise_height(scores.storage))
-    count, resources, size = scores.shape[0], runner.resources(scores), scores.storage.nbytes
-    whole, cells = count <= MOST_POINTS, len(pairs) * bins**2
-    layout = cloud_layout(scores.storage, resources, cells, inked)
-    if not isinstance(scores, MemorySource) and 4 * size < resources.memory - resources.reserved:
-        with suppress(TooLittleMemory):  # Then they are streamed.
-            cloud_layout(scores.storage, beside(resources, size), cells, inked)
-            with runner.holding(2 * size):  # The pieces, and the whole.
-                scores = MemorySource(to_numpy(scores, runner))
-            runner.release()
-            layout = cloud_layout(scores.storage, beside(resources, size), cells, inked)
+        take_columns = partial(_take_columns, np.array(columns))
+        scores = scores.map(take_columns, len(columns), height=rowwise_height(scores.storage))
+    count = scores.shape[0]
+    scores, layout = _load_if_small(scores, runner, len(pairs) * bins**2, sum_colours)
+
     low, high, unscored = runner.run(scores, layout, _extent, _merge_extents, label="measuring the scores")
     if not np.isfinite([low, high]).all():
         raise InputError("The scores hold NaN or infinity, which cannot be drawn. Give the scores that a fit wrote.")
-    margin = np.where(high > low, 0.0, np.maximum(1, np.abs(high)))
+    margin = np.where(high > low, 0.0, np.maximum(1, np.abs(high)))  # A constant column needs some width too.
     low, high = low - margin, high + margin
-    grids: dict[Pair, Grid] = {}
-    rows, apart = np.arange(min(count, MOST_POINTS)), np.zeros(0, int)
-    if not whole:
-        ink = (colouring.codes, colouring.palette.T.copy()) if inked and colouring.title is not None else None
-        grids = runner.run(scores, layout, _count, _merge_grids, pairs, low, high, bins, ink, label="counting")
-        apart = np.concatenate([grid.apart(most_apart) for grid in grids.values()])
-        rows = np.union1d(_sample(count, colouring), apart)
-    rows = np.setdiff1d(rows, unscored, assume_unique=True) if len(unscored) else rows
-    pieces = runner.run(scores, layout, _pick, reductions.merge_rows, rows, label="picking points")
+
+    histograms: dict[Pair, Histogram] = {}
+    if count <= MOST_POINTS:
+        outliers = np.zeros(0, int)
+        rows = np.arange(count)
+    else:
+        coloured = sum_colours and colouring.title is not None
+        colours = (colouring.codes, colouring.palette.T.copy()) if coloured else None
+        histograms = runner.run(
+            scores, layout, _histograms, _merge_histograms, pairs, low, high, bins, colours, label="counting"
+        )
+        outliers = np.concatenate([histogram.outliers(most_outliers) for histogram in histograms.values()])
+        rows = np.union1d(_random_rows(count, colouring), outliers)
+    if len(unscored):
+        rows = np.setdiff1d(rows, unscored, assume_unique=True)
+
+    pieces = runner.run(scores, layout, _take_rows, reductions.merge_rows, rows, label="picking points")
     runner.release()
-    return Cloud(
-        rows, reductions.assemble(pieces, FLOAT64), np.isin(rows, apart), low, high, grids, count - len(unscored)
-    )
+    points = reductions.assemble(pieces, FLOAT64)
+    return Cloud(rows, points, np.isin(rows, outliers), low, high, histograms, count - len(unscored))
 
 
-def cloud_layout(storage: Storage, resources: Resources, cells: int, inked: bool = False) -> Layout:
-    """The layout of the passes of `cloud_of`, whose grids have this many `cells` in all."""
-    grids = 0 if storage.shape[0] <= MOST_POINTS else cells * (40 if inked else 16)
+def cloud_layout(storage: Storage, resources: Resources, total_bins: int, sum_colours: bool = False) -> Layout:
+    """Plan the passes of `cloud_of`, whose histograms have `total_bins` bins in all."""
+    bin_bytes = 40 if sum_colours else 16
+    histograms = 0 if storage.shape[0] <= MOST_POINTS else total_bins * bin_bytes
+    row_bytes = 24 * storage.shape[1] + 64
     need = MemoryNeed(
-        FLOAT64, grids, held=grids, after=grids + _DRAWING, per_row=24 * storage.shape[1] + 64, step=32_768
+        FLOAT64, histograms, held=histograms, after=histograms + _DRAWING_BYTES, per_row=row_bytes, step=32_768
     )
     return quickest_to_read(storage, [(SAMPLES, True, need)], resources, "the plot")
 
 
-def _sample(count: int, colouring: Colouring) -> np.ndarray:
-    """Random rows, with extra ones from the groups that chance would hardly show."""
+def _load_if_small(scores: Source, runner: Runner, total_bins: int, sum_colours: bool) -> tuple[Source, Layout]:
+    """Return `scores`, read into memory if they fit in a quarter of the budget, and the layout of passes over them."""
+    resources = runner.resources(scores)
+    size = scores.storage.nbytes
+    layout = cloud_layout(scores.storage, resources, total_bins, sum_colours)
+    if not isinstance(scores, MemorySource) and 4 * size < resources.memory - resources.reserved:
+        with suppress(TooLittleMemory):  # Then they are streamed.
+            cloud_layout(scores.storage, beside(resources, size), total_bins, sum_colours)
+            with runner.holding(2 * size):  # The pieces, and the whole.
+                scores = MemorySource(to_numpy(scores, runner))
+            runner.release()
+            layout = cloud_layout(scores.storage, beside(resources, size), total_bins, sum_colours)
+    return scores, layout
+
+
+def _random_rows(count: int, colouring: Colouring) -> np.ndarray:
+    """Return random rows, with extra ones from each group that is too rare to show up by chance."""
     random = np.random.default_rng(0)
     chosen = [random.choice(count, _RANDOM_POINTS, replace=False)]
     for code, size in enumerate(colouring.sizes):
         if size * _RANDOM_POINTS < _FEWEST_OF_A_GROUP * count:
-            chosen.append(random.permutation(np.flatnonzero(colouring.codes == code))[:_FEWEST_OF_A_GROUP])
+            members = np.flatnonzero(colouring.codes == code)
+            chosen.append(random.permutation(members)[:_FEWEST_OF_A_GROUP])
     return np.concatenate(chosen)
 
 
-def _only(columns: np.ndarray, block: Block) -> Block:
+def _take_columns(columns: np.ndarray, block: Block) -> Block:
     return DenseBlock(block.columns(columns), block.space, owned=True)
 
 
-def _extent(blocks: Blocks) -> Extent:
+def _extent(blocks: Blocks) -> _Extent:
+    """Return the range of each column in `blocks`, leaving out the rows that are all NaN."""
     parts = []
     for tile, block in blocks:
         columns = np.ascontiguousarray(block.to_array().T)
         unscored = np.flatnonzero(np.isnan(columns[0]))
-        if len(unscored := unscored[np.isnan(columns[:, unscored]).all(axis=0)]):
+        unscored = unscored[np.isnan(columns[:, unscored]).all(axis=0)]
+        if len(unscored):
             columns = np.delete(columns, unscored, axis=1)
-        if columns.size:
-            low, high = columns.min(axis=1).astype(float), columns.max(axis=1).astype(float)
-        else:
-            low, high = np.full(len(columns), np.inf), np.full(len(columns), -np.inf)
-        parts.append((low, high, tile.rows.start + unscored))
+        low = columns.min(axis=1).astype(float) if columns.size else np.full(len(columns), np.inf)
+        high = columns.max(axis=1).astype(float) if columns.size else np.full(len(columns), -np.inf)
+        parts.append(_Extent(low, high, tile.rows.start + unscored))
     return reduce(_merge_extents, parts)
 
 
-def _merge_extents(earlier: Extent, later: Extent) -> Extent:
-    return np.minimum(earlier[0], later[0]), np.maximum(earlier[1], later[1]), np.append(earlier[2], later[2])
+def _merge_extents(earlier: _Extent, later: _Extent) -> _Extent:
+    unscored = np.append(earlier.unscored, later.unscored)
+    return _Extent(np.minimum(earlier.low, later.low), np.maximum(earlier.high, later.high), unscored)
 
 
-def _count(
+def _histograms(
     blocks: Blocks,
     pairs: Sequence[Pair],
     low: np.ndarray,
     high: np.ndarray,
     bins: int,
-    ink: tuple[np.ndarray, np.ndarray] | None,
-) -> dict[Pair, Grid]:
-    shape = bins, bins
-    grids = {
-        pair: Grid(np.zeros(shape, int), np.zeros(shape, int), np.zeros((3 if ink else 0, *shape))) for pair in pairs
+    colours: tuple[np.ndarray, np.ndarray] | None,
+) -> dict[Pair, Histogram]:
+    """Return each pair's histogram of `blocks`. `colours` are all samples' codes and the palette, shape (3, codes)."""
+    shape = (bins, bins)
+    channels = 3 if colours else 0
+    histograms = {
+        pair: Histogram(np.zeros(shape, int), np.zeros(shape, int), np.zeros((channels, *shape))) for pair in pairs
     }
     for tile, block in blocks:
-        places, rows = (block.to_array() - low) * (bins / (high - low)), np.arange(tile.rows.start, tile.rows.stop)
-        if (unscored := np.isnan(places[:, 0])).any():
-            places, rows = places[~unscored], rows[~unscored]
-        places = np.minimum(places.T.astype(int, order="C"), bins - 1)
-        colours = ink[1][:, ink[0][rows]] if ink else ()
-        for (x, y), grid in grids.items():
-            cells = places[x] * bins + places[y]
-            np.add.at(grid.counts.ravel(), cells, 1)
-            grid.rows.ravel()[cells] = rows
-            for sums, channel in zip(grid.ink, colours, strict=True):
-                np.add.at(sums.ravel(), cells, channel)
-    return grids
+        rows = np.arange(tile.rows.start, tile.rows.stop)
+        positions = (block.to_array() - low) * (bins / (high - low))
+        unscored = np.isnan(positions[:, 0])
+        if unscored.any():
+            positions, rows = positions[~unscored], rows[~unscored]
+        positions = np.minimum(positions.T.astype(int, order="C"), bins - 1)
+        rgb = np.zeros((0, len(rows)))
+        if colours:
+            codes, palette = colours
+            rgb = palette[:, codes[rows]]
+        for (x, y), histogram in histograms.items():
+            index = positions[x] * bins + positions[y]
+            np.add.at(histogram.counts.ravel(), index, 1)
+            histogram.rows.ravel()[index] = rows
+            for sums, channel in zip(histogram.colour_sums, rgb, strict=True):
+                np.add.at(sums.ravel(), index, channel)
+    return histograms
 
 
-def _merge_grids(earlier: dict[Pair, Grid], later: dict[Pair, Grid]) -> dict[Pair, Grid]:
-    return {pair: grid.merge(later[pair]) for pair, grid in earlier.items()}
+def _merge_histograms(earlier: dict[Pair, Histogram], later: dict[Pair, Histogram]) -> dict[Pair, Histogram]:
+    return {pair: histogram.merge(later[pair]) for pair, histogram in earlier.items()}
 
 
-def _pick(blocks: Blocks, rows: np.ndarray) -> reductions.RowPieces:
+def _take_rows(blocks: Blocks, rows: np.ndarray) -> reductions.RowPieces:
+    """Return those of the sorted `rows` that lie in `blocks`, in pieces keyed by their position in `rows`."""
     pieces = {}
     for tile, block in blocks:
         first, last = np.searchsorted(rows, [tile.rows.start, tile.rows.stop]).tolist()

@@ -1,4 +1,4 @@
-"""Plots of scores."""
+"""Plots of the samples' scores."""
 
 from __future__ import annotations
 
@@ -6,177 +6,331 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bigpca.engine import transform
-from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
-from bigpca.io.open import open_source
-from bigpca.io.source import Source
+from bigpca.io.open import MatrixLike
 from bigpca.model.model import Model
-from bigpca.plot import features, marks
-from bigpca.plot.annotating import colouring_for
-from bigpca.plot.axes import component_title, literal, new_axes, new_figure
+from bigpca.plot import drawing
 from bigpca.plot.cloud import Cloud, cloud_of
 from bigpca.plot.colours import Colouring
-from bigpca.plot.results import scores_file, stored_scores
-from bigpca.plot.subject import components_of, model_of, passes_for
+from bigpca.plot.features import biplot_arrows, refuse_kernel
+from bigpca.plot.inputs import Fitted, components_of, model_of, runner_for, scores_of
+from bigpca.plot.labels import colouring_for
 
-_MOST_APART = 4000
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from mpl_toolkits.mplot3d import Axes3D
+
+_MOST_OUTLIERS = 4000  # For each pair of components.
 _MOST_IN_PAIRS = 10
+# The bins along each axis of the histograms of many samples.
+_BINS = 360
+_BINS_IN_PAIRS = 160
+_BINS_IN_3D = 128
 
 
-def scores(pca: Any, X: Any = None, *, pcs: Iterable[int] = (1, 2), ax: Any = None, **options: Any) -> Any:
-    """The samples on two components. Past 30,000 they are drawn as density, with those that lie apart as points.
+def scores(
+    pca: Fitted,
+    X: MatrixLike | None = None,
+    *,
+    pcs: Iterable[int] = (1, 2),
+    ax: Axes | None = None,
+    scores: MatrixLike | None = None,
+    color: ArrayLike | str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    memory: str | float | None = None,
+) -> Axes:
+    """Plot the samples on two components.
+
+    Over 30,000 samples are drawn as a density, with the outliers as points.
 
     Parameters
     ----------
-    pca
-        A fitted estimator, or a folder of results or a result of `ancestry`, whose scores are then the default.
-    X
-        The data to project: anything that `bigpca.open` takes.
-    pcs
+    pca : fitted estimator, path or Ancestry
+        The fit. A folder of results or the result of `bigpca.ancestry` also brings its own scores.
+    X : path, array or anything else that `bigpca.open` takes, optional
+        The data to project.
+    pcs : pair of int, default (1, 2)
         The components, numbered from 1.
-    ax
-        The axes to draw on. None makes a figure.
-    scores
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
+    scores : path or array, optional
         Scores that are already computed, in place of `X`.
-    color
-        A value for each sample, or the name of a column of the samples' own labels or of `labels`.
-    labels
-        A table file that describes the samples, whose rows are matched to them by name.
-    memory
-        The budget. None is the estimator's.
+    color : array-like or str, optional
+        A value for each sample, or the name of a column of `labels`, of the samples' own labels, or of `X.obs`.
+    labels : path, optional
+        A table that describes the samples. Its rows are matched to them by name.
+    memory : str or float, optional
+        The memory budget, such as "2GB". By default, the estimator's.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> X = np.random.default_rng(0).normal(size=(100, 4)) * [9, 5, 2, 1]
+    >>> ax = bigpca.plot.scores(bigpca.PCA(3).fit(X), X, pcs=(1, 3), color=["case", "control"] * 50)
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['case', 'control']
     """
-    return _flat(_prepare(pca, X, pcs, 2, 360, **options), ax)
+    scene = _scene(pca, X, scores, color, labels, memory, pcs, count=2, bins=_BINS)
+    return _draw_plane(scene, ax)
 
 
 def biplot(
-    pca: Any, X: Any = None, *, pcs: Iterable[int] = (1, 2), top: int = 8, ax: Any = None, **options: Any
-) -> Any:
-    """`scores`, with an arrow for each of the `top` features that vary most in that plane.
+    pca: Fitted,
+    X: MatrixLike | None = None,
+    *,
+    pcs: Iterable[int] = (1, 2),
+    top: int = 8,
+    ax: Axes | None = None,
+    scores: MatrixLike | None = None,
+    color: ArrayLike | str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    memory: str | float | None = None,
+) -> Axes:
+    """Plot the samples on two components, with arrows for the features that vary most in that plane.
 
     An arrow is the feature's loadings times the components' standard deviations. All share one arbitrary scale.
+
+    Parameters
+    ----------
+    pca : fitted estimator, path or Ancestry
+        The fit. A folder of results or the result of `bigpca.ancestry` also brings its own scores.
+    X : path, array or anything else that `bigpca.open` takes, optional
+        The data to project.
+    pcs : pair of int, default (1, 2)
+        The components, numbered from 1.
+    top : int, default 8
+        The number of arrows.
+    ax : Axes, optional
+        The axes to draw on. By default, those of a new figure.
+    scores : path or array, optional
+        Scores that are already computed, in place of `X`.
+    color : array-like or str, optional
+        A value for each sample, or the name of a column of `labels`, of the samples' own labels, or of `X.obs`.
+    labels : path, optional
+        A table that describes the samples. Its rows are matched to them by name.
+    memory : str or float, optional
+        The memory budget, such as "2GB". By default, the estimator's.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> X = np.random.default_rng(0).normal(size=(100, 4)) * [9, 5, 2, 1]
+    >>> ax = bigpca.plot.biplot(bigpca.PCA(2).fit(X), X, top=2)
+    >>> [text.get_text() for text in ax.texts if text.get_text()]
+    ['feature 0', 'feature 1']
     """
     if top < 1:
         raise InputError(f"top must be at least 1, not {top}.")
-    features.refuse_kernel(model_of(pca))
-    scene = _prepare(pca, X, pcs, 2, 360, **options)
-    ax = _flat(scene, ax)
-    names, tips = features.arrows(scene.model, scene.components[0], scene.components[1], top)
+    refuse_kernel(model_of(pca))
+    scene = _scene(pca, X, scores, color, labels, memory, pcs, count=2, bins=_BINS)
+    ax = _draw_plane(scene, ax)
+    names, tips = biplot_arrows(scene.model, scene.components[0], scene.components[1], top)
     reach = np.maximum(-scene.cloud.low, scene.cloud.high)
-    marks.draw_arrows(ax, [literal(name) for name in names], tips * 0.85 / (np.abs(tips / reach).max() or 1))
+    longest = np.abs(tips / reach).max() or 1
+    drawing.draw_arrows(ax, [drawing.literal(name) for name in names], tips * 0.85 / longest)
     return ax
 
 
-def scores_3d(pca: Any, X: Any = None, *, pcs: Iterable[int] = (1, 2, 3), ax: Any = None, **options: Any) -> Any:
-    """`scores` on three components. Past 30,000 samples it draws a random 15,000, and those that lie apart."""
+def scores_3d(
+    pca: Fitted,
+    X: MatrixLike | None = None,
+    *,
+    pcs: Iterable[int] = (1, 2, 3),
+    ax: Axes3D | None = None,
+    scores: MatrixLike | None = None,
+    color: ArrayLike | str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    memory: str | float | None = None,
+) -> Axes3D:
+    """Plot the samples on three components.
+
+    Of over 30,000 samples, a random 15,000 and the outliers are drawn.
+
+    Parameters
+    ----------
+    pca : fitted estimator, path or Ancestry
+        The fit. A folder of results or the result of `bigpca.ancestry` also brings its own scores.
+    X : path, array or anything else that `bigpca.open` takes, optional
+        The data to project.
+    pcs : three int, default (1, 2, 3)
+        The components, numbered from 1.
+    ax : Axes3D, optional
+        The axes to draw on, made with ``projection="3d"``. By default, those of a new figure.
+    scores : path or array, optional
+        Scores that are already computed, in place of `X`.
+    color : array-like or str, optional
+        A value for each sample, or the name of a column of `labels`, of the samples' own labels, or of `X.obs`.
+    labels : path, optional
+        A table that describes the samples. Its rows are matched to them by name.
+    memory : str or float, optional
+        The memory budget, such as "2GB". By default, the estimator's.
+
+    Returns
+    -------
+    Axes3D
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> X = np.random.default_rng(0).normal(size=(100, 4)) * [9, 5, 2, 1]
+    >>> ax = bigpca.plot.scores_3d(bigpca.PCA(3).fit(X), X)
+    >>> ax.get_zlabel().split()[0]
+    'PC3'
+    """
     if ax is not None and ax.name != "3d":
         raise InputError("ax must be three-dimensional: make it with add_subplot(projection='3d').")
-    scene = _prepare(pca, X, pcs, 3, 128, **options)
-    ax, cloud = new_axes(ax, (7, 5.4), projection="3d"), scene.cloud
-    marks.draw_points(ax, cloud.points, cloud.rows, scene.colouring, len(cloud.rows), depthshade=False)
-    ax.set(xlabel=scene.title(0), ylabel=scene.title(1), zlabel=scene.title(2))
-    ax.xaxis.labelpad = ax.yaxis.labelpad = ax.zaxis.labelpad = 12  # Clear of ticks such as −0.025.
-    ax.set_box_aspect(None, zoom=0.88)
-    ax.locator_params(nbins=5)
-    if cloud.grids:
-        marks.draw_apart(ax, cloud.points[cloud.apart], cloud.rows[cloud.apart], scene.colouring, depthshade=False)
-        ax.set_title(f"{len(cloud.rows):,} of {cloud.total:,} samples, outliers kept", size="medium")
-    marks.draw_key(ax, scene.colouring)
-    return ax
+    scene = _scene(pca, X, scores, color, labels, memory, pcs, count=3, bins=_BINS_IN_3D)
+    cloud = scene.cloud
+    axes: Axes3D = drawing.new_axes(ax, (7, 5.4), projection="3d")
+    drawing.draw_points(axes, cloud.points, cloud.rows, scene.colouring, len(cloud.rows), depthshade=False)
+    axes.set(xlabel=scene.title(0), ylabel=scene.title(1), zlabel=scene.title(2))
+    for axis in (axes.xaxis, axes.yaxis, axes.zaxis):
+        axis.labelpad = 12  # Clear of ticks such as −0.025.
+    axes.set_box_aspect(None, zoom=0.88)
+    axes.locator_params(nbins=5)
+    if cloud.histograms:
+        points, rows = cloud.points[cloud.is_outlier], cloud.rows[cloud.is_outlier]
+        drawing.draw_outliers(axes, points, rows, scene.colouring, depthshade=False)
+        axes.set_title(f"{len(cloud.rows):,} of {cloud.total:,} samples, outliers kept", size="medium")
+    drawing.draw_key(axes, scene.colouring)
+    return axes
 
 
-def pairs(pca: Any, X: Any = None, *, pcs: Iterable[int] | None = None, **options: Any) -> np.ndarray:
-    """`scores` for every pair of `pcs`, by default the first four. Returns a square array of axes, None above them."""
-    pcs = list(range(1, max(2, min(4, model_of(pca).n_components)) + 1) if pcs is None else pcs)
+def pairs(
+    pca: Fitted,
+    X: MatrixLike | None = None,
+    *,
+    pcs: Iterable[int] | None = None,
+    scores: MatrixLike | None = None,
+    color: ArrayLike | str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    memory: str | float | None = None,
+) -> np.ndarray:
+    """Plot the samples on every pair of several components, in a new figure.
+
+    Over 30,000 samples are drawn as a density, with the outliers as points.
+
+    Parameters
+    ----------
+    pca : fitted estimator, path or Ancestry
+        The fit. A folder of results or the result of `bigpca.ancestry` also brings its own scores.
+    X : path, array or anything else that `bigpca.open` takes, optional
+        The data to project.
+    pcs : iterable of int, optional
+        From two to ten components, numbered from 1. By default, the first four.
+    scores : path or array, optional
+        Scores that are already computed, in place of `X`.
+    color : array-like or str, optional
+        A value for each sample, or the name of a column of `labels`, of the samples' own labels, or of `X.obs`.
+    labels : path, optional
+        A table that describes the samples. Its rows are matched to them by name.
+    memory : str or float, optional
+        The memory budget, such as "2GB". By default, the estimator's.
+
+    Returns
+    -------
+    ndarray of Axes
+        A square array with a row and a column fewer than there are components, and None above the diagonal.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> X = np.random.default_rng(0).normal(size=(100, 4)) * [9, 5, 2, 1]
+    >>> bigpca.plot.pairs(bigpca.PCA(3).fit(X), X).shape
+    (2, 2)
+    """
+    if pcs is None:
+        count = max(2, min(4, model_of(pca).n_components))
+        pcs = range(1, count + 1)
+    pcs = list(pcs)
     if not 2 <= len(pcs) <= _MOST_IN_PAIRS:
         raise InputError(f"pcs must name from 2 to {_MOST_IN_PAIRS} components, not {len(pcs)}.")
-    scene, side = _prepare(pca, X, pcs, len(pcs), 160, **options), len(pcs) - 1
-    size = max(4.4, 2.5 * side)
-    figure = new_figure((size + (1.6 if scene.colouring.title is not None else 0), size))
-    grid = figure.subplots(side, side, sharex="col", sharey="row", squeeze=False)
-    for (row, column), ax in np.ndenumerate(grid):
+    scene = _scene(pca, X, scores, color, labels, memory, pcs, count=len(pcs), bins=_BINS_IN_PAIRS)
+    side = len(pcs) - 1
+    inches = max(4.4, 2.5 * side)
+    key_inches = 0 if scene.colouring.title is None else 1.6
+    figure = drawing.new_figure((inches + key_inches, inches))
+    panels = figure.subplots(side, side, sharex="col", sharey="row", squeeze=False)
+    for (row, column), ax in np.ndenumerate(panels):
         if column > row:
             ax.remove()
-            grid[row, column] = None
+            panels[row, column] = None
         else:
-            marks.draw_plane(ax, scene.cloud, scene.colouring, (column, row + 1), crowding=side)
+            drawing.draw_samples(ax, scene.cloud, scene.colouring, (column, row + 1), panels_across=side)
             ax.set(xlabel=scene.title(column), ylabel=scene.title(row + 1))
             ax.locator_params(nbins=4)
             ax.label_outer()
-    marks.draw_key(grid[-1, -1], scene.colouring, figure)
-    return grid
+    drawing.draw_key(panels[-1, -1], scene.colouring, figure)
+    return panels
 
 
 @dataclass(frozen=True)
 class _Scene:
+    """Everything that a plot of samples draws. Column i of `cloud` is the model's component `components[i]`."""
+
     model: Model
     components: list[int]
     cloud: Cloud
     colouring: Colouring
 
     def title(self, column: int) -> str:
-        return component_title(self.model, self.components[column])
+        return drawing.component_title(self.model, self.components[column])
 
 
-def _flat(scene: _Scene, ax: Any) -> Any:
-    ax = new_axes(ax, (6.8, 4.8))
-    marks.draw_plane(ax, scene.cloud, scene.colouring, (0, 1))
-    ax.set(xlabel=scene.title(0), ylabel=scene.title(1))
-    marks.draw_key(ax, scene.colouring, density=scene.cloud.grids.get((0, 1)))
-    return ax
-
-
-def _prepare(
-    pca: Any,
-    data: Any,
+def _scene(
+    pca: Fitted,
+    data: MatrixLike | None,
+    scores: MatrixLike | None,
+    color: ArrayLike | str | None,
+    labels: str | os.PathLike[str] | None,
+    memory: str | float | None,
     pcs: Iterable[int],
+    *,
     count: int,
     bins: int,
-    scores: Any = None,
-    color: Any = None,
-    labels: str | os.PathLike[str] | None = None,
-    memory: str | float | None = None,
 ) -> _Scene:
+    """Check the arguments of a plot of `count` components, and run the passes that it needs."""
     model = model_of(pca)
     components = components_of(model, pcs, count)
     planes = list(combinations(range(count), 2))
-    with passes_for(pca, memory) as runner:
-        source = _scores_of(pca, model, max(components) + 1, data, scores, runner)
+    with runner_for(pca, memory) as runner:
+        source = scores_of(pca, model, max(components) + 1, data, scores, runner)
         if isinstance(color, str) and labels is None and color not in source.samples.columns:
-            color, labels = _from_cells(data, color)
-        colouring, _ = colouring_for(source, color, labels)
-        cloud = cloud_of(source, components, colouring, runner, planes, bins, _MOST_APART, inked=True)
+            # The data may bring a table of their own: an AnnData's `obs`, in memory or in its file.
+            obs = getattr(data, "obs", {})
+            if color in obs:
+                color = obs[color]
+            elif isinstance(data, str | os.PathLike) and os.fspath(data).lower().endswith(".h5ad"):
+                labels = data
+        colouring, _ = colouring_for(source, color, labels, runner.limits)
+        cloud = cloud_of(source, components, colouring, runner, planes, bins, _MOST_OUTLIERS, sum_colours=True)
     return _Scene(model, components, cloud, colouring)
 
 
-def _from_cells(data: Any, color: str) -> tuple[Any, Any]:
-    """The `color` and `labels` for a column of obs, if `data` is an AnnData or an .h5ad file."""
-    if color in getattr(data, "obs", ()):
-        return data.obs[color], None
-    return color, data if isinstance(data, str | os.PathLike) and os.fspath(data).lower().endswith(".h5ad") else None
-
-
-def _scores_of(pca: Any, model: Model, needed: int, data: Any, given: Any, runner: Runner) -> Source:
-    if data is not None and given is not None:
-        raise InputError("Give the data X or their scores, not both.")
-    if data is not None:
-        return transform.scores(open_source(data), model.leading(needed), runner)
-    if given is None and hasattr(pca, "eigenvec"):
-        return open_source(pca.eigenvec).described(pca.samples)
-    if given is None and isinstance(pca, str | os.PathLike) and Path(pca).expanduser().is_dir():
-        return stored_scores(Path(pca).expanduser(), model)
-    if given is None:
-        raise InputError("There is nothing to draw. Give the data as X, or their scores as scores=.")
-    eigenvec = isinstance(given, str | os.PathLike) and os.fspath(given).lower().endswith(".eigenvec")
-    source = scores_file(Path(given).expanduser(), model) if eigenvec else open_source(given)
-    if not needed <= source.shape[1] <= model.n_components:
-        raise InputError(
-            f"The scores have {source.shape[1]} columns, and the model {model.n_components} components. "
-            "Give data as X, and scores as scores=."
-        )
-    return source
+def _draw_plane(scene: _Scene, ax: Axes | None) -> Axes:
+    """Draw a scene of two components with its key, and return the axes."""
+    ax = drawing.new_axes(ax, (6.8, 4.8))
+    drawing.draw_samples(ax, scene.cloud, scene.colouring, (0, 1))
+    ax.set(xlabel=scene.title(0), ylabel=scene.title(1))
+    drawing.draw_key(ax, scene.colouring, density=scene.cloud.histograms.get((0, 1)))
+    return ax

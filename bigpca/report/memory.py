@@ -1,4 +1,4 @@
-"""The memory that a report takes, worked out before its labels are held."""
+"""The memory that a report takes, estimated before its labels are read so that a refusal names a sufficient budget."""
 
 from __future__ import annotations
 
@@ -14,71 +14,96 @@ from bigpca.engine.planner.commands import beside, require_memory
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.io.labels import Labels
-from bigpca.io.limits import allowance, allowed
-from bigpca.io.location import Location
+from bigpca.io.limits import allowed
+from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import Storage
-from bigpca.io.open import open_source
+from bigpca.io.source import Source
 from bigpca.model.model import Model
-from bigpca.plot.annotating import table_reader
-from bigpca.plot.results import TABLES, TEXT_TABLES, score_labels, score_values
+from bigpca.plot.inputs import TABLES, TEXT_TABLES, score_labels, score_values
+from bigpca.plot.labels import LabelTable
 from bigpca.report.charts import plan_scores_chart
 from bigpca.resources import MB
 
 _PAGE = 20 * MB  # Plotly's script, and the page that is made of it.
 _TABLE_READER = 100 * MB  # The most that the buffers of a table's parser take. The allocators keep them.
 _ZARR_READER = 40 * MB  # Zarr's buffers for a chunk of the scores.
-_FEATURE = 100  # Bytes for each feature while the loadings are ranked and placed.
-_COLOUR, _LOOK_UP = 24, 64  # Bytes for each sample: of its colour, and while it is found in a table of labels.
-_ALLOCATOR = 1.25  # Text takes this many times its length as a column grows.
 _ALL_BUT_LABELS = 400 * MB  # More than the libraries, the page and the passes take.
+_PER_FEATURE = 100  # Bytes while the loadings are ranked and placed.
+_PER_COLOURED_SAMPLE = 24
+_PER_MATCHED_SAMPLE = 64  # Bytes while a sample is looked up in a table of labels.
+_TEXT_CELL = 16  # Bytes of each entry of a NumPy array of strings. Text of that length or more lies outside it.
+_TEXT_OVERHEAD = 1.25  # Such text takes this many times its length as a column grows.
 
 
-def page_memory(features: int) -> int:
-    """The bytes that a report takes apart from its scores and labels."""
-    return _PAGE + _FEATURE * features
+def reserve_report(model: Model, scores: Path | None, labels: Path | None, runner: Runner) -> int:
+    """Return the bytes that a report holds during the passes over its scores, or refuse a budget too small for both."""
+    placeholder = MemorySource(np.zeros((1, 1)))  # The scores are dense, and not opened yet.
+    storage = placeholder.storage
+    held = _page_bytes(model.n_features)
+    if scores:
+        storage, label_bytes = _measure_scores(model, scores, labels, placeholder, runner)
+        held += label_bytes
+    with runner.holding(held):
+        require_memory([partial(plan_scores_chart, storage)], runner.resources(placeholder), "this report")
+    return held
 
 
 def plan_report(scores: Storage, n_features: int, resources: Resources) -> None:
     """Raise `TooLittleMemory` if a report on unlabelled scores that are yet to be written to Zarr would not fit."""
-    plan_scores_chart(scores, beside(resources, page_memory(n_features) + _ZARR_READER))
+    plan_scores_chart(scores, beside(resources, _page_bytes(n_features) + _ZARR_READER))
 
 
-def reserve(model: Model, scores: Path | None, labels: Path | None, runner: Runner) -> int:
-    """The bytes that a report holds beside the passes over its scores. A budget without room for both is refused."""
-    blank = open_source(np.zeros((1, 1)))  # Stands for dense scores, or for none.
-    held, storage = page_memory(model.n_features), blank.storage
-    if scores:
-        is_text = scores.suffix.lower() in TEXT_TABLES  # Its numbers are not parsed until the budget is known to do.
-        stored = None if is_text else score_values(scores, model).storage
-        tables = [Location.of(path) for path in (scores if scores.suffix.lower() in TABLES else None, labels) if path]
-        readers = [table_reader(table) for table in tables]
-        runner.resources(blank)  # This measures the libraries. What reading leaves behind differs from run to run.
-        rows = stored.shape[0] if stored else model.n_samples
-        rows, sizes = _measure(score_labels(scores, model), rows, runner.runtime.budget)
-        storage = stored or Storage((rows, model.n_components), FLOAT64, (1, model.n_components))
-        each = sum(sizes) + _COLOUR * bool(sizes or labels)
+def _page_bytes(n_features: int) -> int:
+    """Return the bytes that a report takes apart from its scores and labels."""
+    return _PAGE + _PER_FEATURE * n_features
+
+
+def _measure_scores(
+    model: Model, scores: Path, labels: Path | None, placeholder: Source, runner: Runner
+) -> tuple[Storage, int]:
+    """Return how the scores will be stored once open, and the bytes that their labels, colours and readers take."""
+    ending = scores.suffix.lower()
+    # Opening a text table parses it, which has to wait until the budget is known to suffice.
+    storage = None if ending in TEXT_TABLES else score_values(scores, model, runner.limits).storage
+    tables = [LabelTable.at(scores)] if ending in TABLES else []
+    if labels:
+        tables.append(LabelTable.at(labels))
+    runner.resources(placeholder)  # This measures the libraries now. What reading leaves behind varies between runs.
+
+    # Measuring holds no labels, and a reader's own refusal would name too small a budget for the report.
+    limits = replace(runner.limits, whole_process=False)
+    rows = storage.shape[0] if storage else model.n_samples
+    with allowed(limits):
+        rows, cell_bytes = _measure_labels(score_labels(scores, model, limits), rows, limits.budget)
+        row_bytes = sum(cell_bytes)
+        if cell_bytes or labels:
+            row_bytes += _PER_COLOURED_SAMPLE
         if labels:
-            _, colours = _measure(readers[-1].label_batches(tables[-1]), rows, runner.runtime.budget)
-            each += _LOOK_UP + 2 * max(colours, default=0)
-        held += int(rows * each) + min(_TABLE_READER, 8 * sum(table.size() for table in tables))
-    with runner.holding(held):
-        require_memory([partial(plan_scores_chart, storage)], runner.resources(blank), "this report")
-    return held
+            _, cell_bytes = _measure_labels(tables[-1].label_batches(replace(limits)), rows, limits.budget)
+            row_bytes += _PER_MATCHED_SAMPLE + 2 * max(cell_bytes, default=0)
+    reader_bytes = min(_TABLE_READER, 8 * sum(table.location.size() for table in tables))
+    storage = storage or Storage((rows, model.n_components), FLOAT64, (1, model.n_components))
+    return storage, int(rows * row_bytes) + reader_bytes
 
 
-def _measure(batches: Iterable[Labels], expected: int, budget: int) -> tuple[int, list[float]]:
-    """The number of rows, and the mean bytes of a cell in each column.
+def _measure_labels(batches: Iterable[Labels], expected_rows: int, budget: int) -> tuple[int, list[float]]:
+    """Return the number of rows of a table, and the mean bytes of a cell in each column.
 
-    Reading stops early, with the `expected` number of rows, once these are sure to be small beside the `budget`.
+    Reading stops early, and `expected_rows` is trusted, once the labels are sure to be small beside the `budget`.
     """
-    rows, sizes = 0, np.zeros(1)
-    # Nothing is held, and a reader's own refusal would name too little for the report.
-    with allowed(replace(allowance(), whole_process=False)):
-        for batch in batches:
-            lengths = [np.strings.str_len(column) for column in batch.columns.values()]
-            # A cell takes 16 bytes, and text of over 15 lies outside it.
-            sizes = sizes + [16 * len(some) + _ALLOCATOR * some[some > 15].sum() for some in lengths]
-            rows += len(lengths[0])
-            if rows and 8 * expected * sizes.sum() / rows < budget - _ALL_BUT_LABELS:
-                return max(rows, expected), (sizes / rows).tolist()
-    return (rows, (sizes / rows).tolist()) if rows else (expected, [])
+    rows = 0
+    sizes = np.zeros(1)
+    for batch in batches:
+        columns = list(batch.columns.values())
+        sizes = sizes + [_text_bytes(column) for column in columns]
+        rows += len(columns[0])
+        if rows and 8 * expected_rows * sizes.sum() / rows < budget - _ALL_BUT_LABELS:
+            return max(rows, expected_rows), (sizes / rows).tolist()
+    if not rows:
+        return expected_rows, []
+    return rows, (sizes / rows).tolist()
+
+
+def _text_bytes(column: np.ndarray) -> float:
+    lengths = np.strings.str_len(column)
+    return _TEXT_CELL * len(column) + _TEXT_OVERHEAD * lengths[lengths >= _TEXT_CELL].sum()

@@ -31,8 +31,8 @@ def test_density_is_the_histogram_and_lone_points_are_kept(ring, place, tmp_path
     runtime = Runtime("40MB", client=request.getfixturevalue("client") if place == "cluster" else None)
     with Runner(runtime) as runner:
         cloud = cloud_of(bigpca.open(data), [0, 1], plain(COUNT), runner, [(0, 1)], 128, 250)
-    assert np.abs(cloud.grids[0, 1].counts - np.histogram2d(*ring.T, 128)[0]).sum() <= 2
-    assert set(OUTLIERS) <= set(cloud.rows[cloud.apart])
+    assert np.abs(cloud.histograms[0, 1].counts - np.histogram2d(*ring.T, 128)[0]).sum() <= 2
+    assert set(OUTLIERS) <= set(cloud.rows[cloud.is_outlier])
     assert len(cloud.rows) <= MOST_POINTS
     np.testing.assert_array_equal(cloud.points, ring[cloud.rows])
 

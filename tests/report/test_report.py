@@ -7,7 +7,6 @@ import pytest
 import bigpca as library
 from bigpca import InputError, plot
 from bigpca.io.labels import Labels
-from bigpca.report.notebook import model_html
 from tests.oracle import assert_equal_up_to_sign, standardise
 from tests.report.folders import bigpca, data_of, fitted_table, groups_of, text_of, unpack, write_csv
 from tests.samples import genotypes, matrix, run, shared, write_bed
@@ -130,7 +129,7 @@ def test_the_demo_ends_with_a_report_and_stays_inside_its_budget(tmp_path):
 def test_notebook_summaries_hold_the_facts_with_names_as_text():
     x = np.random.default_rng(0).standard_normal((100, 3)) * [100, 1, 1]
     pca = library.PCA(2).fit(library.open(x).described(features=Labels.named(["<img src=x>", "b", "c"])))
-    html = model_html(pca.model_)
+    html = pca._repr_html_()
     assert "2 components of 100 samples × 3 features" in html
     assert "&lt;img src=x&gt;" in html
     assert "<img" not in html

@@ -1,13 +1,23 @@
+// The charts of the components: their variance and their loadings.
+
+const MOST_MARKERS = 60;
+
+function verticalLine(x, name, dash) {
+  const line = { color: INK, width: 1.2, dash };
+  return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, name, showlegend: true, line };
+}
+
+// Draws the scree and the reconstruction error.
 function varianceCharts() {
-  const { shares, unexplained, elbow, reached, ownScale } = data.spectrum;
+  const { shares, unexplained, elbow, kFor95Percent, ownScale } = data.spectrum;
   const numbers = range(shares.length, 1);
-  const mode = shares.length <= 60 ? "lines+markers" : "lines";
+  const mode = shares.length <= MOST_MARKERS ? "lines+markers" : "lines";
   const percent = { tickformat: ".3~%", rangemode: "tozero", fixedrange: true };
-  const counting = { zeroline: false, showgrid: false, fixedrange: true, ...(shares.length <= 12 && { dtick: 1 }) };
+  const wholeNumbers = { zeroline: false, showgrid: false, fixedrange: true };
+  if (shares.length <= 12) wholeNumbers.dtick = 1;
   const hovertemplate = "PC%{x}: %{y:.2%}<extra></extra>";
-  const upright = (k, name, dash) => ({
-    type: "line", x0: k, x1: k, yref: "paper", y0: 0, y1: 1, name, showlegend: true, line: { color: INK, width: 1.2, dash },
-  });
+  const marks = [verticalLine(elbow, "Elbow", "dot")];
+  if (kFor95Percent) marks.push(verticalLine(kFor95Percent, "95%", "dash"));
   const bars = { type: "bar", x: numbers, y: shares, name: "Each", marker: { color: BLUE }, hovertemplate };
   const totals = {
     x: numbers,
@@ -23,58 +33,60 @@ function varianceCharts() {
     height: 340,
     showlegend: true,
     legend: { orientation: "h", x: 0, yref: "container", y: 0, yanchor: "bottom", font: { size: 12 } },
-    bargap: shares.length <= 60 ? 0.2 : 0,
-    xaxis: axis("Component", counting),
+    bargap: shares.length <= MOST_MARKERS ? 0.2 : 0,
+    xaxis: axis("Component", wholeNumbers),
     yaxis: axis("Share of the variance", percent),
     ...(ownScale && { yaxis2: axis("Cumulative", right) }),
-    shapes: [upright(elbow, "Elbow", "dot"), ...(reached ? [upright(reached, "95%", "dash")] : [])],
+    shapes: marks,
   });
   const errors = { y: unexplained, mode, line: { color: BLUE }, hovertemplate: "k = %{x}: %{y:.2%}<extra></extra>" };
   draw("error-chart", [errors], {
     height: 340,
-    xaxis: axis("Components kept, k", counting),
+    xaxis: axis("Components kept, k", wholeNumbers),
     yaxis: axis("Share left unexplained", { ...percent, range: [0, 1.04] }),
   });
 }
 
+// Draws a component's largest loadings as named bars.
 function largestLoadings({ names, values }, title) {
-  const places = range(Math.min(data.loadings.bars, values.length));
-  const text = places.map((at) => literal(names[at]));
+  const rows = range(Math.min(data.loadings.bars, values.length));
+  const text = rows.map((row) => literal(names[row]));
   const bars = {
     type: "bar",
     orientation: "h",
-    x: places.map((at) => values[at]),
-    y: places,
+    x: rows.map((row) => values[row]),
+    y: rows,
     hovertext: text,
     hovertemplate: "%{hovertext}: %{x:.4~g}<extra></extra>",
-    marker: { color: places.map((at) => (values[at] > 0 ? VERMILION : BLUE)) },
+    marker: { color: rows.map((row) => (values[row] > 0 ? VERMILION : BLUE)) },
   };
-  const named = { tickvals: places, ticktext: text, autorange: "reversed", ticklabelstandoff: 6 };
+  const named = { tickvals: rows, ticktext: text, autorange: "reversed", ticklabelstandoff: 6 };
   draw("bars-chart", [bars], {
-    height: 90 + 22 * places.length,
+    height: 90 + 22 * rows.length,
     xaxis: axis(`Loading on ${title}`, { fixedrange: true }),
     yaxis: axis("", { ...named, showgrid: false, zeroline: false, showline: false, fixedrange: true }),
   });
 }
 
+// Draws a component's loadings along the chromosomes. Only the largest have a hover label.
 function alongGenome(component, title) {
-  const { alternating, ticks } = data.loadings;
-  const [tickvals, ticktext] = narrow() ? ticks.narrow : ticks.wide;
-  const colours = (odd) => Array.from(odd, (which) => alternating[which]);
+  const { chromosomeColours, ticks } = data.loadings;
+  const [tickvals, ticktext] = isNarrow() ? ticks.narrow : ticks.wide;
+  const colours = (parities) => Array.from(parities, (parity) => chromosomeColours[parity]);
   const all = {
-    type: webgl ? "scattergl" : "scatter",
+    type: hasWebgl ? "scattergl" : "scatter",
     mode: "markers",
     x: unpack(component.x, Float32Array),
     y: unpack(component.y, Float32Array),
-    marker: { size: 3.5, color: colours(unpack(component.odd, Uint8Array)) },
+    marker: { size: 3.5, color: colours(unpack(component.parity, Uint8Array)) },
     hoverinfo: "skip",
   };
   const named = {
     mode: "markers",
-    x: component.places,
+    x: component.topX,
     y: component.values,
-    text: component.names.map((name, at) => `<b>${literal(name)}</b><br>${literal(component.where[at])}`),
-    marker: { size: 3.5, color: colours(component.topOdd) },
+    text: component.names.map((name, i) => `<b>${literal(name)}</b><br>${literal(component.topLoci[i])}`),
+    marker: { size: 3.5, color: colours(component.topParity) },
     hovertemplate: "%{text}<br>%{y:.4~g}<extra></extra>",
   };
   const chromosomes = { tickvals, ticktext: ticktext.map(literal), tickangle: 0, range: [-0.01, 1.01] };
@@ -85,6 +97,7 @@ function alongGenome(component, title) {
   });
 }
 
+// Draws a component's loadings in the shape of a sample.
 function asImage({ pixels, width, values }, title) {
   const flat = unpack(pixels, Float32Array);
   const z = range(flat.length / width).map((row) => Array.from(flat.subarray(row * width, (row + 1) * width)));
@@ -98,8 +111,8 @@ function asImage({ pixels, width, values }, title) {
     hoverongaps: false,
     hovertemplate: "%{z:.4~g}<extra></extra>",
   };
-  const room = byId("map-chart").clientWidth - 110;
-  const height = Math.min(400, (room * z.length) / width);
+  const availableWidth = byId("map-chart").clientWidth - 110;
+  const height = Math.min(400, (availableWidth * z.length) / width);
   const bare = { visible: false, constrain: "domain" };
   draw("map-chart", [image], {
     width: 110 + Math.max(120, (height * width) / z.length),
@@ -112,8 +125,11 @@ function asImage({ pixels, width, values }, title) {
 
 function loadingsCharts() {
   const pc = Number(byId("pc-loadings").value);
-  const map = { genome: alongGenome, image: asImage }[data.loadings.kind];
-  for (const chart of [map, largestLoadings]) chart?.(data.loadings.components[pc], `PC${pc + 1}`);
+  const component = data.loadings.components[pc];
+  const title = `PC${pc + 1}`;
+  if (data.loadings.kind === "genome") alongGenome(component, title);
+  if (data.loadings.kind === "image") asImage(component, title);
+  largestLoadings(component, title);
 }
 
 keepDrawn(varianceCharts);
