@@ -9,7 +9,6 @@ import click
 
 from bigpca.analysis.drift import drift, plan_drift
 from bigpca.analysis.monitoring import Chart
-from bigpca.engine.heap import free_memory
 from bigpca.engine.output.write import write
 from bigpca.engine.planner.commands import Step, beside, require_memory
 from bigpca.engine.planner.single_pass import table_memory
@@ -44,14 +43,11 @@ def check_samples(
         require_memory(steps, runner.resources(source), "checking these samples")
         if normal:
             chart = Chart(chart.model, normal_chart.reference_limits(normal, runner))
-            free_memory(runner)
         click.echo(drift(source, chart, runner))
         if out:
-            free_memory(runner)
             write(chart.statistics(source, runner), out, runner)
             click.echo(f"Wrote the statistics to {out}")
         if contributions:
-            free_memory(runner)
             with runner.holding(_writer_bytes(source, contributions, runner.runtime.budget)):
                 parts = chart.contributions(source, statistic, runner)
             write(parts, contributions, runner)

@@ -62,13 +62,14 @@ def fit(
     for arrays, and pca.eigenvec and pca.eigenval for genotypes.
     """
     from bigpca.cli.results import default_scores_name, describe, fit_into
+    from bigpca.engine.cache import cached_view
 
     if no_scores and scores_name:
         raise InputError("--scores and --no-scores contradict each other. Give one of them.")
     if scores_name and Path(scores_name).name != scores_name:
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
-    with start_runner(running) as runner:
-        source = prepare_cells(open_inputs(inputs, reading, running), preparing, runner)
+    with start_runner(running) as runner, cached_view(open_inputs(inputs, reading, running, runner)) as source:
+        source = prepare_cells(source, preparing, runner)
         if not no_scores:
             scores_name = scores_name or default_scores_name(source)
         filtered = _filter_for_fit(source, filtering, fitting, runner)
@@ -81,7 +82,7 @@ def fit(
 
 def _filter_for_fit(source: Source, filtering: Options, fitting: Options, runner: Runner) -> Source:
     """Apply the genotype filters. A budget too small for them is refused with a minimum that also holds the fit."""
-    if not source.traits.genotypes:
+    if source.traits.field != "genotypes":
         return filter_genotypes(source, filtering, runner)
     from bigpca.cli.fit import check_budget
     from bigpca.engine.planner.commands import beside
@@ -147,7 +148,7 @@ def plan(
                 raise InputError(f"{flag(unusable[0])} needs an INPUT. Give --shape as it will be in the fit.")
             source = _source_without_values(shape, dtype, genotypes)
         else:
-            source = prepare_cells(open_inputs(inputs, reading, running), preparing, runner)
+            source = prepare_cells(open_inputs(inputs, reading, running, runner), preparing, runner)
             source = filter_genotypes(source, filtering, runner)
         if running["workers"] and not source.traits.local:
             workers = [Worker(local_threads(running, runtime))] * running["workers"]
@@ -176,7 +177,7 @@ def _source_without_values(shape: tuple[int, int], dtype: str | None = None, gen
 
     class ShapeOnly(Source):
         storage = packed_storage(*shape) if genotypes else Storage(shape, kind, plain_chunk_shape(shape, kind))
-        traits = Traits(genotypes=genotypes)
+        traits = Traits(field="genotypes" if genotypes else None)
 
         def read(self, *_: object) -> Block:
             raise InputError("A matrix that is given by --shape has no values.")
@@ -207,8 +208,8 @@ def transform(
     from bigpca.model.file import load_model
 
     with start_runner(running) as runner:
-        model = load_model(model_path)
-        source = open_inputs(inputs, reading, running)
+        model = load_model(model_path, runner.limits)
+        source = open_inputs(inputs, reading, running, runner)
         if model_path.is_file():
             refuse_inputs(out, [str(model_path)])
         if inverse:
@@ -253,15 +254,16 @@ def score(
     from bigpca.analysis.choosing import cut
     from bigpca.analysis.monitoring import Chart
     from bigpca.cli.checking import check_samples
+    from bigpca.engine.cache import cached_view
     from bigpca.engine.output.write import input_paths, writer_for
     from bigpca.model.file import load_model
 
     if out and contributions and out.resolve() == contributions.resolve():
         raise InputError(f"--out and --contributions both name {out}. Give each its own file.")
     with start_runner(running) as runner:
-        model = load_model(model_path)
-        source = open_inputs(inputs, reading, running)
-        normal = open_inputs(reference, reading, running) if reference else None
+        model = load_model(model_path, runner.limits)
+        source = open_inputs(inputs, reading, running, runner)
+        normal = open_inputs(reference, reading, running, runner) if reference else None
         model_file = model_path / "model.npz" if model_path.is_dir() else model_path
         protected = [*input_paths(source), *(input_paths(normal) if normal else []), str(model_file)]
         for path in filter(None, (out, contributions)):
@@ -269,7 +271,8 @@ def score(
         if components is not None:
             model = cut(model, components)
         chart = Chart.of(model, confidence, bool(reference))
-        check_samples(chart, source, normal, out, contributions, statistic, runner)
+        with cached_view(source) as source:
+            check_samples(chart, source, normal, out, contributions, statistic, runner)
 
 
 @click.command()
@@ -296,12 +299,11 @@ def demo(folder: Path, samples: int, memory: str) -> None:
     """Simulate a matrix several times larger than a memory budget, fit it inside that budget, and report."""
     from bigpca.cli.fit import check_budget
     from bigpca.cli.results import describe, fit_into
-    from bigpca.engine.heap import free_memory
     from bigpca.engine.runner import Runner
     from bigpca.engine.runtime import Runtime
     from bigpca.engine.settings import Settings
     from bigpca.io.atomic import staged_files
-    from bigpca.io.open import open_source
+    from bigpca.io.open import open_input
     from bigpca.report.memory import plan_report
     from bigpca.report.page import REPORT, write_report
     from bigpca.resources import format_size, peak_memory
@@ -322,12 +324,11 @@ def demo(folder: Path, samples: int, memory: str) -> None:
             planted = simulate(path, samples, _DEMO_FEATURES)
             click.echo(f"Fitting it within {format_size(runtime.budget)} of memory")
             start = time.perf_counter()
-            model = fit_into(folder, open_source(path), settings, "scores.zarr", runner)
+            model = fit_into(folder, open_input(path, runner.limits), settings, "scores.zarr", runner)
             seconds = time.perf_counter() - start
             path.unlink()
         click.echo(f"\n{describe(model)}\n")
         click.echo(f"The variances planted were {', '.join(f'{value:g}' for value in planted)}, over noise of 1.")
-        free_memory(runner)
         write_report(folder, runner)
     click.echo(f"Fit and scores took {seconds:.1f} s. Peak memory was {format_size(peak_memory())}.")
     click.echo(f"Results are in {folder}. Open {folder / REPORT} in a browser.")

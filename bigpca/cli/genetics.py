@@ -56,7 +56,7 @@ filtering = group(
 
 def filter_genotypes(source: Source, filtering: Options, runner: Runner) -> Source:
     """Return `source` without the samples and variants that the filters drop. Filters on other data are refused."""
-    if not source.traits.genotypes and not given(filtering):
+    if source.traits.field != "genotypes" and not given(filtering):
         return source
     from bigpca.genetics.filters import apply_filters
 
@@ -134,7 +134,7 @@ def ancestry(
     filters = _filters_from(filtering | defaults)
     chosen_steps = _steps_from(steps)
     with start_runner(running) as runner:
-        source = open_inputs(inputs, reading, running)
+        source = open_inputs(inputs, reading, running, runner)
         with ancestry_folder(folder, source) as stage:
             result = find_ancestry(source, filters, chosen_steps, Settings(**fitting), runner)
             result.write(stage, command=command_line())
@@ -191,7 +191,7 @@ def project(
     matching = Matching(min_match, ambiguous)
     with start_runner(running) as runner:
         stored_size(model_path)  # A wrong path is refused before a long read of the genotypes.
-        source = open_inputs(inputs, reading, running)
+        source = open_inputs(inputs, reading, running, runner)
         result = project_genotypes(model_path, source, matching, not no_correction, runner, out)
     click.echo("\n".join([*result.notes, f"Wrote {counted(source.shape[0], 'sample')} to {out}"]))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from bigpca.engine.runner import Runner
     from bigpca.engine.settings import Settings
     from bigpca.io.source import Source
 
@@ -115,11 +116,11 @@ reading = group(
 )
 
 
-def open_inputs(inputs: tuple[str, ...], reading: Options, running: Options) -> Source:
+def open_inputs(inputs: tuple[str, ...], reading: Options, running: Options, runner: Runner) -> Source:
     """Open the command's `inputs` as one source."""
-    from bigpca.io.open import open_source
+    from bigpca.io.open import open_input
 
-    return open_source(_in_order(inputs), storage_options=running["storage_options"], **reading)
+    return open_input(_in_order(inputs), runner.limits, storage_options=running["storage_options"], **reading)
 
 
 def _in_order(inputs: tuple[str, ...]) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bigpca.cli.fit import check_budget
 from bigpca.engine import fit, transform
+from bigpca.engine.fields import find_field
 from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.output.write import input_paths, writer_for
 from bigpca.engine.runner import Runner
@@ -54,7 +55,7 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
 
 def default_scores_name(source: Source) -> str:
     """Return the name of the scores' file: PLINK's for genotypes, a table for labelled samples, or else an array."""
-    if source.traits.genotypes:
+    if source.traits.field == "genotypes":
         from bigpca.genetics.formats.eigenvec import EIGENVEC
 
         return EIGENVEC
@@ -87,7 +88,7 @@ def describe(model: Model, notes: Sequence[Note] = ()) -> str:
     with_names = dict(zip(anonymous(notes), map(str, notes), strict=True))
     lines = [
         f"{counted(model.n_components, 'component')} of {model.n_samples:,} samples × "
-        f"{counted(model.n_features, 'variant' if model.genotypes else 'feature')} "
+        f"{counted(model.n_features, find_field(model.field).feature_noun)} "
         f"({model.solver} solver, {model.precision}, {counted(model.n_passes, 'pass')})",
         *(with_names.get(note, note) for note in model.notes),
         f"{'':6}{'variance':>13}{'share':>9}{'total':>9}{'residual':>10}",

@@ -94,7 +94,7 @@ def annotate(
     with start_runner(running) as runner:
         source = open_target(target, key, overwrite, skip_checks)
         if model_path:
-            model = load_model(model_path)
+            model = load_model(model_path, runner.limits)
         else:
             source = prepare(source, runner, **preparing)
             settings = settings_from(fitting, source.shape, COMPONENTS)

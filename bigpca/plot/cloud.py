@@ -154,7 +154,6 @@ def cloud_of(
         rows = np.setdiff1d(rows, unscored, assume_unique=True)
 
     pieces = runner.run(scores, layout, _take_rows, reductions.merge_rows, rows, label="picking points")
-    runner.release()
     points = reductions.assemble(pieces, FLOAT64)
     return Cloud(rows, points, np.isin(rows, outliers), low, high, histograms, count - len(unscored))
 
@@ -180,7 +179,6 @@ def _load_if_small(scores: Source, runner: Runner, total_bins: int, sum_colours:
             cloud_layout(scores.storage, beside(resources, size), total_bins, sum_colours)
             with runner.holding(2 * size):  # The pieces, and the whole.
                 scores = MemorySource(to_numpy(scores, runner))
-            runner.release()
             layout = cloud_layout(scores.storage, beside(resources, size), total_bins, sum_colours)
     return scores, layout
 

@@ -99,13 +99,9 @@ def possible_kinds(model: Model) -> list[str]:
     return [kind for kind in possible if possible[kind]]
 
 
-def is_kernel(model: Model) -> bool:
-    """Whether the components weigh a kernel's features, and so say nothing of the data's own."""
-    return "landmarks" in model.extras
-
-
 def refuse_kernel(model: Model) -> None:
-    if is_kernel(model):
+    """Refuse a kernel PCA, whose components say nothing of the data's own features."""
+    if not model.is_linear:
         raise InputError("A kernel's components have no loadings on the features. Plot its scores instead.")
 
 

@@ -30,7 +30,7 @@ def write_report(folder: Path, runner: Runner, labels: Path | None = None, color
     if not (folder / "model.npz").is_file():
         raise InputError(f"There is no model.npz in {folder}. Give a folder that bigpca fit or ancestry wrote.")
     refuse_inputs(folder / REPORT, [str(labels)] if labels else [])
-    model = load_model(folder)
+    model = load_model(folder, runner.limits)
     run = read_summary(folder)
     refuse_kernel(model)
     path = scores_path(folder) if run.get("scores") else None

@@ -9,10 +9,11 @@ import jinja2
 import numpy as np
 
 from bigpca.analysis.choosing import elbow, for_variance, known_variances, noise_edge
+from bigpca.engine.fields import find_field
 from bigpca.errors import listing
 from bigpca.model.model import Model
 from bigpca.plot.drawing import percent, shortened
-from bigpca.plot.features import feature_names, is_image, is_kernel
+from bigpca.plot.features import feature_names, is_image
 from bigpca.words import counted
 
 _NOTEBOOK_ROWS = 10
@@ -68,7 +69,7 @@ def variance_table(model: Model, most: int) -> list[VarianceRow]:
 
 def feature_noun(model: Model) -> str:
     """Return what the model's features are called."""
-    return "variant" if model.genotypes else "feature"
+    return find_field(model.field).feature_noun
 
 
 def headline(model: Model) -> str:
@@ -83,7 +84,7 @@ def headline(model: Model) -> str:
 def cautions(model: Model) -> list[str]:
     """Return a sentence for each leading component that reflects one feature's units more than the data."""
     varying = model.std > 0
-    if model.preprocessing.scale is not None or is_kernel(model) or varying.sum() < 2:
+    if model.preprocessing.scale is not None or not model.is_linear or varying.sum() < 2:
         return []
     sentences = []
     for component, loadings in enumerate(model.components[:_LEADING_COMPONENTS]):
