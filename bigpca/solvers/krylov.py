@@ -1,7 +1,7 @@
-"""Block Lanczos from a random start, with thick restarts (Wu and Simon), stopped by residuals.
+"""The randomized solver: block Lanczos from a random start, with thick restarts (Wu and Simon), stopped by residuals.
 
-For matrices that are large on both sides. Each step is one product of the operator with a thin block. With V the
-basis and P the block that comes next, as columns, the steps keep
+It is for matrices that are large on both sides. Each step is one product of the operator with a block of vectors. With
+V the basis and P the block that comes next, as columns, the steps keep
 
     A·V = V·H + P·B + E,
 
@@ -17,26 +17,47 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.solvers.base import DRIFT, EPSILON, Operator, Spectrum, Target, rounding
-from bigpca.solvers.orthogonal import extend, rotate
+from bigpca.solvers.orthogonal import extend, longest, rotate, squared_lengths
 
 MOST_STEPS = 1000
+_GROUP = 16  # The block narrows by this many vectors at a time, as the kernels multiply that many at once.
+_TINY = 1e-300  # Stands in for a divisor of 0.
 
 
 @dataclass(frozen=True)
 class Limits:
-    """`width` columns a product, down to `narrowest`, at most `capacity` vectors held, and the residual to reach."""
+    """What an iteration may use, and where it stops."""
 
-    width: int
-    capacity: int
-    tol: float
-    narrowest: int = 16
+    width: int  # The most vectors in one product.
+    capacity: int  # The most vectors held.
+    tol: float  # The relative residual to reach.
+    narrowest: int = _GROUP  # The fewest vectors that the block narrows to.
 
 
 @dataclass(eq=False)
 class Lanczos:
-    """The state between steps. Rows of `basis` are V, then P; `projection` is H above B; `noise` estimates EᵀE.
+    """The state of the iteration between steps. The order of its fields is part of the checkpoint format.
 
-    The operator is taken in units of `unit`, so that squares of its values stay in range.
+    Attributes
+    ----------
+    basis
+        The vectors of V, then those of P, as rows. Further rows are spare room.
+    projection
+        H above B.
+    noise
+        An estimate of EᵀE.
+    unit
+        What the operator is divided by, so that the squares of its values stay in range.
+    steps
+        The steps taken.
+    fewest_steps
+        The steps before which the iteration may not stop, because random vectors have been added.
+    lap
+        The steps that the first convergence took, once random vectors have been added.
+    fresh
+        How many random vectors the basis has grown from.
+    resting
+        How many rows at the end of P the next step leaves for later.
     """
 
     basis: np.ndarray
@@ -46,12 +67,12 @@ class Lanczos:
     steps: int = 0
     fewest_steps: int = 0
     lap: int = 0
-    fresh: int = 0  # How many random vectors the basis has grown from.
-    resting: int = 0  # Rows at the end of P that the next step leaves for later.
+    fresh: int = 0
+    resting: int = 0
 
     @classmethod
     def starting(cls, size: int, limits: Limits, random: np.random.Generator, guess: np.ndarray | None) -> Lanczos:
-        """Begin with random rows, the first of which are mostly those of `guess`.
+        """The state before the first step: random rows, the first of which are mostly those of `guess`.
 
         A guess may lack an eigenvector altogether. It is blurred enough that the steps which undo the blur also draw
         that eigenvector out of the random rows.
@@ -66,18 +87,22 @@ class Lanczos:
 
     @property
     def done(self) -> int:
+        """The number of vectors in V, whose products are known."""
         return self.projection.shape[1]
 
     @property
     def held(self) -> int:
+        """The number of vectors in V and P together."""
         return self.projection.shape[0]
 
     def restore_basis(self, slabs: list[np.ndarray], capacity: int) -> None:
         """Make the basis, with room for `capacity` rows, from `slabs`. The list is emptied as they are copied."""
-        self.basis, stop = np.empty((capacity, slabs[0].shape[1])), self.held
+        self.basis = np.empty((capacity, slabs[0].shape[1]))
+        start = self.held
         while slabs:
-            stop -= len(slab := slabs.pop())
-            self.basis[stop : stop + len(slab)] = slab
+            slab = slabs.pop()
+            start -= len(slab)
+            self.basis[start : start + len(slab)] = slab
 
     def add(self, rows: np.ndarray, random: np.random.Generator) -> None:
         """Widen the next block by what `rows` adds to the basis."""
@@ -86,26 +111,30 @@ class Lanczos:
         self.projection = np.pad(self.projection, ((0, len(new)), (0, 0)))
 
     def step(self, operator: Operator, width: int, random: np.random.Generator) -> None:
-        done, held, stop = self.done, self.held, self.held - self.resting
-        known, blocks = self.basis[:held], range(done, stop, width)
-        image = np.vstack([operator.apply(known[at : min(at + width, stop)].T.copy()).T for at in blocks])
+        """Multiply P by the operator, `width` vectors at a time. It joins V, and its image gives the next P."""
+        done, held = self.done, self.held
+        stop = held - self.resting
+        known = self.basis[:held]
+        starts = range(done, stop, width)
+        image = np.vstack([operator.apply(known[start : min(start + width, stop)].T.copy()).T for start in starts])
         self.unit = self.unit or float(np.abs(image).max()) or 1.0
         image /= self.unit
-        squares = np.einsum("ij,ij->i", image, image)
+        squares = squared_lengths(image)
         # In exact arithmetic the image meets only P and the vectors coupled to it. Those go first, then all.
         first = int(np.flatnonzero(np.append(self.projection[done:].any(axis=0), True))[0])
         columns = np.zeros((len(image), held))
         for start in (first, 0):
-            length = float(np.sqrt(np.einsum("ij,ij->i", image, image).max()))
+            length = longest(image)
             part = image @ known[start:].T
             image -= part @ known[start:]
             columns[:, start:] += part
-        new = extend(known, image, random, clean_to=length)
+        new = extend(known, image, random, original_length=length)
         self.basis[held : held + len(new)] = new
         self.projection = np.block([[self.projection, columns.T], [np.zeros((len(new), done)), new @ image.T]])
         self.noise = np.pad(self.noise, (0, stop - done))
         self.noise[done:, done:] = np.diag(squares * (DRIFT * operator.epsilon / 4 + 4 * DRIFT * EPSILON) ** 2)
-        self.steps, self.resting = self.steps + 1, 0
+        self.steps += 1
+        self.resting = 0
 
     def ritz(self) -> tuple[np.ndarray, np.ndarray]:
         """Ritz values, descending, and the coordinates s of their vectors as columns."""
@@ -124,23 +153,30 @@ class Lanczos:
         """Turn P so that its last `resting` rows matter least to the vectors with coordinates `unsettled`."""
         coupling = self.projection[self.done :]
         directions = coupling @ unsettled
-        turn = np.linalg.svd(directions / np.maximum(np.linalg.norm(directions, axis=0), 1e-300))[0].T
+        turn = np.linalg.svd(directions / np.maximum(np.linalg.norm(directions, axis=0), _TINY))[0].T
         rotate(turn, self.basis[self.done : self.held])
-        coupling[:], self.resting = turn @ coupling, resting
+        coupling[:] = turn @ coupling
+        self.resting = resting
 
     def refresh(self, more: int, random: np.random.Generator) -> None:
-        """Add `more` random rows to P or, if there is no room for any, exchange P for as many. They are given as
-        many steps as the first convergence took."""
+        """Add `more` random rows to P or, if there is no room for any, exchange P for as many.
+
+        They are given as many steps as the first convergence took.
+        """
         if more < 1:
-            more, coupling = self.held - self.done, self.projection[self.done :]
-            self.noise, self.projection = self.noise + coupling.T @ coupling, self.projection[: self.done]
+            more = self.held - self.done
+            coupling = self.projection[self.done :]
+            self.noise = self.noise + coupling.T @ coupling
+            self.projection = self.projection[: self.done]
         self.add(random.standard_normal((more, self.basis.shape[1])), random)
         self.lap = self.lap or self.steps
-        self.fresh, self.fewest_steps = self.fresh + more, self.steps + self.lap
+        self.fresh += more
+        self.fewest_steps = self.steps + self.lap
 
     def restart(self, coordinates: np.ndarray) -> None:
         """Keep only the Ritz vectors with these coordinates, and the next block."""
-        done, held, kept = self.done, self.held, coordinates.shape[1]
+        done, held = self.done, self.held
+        kept = coordinates.shape[1]
         image = self.projection @ coordinates
         square = coordinates.T @ image[:done]
         dropped = image[:done] - coordinates @ square
@@ -158,35 +194,37 @@ def solve(
     random: np.random.Generator,
     watch: Callable[[Lanczos, float], None],
 ) -> Spectrum:
-    """Step until every wanted residual is under `tol` or down to rounding.
+    """The wanted eigenpairs, from stepping `state` until each residual is under `tol` or down to rounding.
 
     `watch` is called after each step with the factor by which the worst residual has yet to fall.
     """
-    allowance = np.zeros(0)
+    rounding_error = np.zeros(0)  # It takes the Ritz vectors, so it is found only when the end seems to have come.
     while True:
         state.step(operator, limits.width, random)
         values, coordinates = state.ritz()
-        count = wanted.among(values, operator.trace / state.unit if wanted.fraction else 0)
-        top, block = values[:count], state.held - state.done
+        count = wanted.among(values, operator.compute_trace() / state.unit if wanted.fraction else 0)
+        top = values[:count]
+        block = state.held - state.done
         falling, fixed = state.residuals(top, coordinates[:, :count])
         final = block == 0 or state.steps >= MOST_STEPS
-        ratios = _excess(top, falling, fixed + _resized(allowance, len(top)), limits.tol, operator.epsilon)
+        ratios = _excess(top, falling, fixed + _resized(rounding_error, len(top)), limits.tol, operator.epsilon)
         excess = float(ratios.max())
         if final or (excess <= 1 and count <= state.done and state.steps >= state.fewest_steps):
             vectors = coordinates[:, :count].T @ state.basis[: state.done]
-            allowance = rounding(top, vectors, operator.epsilon)
-            ratios = _excess(top, falling, fixed + allowance, limits.tol, operator.epsilon)
+            rounding_error = rounding(top, vectors, operator.epsilon)
+            ratios = _excess(top, falling, fixed + rounding_error, limits.tol, operator.epsilon)
             excess = float(ratios.max())
-            if excess <= 1 and not final and _may_hide_copies(top, state.fresh, limits.tol, fixed + allowance):
+            if excess <= 1 and not final and _may_hide_copies(top, state.fresh, limits.tol, fixed + rounding_error):
                 state.restart(coordinates[:, :count])
                 state.refresh(min(state.fresh, (limits.capacity - count) // 3 - block), random)
                 continue
             if final or excess <= 1:
-                return Spectrum(top * state.unit, vectors, (falling + fixed + allowance) * state.unit)
+                return Spectrum(top * state.unit, vectors, (falling + fixed + rounding_error) * state.unit)
             del vectors
-        # Converged vectors give their places in the block up, 16 at a time, as long as that saves time.
+        # Converged vectors give their places in the block up, as long as that saves time.
         settled = int(np.argmax(ratios > 1))
-        if (resting := min(settled, block - limits.narrowest) // 16 * 16) > 0 and not state.fewest_steps:
+        resting = min(settled, block - limits.narrowest) // _GROUP * _GROUP
+        if resting > 0 and not state.fewest_steps:
             state.narrow(resting, coordinates[:, settled : settled + block - resting])
         room = min(limits.capacity, max(comfortable_capacity(count, block), 2 * count))
         if state.held + block > room and room < operator.size:
@@ -195,24 +233,27 @@ def solve(
 
 
 def comfortable_capacity(count: int, width: int) -> int:
-    """Vectors beyond which a larger basis costs more between passes than it saves in passes."""
+    """The number of vectors beyond which a larger basis costs more between passes than it saves in passes."""
     return 2 * count + 14 * width
 
 
 def _excess(values: np.ndarray, falling: np.ndarray, fixed: np.ndarray, tol: float, epsilon: float) -> np.ndarray:
-    """The ratio of each residual to where it has to be: under `tol`, or lost in rounding."""
+    """The ratio of each `falling` residual to its goal: a total under `tol`, or else to be lost in rounding."""
     floor = epsilon * values[0]
     goal = np.maximum(tol * values - fixed, np.where(values < 100 * floor, np.maximum(fixed, floor), fixed / 4))
-    return falling / np.maximum(goal, 1e-300)
+    return falling / np.maximum(goal, _TINY)
 
 
 def _resized(values: np.ndarray, size: int) -> np.ndarray:
+    """`values` cut to `size`, or padded to it with zeros."""
     return np.pad(values[:size], (0, max(0, size - len(values))))
 
 
 def _may_hide_copies(values: np.ndarray, fresh: int, tol: float, errors: np.ndarray) -> bool:
-    """Whether `fresh` nearly equal values are followed by a smaller one. A Krylov space holds no more copies of an
-    eigenvalue than it had random vectors, however small its residuals."""
+    """Whether `fresh` nearly equal values are followed by a smaller one.
+
+    A Krylov space holds no more copies of an eigenvalue than it had random vectors, however small its residuals.
+    """
     if fresh >= len(values):
         return False
     first, last = values[:-fresh], values[fresh - 1 : -1]

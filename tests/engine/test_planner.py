@@ -16,8 +16,7 @@ from threadpoolctl import threadpool_info
 
 import bigpca
 from bigpca.blocks.dense import DenseBlock
-from bigpca.cli.fit import check_budget
-from bigpca.engine.fit import request_for
+from bigpca.engine.fit import plan_with_scores, request_for
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.runtime import Resources, Runtime, Worker
 from bigpca.engine.settings import Settings
@@ -37,7 +36,9 @@ def dense(n, d, chunk_shape=None):
 
 
 def planned(storage, k, memory, threads=2, **settings):
-    request = request_for(storage, Traits(genotypes=storage.kind == "packed"), Settings(k, **settings))
+    request = request_for(
+        storage, Traits(field="genotypes" if storage.kind == "packed" else None), Settings(k, **settings)
+    )
     return plan_fit(request, Resources(parse_size(memory), threads))
 
 
@@ -110,8 +111,7 @@ def test_one_refusal_names_a_budget_that_holds_the_fit_and_its_scores_on_every_p
 ):
     def check(memory):
         resources = Runtime(memory, n_jobs=2, whole_process=True).resources([Worker(1)] * count, 70_000_000, 40_000_000)
-        check_budget(SimpleNamespace(storage=storage, traits=Traits()), settings, resources)
-        plan = plan_fit(request_for(storage, Traits(), settings), resources)
+        plan = plan_with_scores(SimpleNamespace(storage=storage, traits=Traits()), settings, resources)
         assert max(plan.peak_memory, plan.worker_memory) <= memory and (plan.worker_memory > 170e6) == (count > 0)
 
     chunk_shape = tuple(map(min, chunk_shape, shape))
@@ -199,7 +199,7 @@ with Runner(Runtime(n_jobs=2)) as passes:
 
 @pytest.mark.parametrize(("memory", "told"), [("400kB", True), ("1GB", False)])
 def test_a_long_fit_that_reads_chunks_again_says_so(memory, told, monkeypatch, capsys):
-    monkeypatch.setattr("bigpca.engine.fit._LONG", 0)
+    monkeypatch.setattr("bigpca.engine.fit._LONG_SECONDS", 0)
     source = Watched(matrix(8000, 30))
     source.storage = dense(8000, 30, (8000, 30))
     bigpca.PCA(2, memory=memory).fit(source)
