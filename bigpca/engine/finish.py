@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigpca.blocks.base import FLOAT64
+from bigpca.blocks.base import FLOAT64, SAMPLES
 from bigpca.engine.operator import GramOperator
 from bigpca.engine.planner.fit import Plan
 from bigpca.engine.settings import Settings
@@ -25,15 +25,14 @@ _FEATURES_AT_ONCE = 32_768  # How many features' loadings are converted to float
 _WIDEST_KEPT_SCATTER = 2048  # A model of up to this many features keeps its scatter matrix, for `partial_fit`.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Solution:
-    """All that the passes of one plan have found."""
+    """All that the passes of one plan have found. `finish` uses it up."""
 
     plan: Plan
     operator: GramOperator
     stats: FeatureStats
-    spectrum: Spectrum
-    loadings: np.ndarray | None  # If the spectrum is on the side of the samples: its `raw_loadings`.
+    spectrum: Spectrum  # If the plan is on the side of the samples, its vectors are their `raw_loadings`.
     extras: dict[str, np.ndarray]  # What the source's field says of the components.
 
 
@@ -47,15 +46,14 @@ def raw_loadings(spectrum: Spectrum, operator: GramOperator) -> np.ndarray:
 
 def finish(solution: Solution, settings: Settings) -> Model:
     """The model of a solution, with what the source says of its features. No pass is run."""
-    plan, operator, stats, spectrum = solution.plan, solution.operator, solution.stats, solution.spectrum
+    plan, operator, stats = solution.plan, solution.operator, solution.stats
     source = operator.source
     # Packed values are small integers, whatever type they are handed over in.
     epsilon = input_epsilon(FLOAT64 if source.storage.kind == "packed" else source.dtype)
-    count = len(spectrum.values) if plan.request.wanted.fraction else plan.n_components
-    extras = solution.extras | spectrum_extras(spectrum, stats, epsilon)
-    if solution.loadings is not None:
-        spectrum = _without_nulls(replace(spectrum, vectors=solution.loadings), stats, epsilon)
-        spectrum = _normalise_loadings(spectrum, operator.epsilon)
+    count = len(solution.spectrum.values) if plan.request.wanted.fraction else plan.n_components
+    extras = solution.extras | spectrum_extras(solution.spectrum, stats, epsilon)
+    if plan.side == SAMPLES:  # The raw loadings are replaced, since the plan has no room to keep them too.
+        solution.spectrum = _normalise_loadings(_without_nulls(solution.spectrum, stats, epsilon), operator.epsilon)
 
     notes = source.traits.records
     empty_features = int(np.sum(stats.moments.count == 0))
@@ -63,7 +61,7 @@ def finish(solution: Solution, settings: Settings) -> Model:
         notes += (Note("Left out {count} missing everywhere.", "change", empty_features, "feature"),)
     warn_of_changes(notes)
     return replace(
-        to_model(spectrum, stats, count, epsilon, settings, plan.solver, plan.dtype),
+        to_model(solution.spectrum, stats, count, epsilon, settings, plan.solver, plan.dtype),
         features=source.features,
         field=source.traits.field,
         feature_shape=source.traits.feature_shape,

@@ -96,8 +96,9 @@ def _check_field(
     The plan is a new one only if samples had to be left out.
     """
     field = find_field(source.traits.field)
-    while (usable := field.usable_samples(source, runner)) is not source:
-        source, plan = usable, _plan(usable, settings, runner)
+    usable = field.usable_samples(source, runner)
+    if usable is not source:  # The samples that are left are checked afresh.
+        return _check_field(usable, _plan(usable, settings, runner), settings, runner)
     return source, plan, field.check_fit(source, runner)
 
 
@@ -121,13 +122,12 @@ def _run_passes(source: Source, method: Plan, settings: Settings, runner: Runner
     try:
         with runner.caching(source, plan.peak_memory, plan.worker_memory) if iterates else nullcontext():
             spectrum = solve(operator, plan, settings)
-            loadings = None
+            extras = find_field(source.traits.field).describe_components(spectrum.vectors, operator)
             if plan.side == SAMPLES:
                 if surely_over(spectrum, settings.tol or _GOOD_ENOUGH) and method.fallback:
                     return None
-                loadings = raw_loadings(spectrum, operator)
-            extras = find_field(source.traits.field).describe_components(spectrum.vectors, operator)
-            return Solution(plan, operator, operator.compute_stats(), spectrum, loadings, extras)
+                spectrum = replace(spectrum, vectors=raw_loadings(spectrum, operator))
+            return Solution(plan, operator, operator.compute_stats(), spectrum, extras)
     except OutOfRange:
         if plan.dtype == FLOAT64:
             raise

@@ -61,9 +61,7 @@ class Stream:
             with reductions.qr_threads():
                 scatter = runner.run(source, layout, *arguments, label="QR", key=("qr-factor", FLOAT64))
         except BadValue as error:
-            raise InputError(
-                f"{error.finding}. partial_fit needs finite values; fit can impute missing ones."
-            ) from None
+            raise InputError(f"{error.finding} partial_fit needs finite values; fit can impute missing ones.") from None
         traits = source.traits
         return cls(scatter, settings, input_epsilon(source.dtype), source.features, traits.feature_shape, traits.steps)
 
