@@ -104,6 +104,14 @@ FORMATS = {
     "arrow": Format("io.tables.arrow_frames"),  # Any other data frame. These are known by their methods.
 }
 
+# Tables that describe samples, by file ending. Each entry yields a file's columns as `Labels`, a block of rows at a
+# time. Any other ending is read as a text table.
+LABEL_TABLES = {
+    ".parquet": "io.tables.parquet:label_batches",
+    ".pq": "io.tables.parquet:label_batches",
+    ".h5ad": "single_cell.formats.anndata:label_batches",
+}
+
 # The function behind the options `genotypes` and `missing_code` of `bigpca.open`.
 AS_GENOTYPES = "genetics.formats.allele_counts:as_genotypes"
 

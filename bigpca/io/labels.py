@@ -299,12 +299,12 @@ def _size(column: np.ndarray) -> int:
 
 
 def plain_chromosome(chromosome: str) -> str:
-    """The one spelling of a chromosome: chr1, Chr01 and 1 are all "1"."""
+    """Return the one spelling of a chromosome: chr1, Chr01 and 1 are all "1"."""
     name = chromosome.upper().removeprefix("CHR")
     return name.lstrip("0") or "0" if name.isdecimal() else name
 
 
 def chromosome_runs(chromosomes: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The plain name of each stretch of variants on one chromosome, and the edges of those stretches."""
+    """Return the plain name of each run of equal entries in a CHROM column, and the edges of those runs."""
     starts = np.flatnonzero(np.append(True, chromosomes[1:] != chromosomes[:-1]))
     return [plain_chromosome(name) for name in chromosomes[starts].tolist()], np.append(starts, len(chromosomes))
