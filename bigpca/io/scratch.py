@@ -1,4 +1,8 @@
-"""Temporary files for input that is decoded once and then read by every pass."""
+"""Scratch files for input that can only be decoded from its start, such as text.
+
+Such input is decoded once, when it is opened, and every pass reads the file. Workers must be able to see it. Input that
+can be decoded block by block uses `bigpca.engine.cache` instead.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +18,9 @@ import numpy as np
 from bigpca.blocks.base import Workspace
 from bigpca.errors import InputError
 from bigpca.io.arrays.base import Box, PlainArray
-from bigpca.io.atomic import OwnedFolder
 from bigpca.io.location import Location, bytes_of, read_into, write_bytes
+from bigpca.io.locks import OwnedFolder
+from bigpca.resources import scratch_folder
 
 PREFIX = "bigpca-scratch-"  # Of each scratch file, and of the folder that holds those of one process.
 
@@ -40,7 +45,7 @@ class ScratchFile:
     """
 
     def __init__(self) -> None:
-        parent = Path(os.environ.get("BIGPCA_SCRATCH") or tempfile.gettempdir()).absolute()
+        parent = scratch_folder()
         try:
             folder = _FOLDERS.get((os.getpid(), parent))
             if folder is None or not folder.path.is_dir():

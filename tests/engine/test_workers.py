@@ -103,13 +103,13 @@ def test_each_worker_reads_its_half_once_and_keeps_nothing_afterwards(client, pa
 def test_a_large_argument_is_sent_once_and_without_a_warning(client, path):
     source, large = bigpca.open(path), np.arange(2_500_000.0)
 
-    def fold(blocks, large, small):
+    def reduce(blocks, large, small):
         return count_rows(blocks) * large[small]
 
     with warnings.catch_warnings(record=True, action="always") as caught, Runner(Runtime(client=client)) as runner:
         with runner.caching(source, 0, 0):
             for small in (1, 2_400_000):
-                assert runner.run(source, LAYOUT, fold, operator.add, large, small, label="") == 3000 * small
+                assert runner.run(source, LAYOUT, reduce, operator.add, large, small, label="") == 3000 * small
         assert large.nbytes < runner.sent < large.nbytes + 20_000
     assert not [warning for warning in caught if "large graph" in str(warning.message)]
 
@@ -166,8 +166,8 @@ def test_workers_keep_nothing_of_a_failed_pass_even_without_a_garbage_collection
     try:
         with pytest.raises((KeyboardInterrupt, bigpca.InputError)), Runner(Runtime(client=client, progress=True)) as p:
             p.progress.advance = fail
-            fold = count_rows if interrupted else fail
-            p.run(Spy(path, tmp_path / "log", delay=0.1), LAYOUT, fold, operator.add, label="")
+            reduce = count_rows if interrupted else fail
+            p.run(Spy(path, tmp_path / "log", delay=0.1), LAYOUT, reduce, operator.add, label="")
         eventually(lambda: not any(client.run(states).values()))
     finally:
         client.run(gc.enable)

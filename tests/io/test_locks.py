@@ -12,15 +12,15 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.io import atomic
+from bigpca.io import locks
 from bigpca.io.atomic import staged, staged_files
 from bigpca.io.scratch import ScratchFile
 
 ELSEWHERE = """
 import socket, sys
 from pathlib import Path
-from bigpca.io import atomic
-socket.gethostname, atomic.HEARTBEAT = lambda: sys.argv[2], 0.02
+from bigpca.io import atomic, locks
+socket.gethostname, locks.HEARTBEAT = lambda: sys.argv[2], 0.02
 """
 WRITER = """
 with atomic.staged_files(Path(sys.argv[1])) as stage:
@@ -30,14 +30,14 @@ with atomic.staged_files(Path(sys.argv[1])) as stage:
     (stage / "b").write_text("first")
 """
 HOLDER = """
-with atomic.OwnedFolder(Path(sys.argv[1]), "bigpca-scratch-"):
+with locks.OwnedFolder(Path(sys.argv[1]), "bigpca-scratch-"):
     input("ready\\n")
 """
 
 
 @pytest.fixture(autouse=True)
 def quick_and_without_flock(monkeypatch):
-    monkeypatch.setattr(atomic, "HEARTBEAT", 0.1)
+    monkeypatch.setattr(locks, "HEARTBEAT", 0.1)
     monkeypatch.delattr("fcntl.flock")
 
 
@@ -71,7 +71,7 @@ def test_a_writer_on_another_machine_is_not_disturbed(tmp_path):
 
 
 def test_a_suspended_writer_on_this_machine_keeps_its_lock(tmp_path, monkeypatch):
-    monkeypatch.setattr(atomic, "LOCK_TIMEOUT", 0)
+    monkeypatch.setattr(locks, "LOCK_TIMEOUT", 0)
     with running(WRITER, tmp_path, os.uname().nodename) as child:
         child.send_signal(signal.SIGSTOP)
         with pytest.raises(bigpca.InputError, match="Another bigpca run"):
@@ -79,7 +79,7 @@ def test_a_suspended_writer_on_this_machine_keeps_its_lock(tmp_path, monkeypatch
 
 
 def test_a_silent_writer_on_another_machine_loses_its_lock_and_can_add_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(atomic, "LOCK_TIMEOUT", 0.2)
+    monkeypatch.setattr(locks, "LOCK_TIMEOUT", 0.2)
     with running(WRITER, tmp_path) as child:
         child.send_signal(signal.SIGSTOP)
         write(tmp_path, "second")

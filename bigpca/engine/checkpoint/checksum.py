@@ -14,7 +14,10 @@ _AT_ONCE = 32_768  # Entries.
 
 
 def checksum(source: Source, layout: Layout, runner: Runner) -> str:
-    """Each value's scrambled bits, times odd numbers that stand for its row and its column, summed modulo 2⁶⁴."""
+    """Return the shape, type and checksum of `source` as text, by one pass.
+
+    The checksum is the sum, modulo 2⁶⁴, of each value's scrambled bits times odd numbers for its row and its column.
+    """
     total = runner.run(source, layout, _sum, operator.add, label="checking the input")
     return f"{source.shape[0]} {source.shape[1]} {source.dtype.name} {total % 2**64:x}"
 
@@ -45,7 +48,7 @@ def _words(values: np.ndarray) -> np.ndarray:
 
 
 def _scrambled(words: np.ndarray) -> np.ndarray:
-    """In place. Every bit comes to affect all others, and 0 stays 0, so that unstored zeros need no work."""
+    """Mix the bits of each word in place, and return `words`. 0 stays 0, so that unstored zeros need no work."""
     for factor in (0x9E3779B97F4A7C15, 0xD1342543DE82EF95):
         words ^= words >> 32
         words *= np.uint64(factor)

@@ -3,6 +3,9 @@
 Such a file does not say which input it belongs to, so its contents are checked against the data: the statistics of
 every feature must agree, and a product with the operator measures how well the state describes it. What that product
 finds is added to the residuals. The file is never deleted, since a job with another `tol` may have written it.
+
+In such a file "survey" holds the feature statistics ("present" their moments, "recipe" the preprocessing), "stage" the
+solver's state or result, and "rows" the basis of an unfinished iteration.
 """
 
 from __future__ import annotations
@@ -29,10 +32,11 @@ _SMALLEST_TOL = 1e-12
 
 
 def candidates(store: Checkpoints, shape: tuple[int, int], side: int, preprocessing: Any) -> Iterator[Path]:
-    """The files that hold a Krylov state of this shape, side and preprocessing."""
+    """Yield the files that hold a Krylov state of this shape, side and preprocessing."""
     for path, saved in store.format_2_outlines():
         with suppress(LookupError, TypeError):  # It holds something else.
-            stats, vectors = saved["survey"], saved["rows"][0] if saved["rows"] else saved["stage"]["vectors"]
+            stats = saved["survey"]
+            vectors = saved["rows"][0] if saved["rows"] else saved["stage"]["vectors"]
             found = stats["present"]["rows"], len(stats["fill"])
             if (
                 found == shape
@@ -45,12 +49,13 @@ def candidates(store: Checkpoints, shape: tuple[int, int], side: int, preprocess
 def resume(
     store: Checkpoints, matrix: GramOperator, wanted: Target, limits: Limits, random: np.random.Generator
 ) -> Lanczos | Spectrum | None:
-    """The first stored state that proves to be one of `matrix`, or None. Each that is tried can take a pass."""
+    """Return the first stored state that proves to belong to `matrix`, or None. Trying one can take a pass."""
     for path in candidates(store, matrix.source.shape, matrix.side, matrix.rule):
         saved = store.read(path)
         if saved is None or (matrix.known_stats and not _same_features(saved, matrix)):
             continue
-        stage = (_checked_state if saved["rows"] else _checked_result)(saved, matrix, wanted, limits)
+        check = _checked_state if saved["rows"] else _checked_result
+        stage = check(saved, matrix, wanted, limits)
         if stage is not None and _same_features(saved, matrix):
             with suppress(ValueError):  # Another kind of generator repeats none of its numbers anyway.
                 random.bit_generator.state = saved["random"]
@@ -61,6 +66,7 @@ def resume(
 
 
 def _same_features(saved: dict[str, Any], matrix: GramOperator) -> bool:
+    """Whether the saved count, mean and variance of every feature agree with those of `matrix`."""
     then, now = saved["survey"]["present"], matrix.stats.moments
     step = (then["origin"] - now.origin) + (then["offset"] - now.offset)
     return bool(
@@ -71,7 +77,7 @@ def _same_features(saved: dict[str, Any], matrix: GramOperator) -> bool:
 
 
 def _checked_state(saved: dict[str, Any], matrix: GramOperator, wanted: Target, limits: Limits) -> Lanczos | None:
-    """The iteration, if E in its relation A·V = V·H + P·B + E is small enough for it to reach `tol`."""
+    """Return the saved iteration, if E in its relation A·V = V·H + P·B + E is small enough for it to reach `tol`."""
     state = Lanczos(np.empty(0), *(saved["stage"][name] for name in _LANCZOS_FIELDS))
     block = state.held - state.done
     if limits.capacity < min(matrix.size, max(state.held + block, wanted.count + 3 * block)):
@@ -95,7 +101,7 @@ def _checked_state(saved: dict[str, Any], matrix: GramOperator, wanted: Target, 
 
 
 def _checked_result(saved: dict[str, Any], matrix: GramOperator, wanted: Target, limits: Limits) -> Spectrum | None:
-    """The finished eigenpairs with their residuals measured again, if there are enough and all are under `tol`."""
+    """Return the saved eigenpairs with their residuals measured again, if there are enough and all are under `tol`."""
     values, vectors = saved["stage"]["values"], saved["stage"]["vectors"]
     count = wanted.among(values, matrix.trace if wanted.fraction else 0)
     if count > len(values) or values[count - 1] <= 0:

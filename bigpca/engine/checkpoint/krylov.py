@@ -1,4 +1,4 @@
-"""Saving a Krylov iteration between its steps, and taking it up again."""
+"""Saving a Krylov iteration between its steps, and resuming it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 
 def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Settings, runner: Runner) -> Plan:
-    """`plan`, unless an iteration was saved under another, as other resources or another release may choose."""
+    """Return the plan under which an iteration on `source` was saved, or `plan` if none was.
+
+    The two can differ when the resources or the release have changed.
+    """
     store = runner.checkpoints(source)
     if not (store and store.found and request.solver in ("auto", "randomized")):
         return plan
@@ -43,18 +46,19 @@ def plan_to_resume(source: Source, request: Request, plan: Plan, settings: Setti
             name = store.name(source, *_key(request.preprocessing, side, other.dtype, wanted, settings.tol, random))
             if store.holds(name) or any(format_2.candidates(store, source.shape, side, request.preprocessing)):
                 return other
-    if plan.solver != "randomized":  # No `KrylovCheckpoint` will forget it.
+    if plan.solver != "randomized":  # Values in memory may change, and no `KrylovCheckpoint` will drop the checksum.
         store.checksums.pop(source, None)
     return plan
 
 
 def _identify(source: Source, layout: Layout, runner: Runner, store: Checkpoints) -> None:
-    if not store.identifies(source):  # Where no file vouches for the values, one more pass does.
+    """Make sure that work on `source` can be named. If no files identify its values, that takes a pass."""
+    if not store.identifies(source):
         store.checksums[source] = checksum(source, layout, runner)
 
 
 def _key(rule: Any, side: int, dtype: np.dtype, wanted: Target, tol: float, random: np.random.Generator) -> Any:
-    """All that an iteration depends on, but for its source."""
+    """Return all that an iteration depends on, apart from its source."""
     return "krylov", rule, side, dtype, wanted.count, wanted.fraction, float(tol), random.bit_generator.state
 
 
@@ -68,14 +72,15 @@ class KrylovCheckpoint:
     def __init__(self, matrix: GramOperator, wanted: Target, limits: Limits, random: np.random.Generator) -> None:
         self.matrix, self.wanted, self.limits, self.random = matrix, wanted, limits, random
         self._key = _key(matrix.rule, matrix.side, matrix.dtype, wanted, limits.tol, random)
-        self._store, self._name = matrix.runner.checkpoints(matrix.source), ""
-        self._since = self._start = time.monotonic()
+        self._store = matrix.runner.checkpoints(matrix.source)
+        self._name = ""
+        self._last_save = self._start = time.monotonic()
 
     def __enter__(self) -> Self:
-        if store := self._store:
+        if self._store:
             source = self.matrix.source
-            _identify(source, self.matrix.layout, self.matrix.runner, store)
-            store.scope = self._name = store.name(source, *self._key)
+            _identify(source, self.matrix.layout, self.matrix.runner, self._store)
+            self._store.scope = self._name = self._store.name(source, *self._key)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -84,10 +89,11 @@ class KrylovCheckpoint:
             self._store.checksums.pop(self.matrix.source, None)  # Values in memory may be changed from here on.
 
     def resume(self) -> Lanczos | Spectrum | None:
-        """The last state saved, or the result if there was one. The survey and the generator are put back too."""
+        """Return the last saved state or result, or None. The feature statistics and the generator are restored too."""
         if self._store is None:
             return None
-        if (saved := self._store.load(self._name)) is None:
+        saved = self._store.load(self._name)
+        if saved is None:
             return format_2.resume(self._store, self.matrix, self.wanted, self.limits, self.random)
         stage = Lanczos(*saved["solver"]) if saved["basis"] else Spectrum(*saved["solver"])
         if isinstance(stage, Lanczos):
@@ -106,7 +112,8 @@ class KrylovCheckpoint:
         """Save `stage`, if enough has been done since the last time."""
         if self._store is None:
             return
-        slabs, stats = [], self.matrix.known_stats
+        stats = self.matrix.known_stats
+        slabs = []
         if isinstance(stage, Lanczos):
             slabs = np.array_split(stage.basis[: stage.held], min(stage.held, 16))
             stage = replace(stage, basis=np.empty(0))
@@ -117,7 +124,7 @@ class KrylovCheckpoint:
             "features": stats and (stats.preprocessing, stats.moments, stats.fill),
             "random": self.random.bit_generator.state,
         }
-        seconds = time.monotonic() - (self._since if slabs else self._start)
+        seconds = time.monotonic() - (self._last_save if slabs else self._start)
         if self._store.worth_saving(saved, seconds) and self._store.save(self._name, saved, self.matrix.source):
-            self._store.discard(self._name, "-*")  # The passes that led here.
-            self._since = time.monotonic()
+            self._store.discard_passes(self._name)
+            self._last_save = time.monotonic()

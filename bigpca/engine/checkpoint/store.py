@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import tempfile
 import time
 import weakref
@@ -19,27 +18,42 @@ from bigpca.engine.checkpoint.keys import RECORDS, Fingerprints, digest, tagged
 from bigpca.engine.inputs import Inputs
 from bigpca.errors import InputError, brief
 from bigpca.io.archive import NewerFormat, read_archive, write_archive
+from bigpca.io.atomic import staged
 from bigpca.io.location import Location
+from bigpca.io.locks import remove_tree
 from bigpca.io.npy_format import UNREADABLE, member_header, read_member
 from bigpca.io.source import Source
 
 FORMAT = 3  # Raise it when a saved value changes its meaning, and convert in `read`.
-PATIENCE = 40  # Seconds of work for each second of saving.
+PATIENCE = 40  # The fewest seconds of work for each second of saving.
 _PREFIX = "bigpca-checkpoint-"
 
 
 class Checkpoints:
-    """`found` are the files that were there at the start. Passes within an iteration carry its name as `scope`."""
+    """The user's checkpoint folder, for one call.
+
+    Attributes
+    ----------
+    found : set of str
+        The names of the checkpoint files that were there at the start.
+    scope : str
+        The name of the Krylov iteration that is running, or "". It starts the names of that iteration's passes.
+    checksums : dict
+        The checksum of the values of each source that is not `known_by_files`, once a pass has found it.
+    """
 
     def __init__(self, folder: Path, inputs: Inputs, threads: int, say: Callable[[str], None]) -> None:
-        self.folder, self.scope, self._inputs, self._say = folder, "", inputs, say
-        self.checksums: dict[Source, str] = {}  # Of the values of sources that are not `known_by_files`.
+        self.folder = folder
+        self.scope = ""
+        self.checksums: dict[Source, str] = {}
+        self._inputs = inputs
+        self._say = say
         self._by_files: weakref.WeakKeyDictionary[Source, bool] = weakref.WeakKeyDictionary()
         self._identities: weakref.WeakKeyDictionary[Source, str] = weakref.WeakKeyDictionary()
         self._fingerprints = Fingerprints(inputs, threads)
         self._names: set[str] = set()
         self._said: set[str] = set()
-        self._slowness = 1.0  # Of this disk, against `_cost`.
+        self._slowness = 1.0  # How long the last save took, relative to `_seconds_to_save`.
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
@@ -71,7 +85,7 @@ class Checkpoints:
         return source in self.checksums or self.known_by_files(source)
 
     def name(self, source: Source, *key: Any) -> str:
-        """The file name, without its ending, of the work `key` on `source`. The first call hashes the input files."""
+        """Return the file name, without its ending, of the work `key` on `source`. The first call hashes the input."""
         if source not in self.checksums and source not in self._identities:
             try:
                 self._identities[source] = digest(
@@ -80,18 +94,19 @@ class Checkpoints:
             except OSError as error:
                 raise InputError(f"Cannot read {error.filename or 'the input'}: {error.strerror}.") from error
         text = digest((self.checksums.get(source) or self._identities[source], key))
-        self._names.add(name := f"{self.scope}-{text}" if self.scope else f"{_PREFIX}v3-{text}")
+        name = f"{self.scope}-{text}" if self.scope else f"{_PREFIX}v3-{text}"
+        self._names.add(name)
         return name
 
     def holds(self, name: str) -> bool:
         return (self.folder / f"{name}.npz").is_file()
 
     def load(self, name: str) -> Any:
-        """What was saved under `name`, or None."""
+        """Return what was saved under `name`, or None."""
         return self.read(self.folder / f"{name}.npz") if self.holds(name) else None
 
     def read(self, path: Path) -> Any:
-        """The contents of a checkpoint file, or None if it is damaged. Only a newer format is an error."""
+        """Return the contents of a checkpoint file, or None if it is damaged. Only a newer format is an error."""
         try:
             with read_archive(path, "checkpoint", FORMAT) as (header, arrays):
                 # The seal of format 2 cannot be recomputed. The zip file's own checksums cover its contents.
@@ -105,7 +120,7 @@ class Checkpoints:
             return None
 
     def format_2_outlines(self) -> Iterator[tuple[Path, Any]]:
-        """Each file of format 2, and its contents with only the shapes of its arrays: their entries are zeros."""
+        """Yield each file of format 2 and its contents, with zeros of the same shapes in place of its own."""
         for path in filter(_is_format_2, (self.folder / name for name in sorted(self.found))):
             try:
                 with zipfile.ZipFile(path) as archive:
@@ -119,32 +134,32 @@ class Checkpoints:
     def worth_saving(self, item: Any, seconds: float) -> bool:
         """Whether `seconds` of work are many times what it would take to save `item`."""
         size = saved_bytes(item)
-        return size is not None and seconds >= PATIENCE * self._slowness * _cost(size)
+        return size is not None and seconds >= PATIENCE * self._slowness * _seconds_to_save(size)
 
     def save(self, name: str, item: Any, source: Source) -> bool:
-        """Replace the file whole. A full disk does not end the work that the file was to protect."""
-        start, arrays = time.monotonic(), dict[str, np.ndarray]()
+        """Save `item` under `name`, and return whether that was done. A full disk is no error: the work goes on."""
+        start = time.monotonic()
         self._inputs.check(source)
-        tree, temporary = flatten(item, arrays), None
+        arrays: dict[str, np.ndarray] = {}
+        tree = flatten(item, arrays)
         header = {"tree": tree, "seal": digest((name, tree, arrays)), "files": self._fingerprints.hashes}
         try:
-            self.discard(name, ".*.partial")  # What a run left that was killed while saving.
-            descriptor, temporary = tempfile.mkstemp(".partial", f"{name}.", self.folder)  # Private to this user.
-            os.close(descriptor)
-            write_archive(Path(temporary), "checkpoint", FORMAT, header, arrays)
-            os.replace(temporary, self.folder / f"{name}.npz")
-        except OSError as error:
-            self.tell(f"cannot save a checkpoint in {self.folder} ({error.strerror}); going on without it")
+            with staged(self.folder / f"{name}.npz") as path:
+                path.touch(mode=0o600)
+                write_archive(path, "checkpoint", FORMAT, header, arrays)
+        except (OSError, InputError) as error:
+            cause = error if isinstance(error, OSError) else error.__cause__
+            reason = cause.strerror if isinstance(cause, OSError) else "another run is saving the same one"
+            self.tell(f"cannot save a checkpoint in {self.folder} ({reason}); going on without it")
             return False
         finally:
-            if temporary:
-                Path(temporary).unlink(missing_ok=True)
-            self._slowness = (time.monotonic() - start) / _cost(sum(array.nbytes for array in arrays.values()))
+            size = sum(array.nbytes for array in arrays.values())
+            self._slowness = (time.monotonic() - start) / _seconds_to_save(size)
         return True
 
-    def discard(self, name: str, ending: str) -> None:
-        """Delete the files that have `name` and then the pattern `ending`."""
-        for path in self.folder.glob(name + ending):
+    def discard_passes(self, name: str) -> None:
+        """Delete the saved passes of the iteration `name`."""
+        for path in self.folder.glob(f"{name}-*"):
             path.unlink(missing_ok=True)
 
     def finish(self) -> None:
@@ -153,7 +168,11 @@ class Checkpoints:
         for path in self.folder.glob(f"{_PREFIX}*"):
             if path.name.startswith(names):
                 path.unlink(missing_ok=True)
-        if others := [name for name in self.found if (self.folder / name).exists()]:
+        for stage in self.folder.glob(f".{_PREFIX}*"):  # What a run left that was killed while saving.
+            if stage.name.removeprefix(".").startswith(names):
+                remove_tree(stage)
+        others = [name for name in self.found if (self.folder / name).exists()]
+        if others:
             self.tell(
                 f"left {len(others)} checkpoint files of other data, settings or releases in {self.folder}, unused"
             )
@@ -162,13 +181,14 @@ class Checkpoints:
         self.tell(f"resuming from the checkpoint in {self.folder}")
 
     def tell(self, message: str) -> None:
+        """Show `message` to the user, unless it has been shown before."""
         if message not in self._said:
             self._said.add(message)
             self._say(message)
 
 
 def saved_bytes(item: Any) -> int | None:
-    """The bytes of the arrays in `item`, or None if it cannot be saved."""
+    """Return the bytes of the arrays in `item`, or None if it cannot be saved."""
     arrays: dict[str, np.ndarray] = {}
     try:
         flatten(item, arrays)
@@ -185,14 +205,16 @@ def _is_format_2(path: Path) -> bool:
     return path.match(f"{_PREFIX}v2-*.npz")
 
 
-def _cost(size: int) -> float:
+def _seconds_to_save(size: int) -> float:
+    """Return how long an ordinary disk takes to save `size` bytes."""
     return 0.003 + size / 4e8
 
 
 def flatten(item: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """JSON for `item`, whose arrays are added to `arrays`. Raises TypeError for anything that cannot be stored."""
+    """Return JSON for `item`, and add its arrays to `arrays`. Raises TypeError for anything that cannot be stored."""
     if isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "biuf":
-        arrays[name := str(len(arrays))] = np.asarray(item)
+        name = str(len(arrays))
+        arrays[name] = np.asarray(item)
         return ["array" if isinstance(item, np.ndarray) else "scalar", name]
     kind = type(item)
     if item is None or kind in (bool, int, float, str):
@@ -204,7 +226,7 @@ def flatten(item: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def rebuild(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The inverse of `flatten`. A record of format 2 comes back as a dict of its fields."""
+    """Return the item that `flatten` made `tree` of. A record of format 2 comes back as a dict of its fields."""
     if not isinstance(tree, list):
         return tree
     tag, content = tree

@@ -19,18 +19,21 @@ from distributed import Client, LocalCluster, Security
 
 from bigpca.engine.runtime import Runtime
 from bigpca.errors import InputError
-from bigpca.io.atomic import OwnedFolder
+from bigpca.io.locks import OwnedFolder
 
 _TLS_OPTIONS = "--tls-ca-file, --tls-cert and --tls-key"
 
 
 @contextmanager
 def local_client(workers: int, threads: int) -> Iterator[Client]:
-    """Everything listens on loopback, with TLS and temporary keys: other users can reach loopback too."""
+    """Yield the client of a new cluster of processes on this machine.
+
+    Everything listens on loopback, with TLS and temporary keys, since other users can reach loopback too.
+    """
     settings = {
         "distributed.scheduler.http.routes": [],
         "distributed.worker.http.routes": [],
-        # Nobody sees what Dask measures of itself here, and measuring takes time from the cores that the lanes use.
+        # Nobody sees what Dask measures of itself here, and measuring takes time from the cores that the tasks use.
         "distributed.worker.profile.enabled": False,
         "distributed.worker.memory.monitor-interval": "1 minute",
         "distributed.admin.system-monitor.gil.enabled": False,
@@ -42,7 +45,7 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
         folder = stack.enter_context(_workers_folder())
-        with _ctrl_c_put_off():
+        with _ctrl_c_deferred():
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=threads,
@@ -60,7 +63,7 @@ def local_client(workers: int, threads: int) -> Iterator[Client]:
 
 @contextmanager
 def _workers_folder() -> Iterator[str]:
-    """A temporary folder. Those that this user's killed runs left are removed."""
+    """Yield a temporary folder for the workers, and remove those that this user's killed runs left."""
     owned = OwnedFolder(Path(tempfile.gettempdir()), "bigpca-workers-")
     with owned as folder:
         owned.clear_abandoned()
@@ -68,8 +71,8 @@ def _workers_folder() -> Iterator[str]:
 
 
 @contextmanager
-def _ctrl_c_put_off() -> Iterator[None]:
-    """Until the end of the block for this process, and for good in those that it starts.
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Hold back Ctrl-C until the block ends. Processes that are started within it never get the signal.
 
     A terminal signals every process of a command, and Dask cannot stop one that is starting without tracebacks.
     """
@@ -88,7 +91,7 @@ def _ctrl_c_put_off() -> Iterator[None]:
 
 @contextmanager
 def remote_client(address: str, security: Security | None) -> Iterator[Client]:
-    """Without `security`, keys come from Dask's own configuration."""
+    """Yield a client of the scheduler at `address`. Without `security`, keys come from Dask's own configuration."""
     if security is not None and "://" not in address:
         address = f"tls://{address}"
     if security is not None and not address.startswith(("tls://", "wss://")):
@@ -102,16 +105,17 @@ def remote_client(address: str, security: Security | None) -> Iterator[Client]:
             f"Check that it is running at that address{keys}."
         ) from error
     log = logging.getLogger("distributed.client")  # It reports a lost scheduler with a traceback, and a pass in words.
-    was, log.disabled = log.disabled, True
+    was_disabled = log.disabled
+    log.disabled = True
     try:
         with client:
             yield client
     finally:
-        log.disabled = was
+        log.disabled = was_disabled
 
 
 def tls_keys(authority: Path | None, certificate: Path | None, key: Path | None) -> Security | None:
-    """`key` may be left out where `certificate` holds it too."""
+    """Return TLS settings, or None if no file is given. `key` may be left out if `certificate` holds it."""
     if not (authority or certificate or key):
         return None
     if not (authority and certificate):
@@ -130,14 +134,14 @@ def tls_keys(authority: Path | None, certificate: Path | None, key: Path | None)
 
 
 def scheduler_address(path: Path, runtime: Runtime) -> str:
-    """The address in a scheduler file, which is waited for as long as Dask waits for a connection."""
-    patience = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
-    deadline = time.monotonic() + patience
+    """Return the address in a scheduler file, which is waited for as long as Dask waits for a connection."""
+    timeout = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    deadline = time.monotonic() + timeout
     if not path.exists():
         runtime.say(f"waiting for the scheduler to write {path}")
     while not (path.exists() and os.path.getsize(path)):
         if time.monotonic() > deadline:
-            raise InputError(f"No scheduler wrote {path} in {patience:g} s. Run: dask scheduler --scheduler-file FILE")
+            raise InputError(f"No scheduler wrote {path} in {timeout:g} s. Run: dask scheduler --scheduler-file FILE")
         time.sleep(0.1)
     try:
         return str(json.loads(path.read_bytes())["address"])

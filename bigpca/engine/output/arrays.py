@@ -1,4 +1,4 @@
-"""Copying a source into an array on disk or in memory. Each stored object has one writer."""
+"""Copying a source into an array on disk or in memory. No two tasks write to the same rows or chunk."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ HDF5_MARK = "written_by_bigpca"
 
 
 def to_numpy(source: Source, runner: Runner) -> np.ndarray:
-    """All of a dense source, in memory."""
+    """Return all of a dense source as an array, by one pass."""
     layout = copy_layout(source.storage, runner.resources(source))
     if not source.traits.local:
         return reductions.assemble(
@@ -37,6 +37,7 @@ def to_numpy(source: Source, runner: Runner) -> np.ndarray:
 
 
 def write_npy(source: Source, path: Path, runner: Runner) -> None:
+    """Write a .npy file in C order."""
     header = {"descr": np.lib.format.dtype_to_descr(source.dtype), "fortran_order": False, "shape": source.shape}
     with open(path, "wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
@@ -44,16 +45,18 @@ def write_npy(source: Source, path: Path, runner: Runner) -> None:
 
 
 def write_hdf5(source: Source, path: Path, runner: Runner) -> None:
-    """The dataset X, with any names as `samples` and `features`. It is contiguous, so lanes need no HDF5 lock."""
+    """Write an HDF5 file with the dataset X, and any names as `samples` and `features`.
+
+    X is contiguous, so tasks write its bytes themselves and need no HDF5 lock.
+    """
     import h5py
 
     with h5py.File(path, "w") as file:
         file.attrs[HDF5_MARK] = True
         properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        offset = file.create_dataset(
-            "X", source.shape, source.dtype, dcpl=properties, fill_time="never"
-        ).id.get_offset()
+        values = file.create_dataset("X", source.shape, source.dtype, dcpl=properties, fill_time="never")
+        offset = values.id.get_offset()
         for key, names in (("samples", source.samples.names), ("features", source.features.names)):
             if names is not None:
                 dataset = file.create_dataset(key, names.shape, h5py.string_dtype())
@@ -63,10 +66,11 @@ def write_hdf5(source: Source, path: Path, runner: Runner) -> None:
 
 
 def write_zarr(source: Source, path: Path, runner: Runner) -> None:
-    """An uncompressed array, as scores hardly compress. Few enough feature names go in the attribute `columns`."""
+    """Write a Zarr array, uncompressed since scores hardly shrink. Up to 100,000 feature names go in `columns`."""
     import zarr
 
-    layout, names = copy_layout(source.storage, runner.resources(source)), source.features.names
+    layout = copy_layout(source.storage, runner.resources(source))
+    names = source.features.names
     array = zarr.create_array(
         path,
         shape=source.shape,
@@ -89,12 +93,14 @@ def fill_zarr(source: Source, array: Any, runner: Runner) -> None:
         raise InputError(f"The output array holds {array.dtype}, which would cut the results short. Give floats.")
     shared = isinstance(array.store, zarr.storage.LocalStore | zarr.storage.FsspecStore | zarr.storage.ObjectStore)
     source = source.described(local=source.traits.local or not shared)
-    unit, layout = (array.shards or array.chunks)[SAMPLES], copy_layout(source.storage, runner.resources(source))
+    unit = (array.shards or array.chunks)[SAMPLES]
+    layout = copy_layout(source.storage, runner.resources(source))
     height = unit * max(1, layout.step // unit)
     _copy(source, array.__setitem__, runner, replace(layout, tile=(height, source.shape[1]), step=height))
 
 
 def _copy(source: Source, put: Callable[[slice, Any], None], runner: Runner, layout: Layout | None = None) -> None:
+    """Make a pass whose tasks call `put(rows, values)` for each `layout.step` whole rows."""
     layout = layout or copy_layout(source.storage, runner.resources(source))
     edges = [*range(0, source.shape[0], layout.step), source.shape[0]]
     tiles = [Tile(rows, source.whole.columns) for rows in spans(edges)]
@@ -115,12 +121,12 @@ def _gather(blocks: Blocks) -> reductions.RowPieces:
 
 
 def _put_rows(path: Path, offset: int, rows: slice, values: np.ndarray) -> None:
-    """Into a file whose C-ordered rows start at `offset`."""
+    """Write `values` into a file whose C-ordered rows start at `offset`."""
     _write_at(path, offset + rows.start * values[0].nbytes, values)
 
 
 def _put_chunk(store: Path, height: int, rows: slice, values: np.ndarray) -> None:
-    """An uncompressed chunk is its bytes, which Zarr itself would copy twice. The last one is padded."""
+    """Write `values` as an uncompressed Zarr chunk, padded to `height` rows. Zarr itself would copy them twice."""
     path = store / f"c/{rows.start // height}/0"
     path.parent.mkdir(parents=True, exist_ok=True)
     _write_at(path, 0, values.astype(values.dtype.newbyteorder("<"), copy=False))
@@ -128,6 +134,6 @@ def _put_chunk(store: Path, height: int, rows: slice, values: np.ndarray) -> Non
 
 
 def _write_at(path: Path, offset: int, values: np.ndarray) -> None:
-    """The file is never emptied: a lane that was given up for lost may write the same bytes late."""
+    """Write `values` at `offset`. The file is not emptied, since a task given up for lost may still write to it."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
         write_bytes(file.fileno(), offset, bytes_of(np.ascontiguousarray(values)))

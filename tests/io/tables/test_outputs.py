@@ -89,7 +89,7 @@ def test_results_go_neither_into_a_file_nor_over_the_results_that_are_the_input(
 
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
-@pytest.mark.parametrize("where", ["lanes", "cluster"])
+@pytest.mark.parametrize("where", ["threads", "cluster"])
 def test_a_table_is_the_same_wherever_its_rows_are_computed(where, ending, request, tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_TEXT_BATCH", 1000)
     monkeypatch.setattr("bigpca.engine.planner.single_pass._ROW_GROUP", 1000)
