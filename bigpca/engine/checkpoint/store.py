@@ -149,7 +149,7 @@ class Checkpoints:
                 write_archive(path, "checkpoint", FORMAT, header, arrays)
         except (OSError, InputError) as error:
             cause = error if isinstance(error, OSError) else error.__cause__
-            reason = cause.strerror if isinstance(cause, OSError) else "another run is saving the same one"
+            reason = cause.strerror if isinstance(cause, OSError) else "another run is using it"
             self.tell(f"cannot save a checkpoint in {self.folder} ({reason}); going on without it")
             return False
         finally:

@@ -97,7 +97,7 @@ def _height(source: Source, size: int) -> int:
 def _computed(source: Source, scratch: Path, runner: Runner) -> Iterator[Source]:
     """Compute `source` into the file `scratch` by one pass, and yield that file as a source."""
     write_npy(source, scratch, runner)
-    yield npy.open_file(Location.of(scratch))
+    yield npy.open_file(Location.of(scratch), runner.limits)
     scratch.unlink()
 
 
