@@ -107,7 +107,7 @@ def test_threads_keep_the_order_and_raise_the_earliest_error():
         return number
 
     with pytest.raises(ValueError, match="5"):
-        streams.in_order(range(1, 100), work, used.append, lanes=3)
+        streams.in_order(range(1, 100), work, used.append, 3)
     assert used == [1, 2, 3, 4]
 
 

@@ -121,7 +121,7 @@ def test_absent_chunks_are_counted_on_a_server_that_lists_nothing(web, tmp_path,
     x = test_zarr.write(tmp_path / "a.zarr", **ZARR[layout])
     zarr.open(tmp_path / "a.zarr")[32:] = x[32:] = 0
     assert_reads(array := from_zarr(f"{web.url}/a.zarr"), x, boxes=1)
-    assert "3 of 9" in array.notes[0]
+    assert "3 of 9" in array.records[0].text
 
 
 def test_hdf5_in_other_files_is_refused_by_url(web, tmp_path):

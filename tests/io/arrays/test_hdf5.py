@@ -79,7 +79,7 @@ def test_every_layout_reads_as_written(path, layout):
     x = write(path, **(DIRECT | BY_LIBRARY)[layout])
     assert_reads(array := from_hdf5(path), x)
     assert isinstance(array, LibraryArray) == (layout in BY_LIBRARY)
-    assert array.notes == array.linked == ()
+    assert array.records == array.linked == ()
 
 
 def test_a_chunk_that_skipped_its_filter_is_read(path):
@@ -103,7 +103,7 @@ def test_unwritten_chunks_are_the_fill_value_and_are_counted(path, options):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", x.shape, "f4", fillvalue=7, **options)[64:128, :140] = x[64:128, :140] = 3
     assert_reads(array := from_hdf5(path), x)
-    assert "read as 7.0: 7 of 9" in array.notes[0]
+    assert "read as 7.0: 7 of 9" in array.records[0].text
 
 
 @pytest.mark.parametrize("user_block", [0, 512])
@@ -111,7 +111,7 @@ def test_a_dataset_that_was_never_written_is_noted(path, user_block):
     with h5py.File(path, "w", userblock_size=user_block) as file:
         file.create_dataset("x", (20, 30), "f4")
     assert_reads(array := from_hdf5(path), np.zeros((20, 30)))
-    assert "1 of 1" in array.notes[0]
+    assert "1 of 1" in array.records[0].text
 
 
 def write_virtual(path, rows=40):
@@ -128,7 +128,7 @@ def test_a_virtual_dataset_names_its_files_and_its_gaps(path):
     x = write_virtual(path, rows=42)
     assert_reads(array := from_hdf5(path), x)
     assert [file.name for file in array.linked] == ["0.h5", "1.h5"]
-    assert array.notes[0].endswith(": 60.")
+    assert array.records[0].text.endswith(": 60.")
 
 
 @pytest.mark.parametrize("spoil", [os.remove, lambda part: h5py.File(part, "w").close(), lambda p: p.write_text("?")])

@@ -94,7 +94,7 @@ def test_every_layout_reads_as_written(tmp_path, layout):
     array = from_zarr(tmp_path)
     assert_reads(array, x)
     assert isinstance(array, ChunkedArray) == (layout in DIRECT)
-    assert array.notes == ()
+    assert array.records == ()
 
 
 def test_zipped_and_in_memory_stores_read_as_written_and_count_absent_chunks(tmp_path):
@@ -105,7 +105,7 @@ def test_zipped_and_in_memory_stores_read_as_written_and_count_absent_chunks(tmp
     in_memory = zarr.create_array({}, data=x, chunks=(16, 10))
     for node in zarr.open(zarr.storage.ZipStore(zipped), mode="r")["inner/x"], in_memory:
         assert_reads(array := zarr_array(node), x)
-        assert "1 of 9" in array.notes[0]
+        assert "1 of 9" in array.records[0].text
 
 
 @pytest.mark.parametrize("layout", ["zstd", "v2 blosc", "v2 nested keys", "sharded", "index first", "two compressors"])
@@ -115,7 +115,7 @@ def test_absent_chunks_are_the_fill_value_and_are_counted(tmp_path, layout, fill
     x[:16, :10] = x[32:] = fill  # One chunk of a shard, and a row of whole shards.
     zarr.open(tmp_path)[...] = x
     assert_reads(array := from_zarr(tmp_path), x, boxes=2)
-    assert f"read as {fill}" in array.notes[0] and "4 of 9" in array.notes[0]
+    assert f"read as {fill}" in array.records[0].text and "4 of 9" in array.records[0].text
 
 
 @pytest.mark.parametrize("layout", ["zstd", "plain", "sharded", "two compressors"])
