@@ -195,8 +195,6 @@ class Runner:
             self._free()
         self._inputs.check(source)
 
-    iterating = caching
-
     def release(self) -> None:
         pass
 

@@ -169,7 +169,7 @@ def _finish_move(ready: Path, old: Path, folder: Path) -> None:
 def keep_permissions(new: Path, old: Path) -> None:
     """Give the file or folder `new` the mode, group and access list of `old`, if that exists.
 
-    In a folder each entry follows the old entry of the same name, or else the least readable of the old entries of its kind.
+    In a folder each entry follows the old one of the same name, or else the least readable old one of its kind.
     """
     if not old.exists():
         return

@@ -37,7 +37,9 @@ def in_order(items: Iterable[A], work: Callable[[A, Workspace], B], use: Callabl
             use(pending.popleft().result())
 
 
-def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits | None = None) -> Iterator[A]:
+def with_progress(
+    pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits | None = None
+) -> Iterator[A]:
     """Yield `pieces`, which come from the open `file`. Show the share that has been read, and note it in `limits`."""
     limits = limits or allowance()
     position, size = 0, location.size()

@@ -26,6 +26,7 @@ from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.tasks import Layout
+from bigpca.io.locks import OwnedFolder
 from tests.io.servers import serving
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, matrix, write_bed
@@ -203,7 +204,10 @@ def test_a_store_on_a_web_server_resumes_only_while_its_values_are_the_same(inte
 def test_files_of_runs_that_were_killed_while_saving_do_not_pile_up(interrupter, path, tmp_path):
     interrupter.stop(pca := bigpca.PCA(**KRYLOV, checkpoint=tmp_path / "saved"), path, after=3)
     (file,) = (tmp_path / "saved").iterdir()
-    file.with_suffix(".killed.partial").write_bytes(file.read_bytes()[:5000])
+    stage = OwnedFolder(file.parent, f".{file.name}.partial-")
+    (stage.path / "new").mkdir()
+    (stage.path / "new" / file.name).write_bytes(file.read_bytes()[:5000])
+    stage.abandon()
     interrupter.stop(pca, path, after=2)
     assert list((tmp_path / "saved").iterdir()) == [file]
 

@@ -67,7 +67,7 @@ def resume(
 
 def _same_features(saved: dict[str, Any], matrix: GramOperator) -> bool:
     """Whether the saved count, mean and variance of every feature agree with those of `matrix`."""
-    then, now = saved["survey"]["present"], matrix.stats.moments
+    then, now = saved["survey"]["present"], matrix.compute_stats().moments
     step = (then["origin"] - now.origin) + (then["offset"] - now.offset)
     return bool(
         np.array_equal(then["count"], now.count)
@@ -84,7 +84,7 @@ def _checked_state(saved: dict[str, Any], matrix: GramOperator, wanted: Target, 
         return None
     state.restore_basis(saved["rows"], limits.capacity)
     values, coordinates = state.ritz()
-    count = min(state.done, wanted.among(values, matrix.trace / state.unit if wanted.fraction else 0))
+    count = min(state.done, wanted.among(values, matrix.compute_trace() / state.unit if wanted.fraction else 0))
     if values[count - 1] <= 0:
         return None
     # With each Ritz vector divided by its value, Gaussian probes estimate the sum of the squared relative errors.
@@ -103,7 +103,7 @@ def _checked_state(saved: dict[str, Any], matrix: GramOperator, wanted: Target, 
 def _checked_result(saved: dict[str, Any], matrix: GramOperator, wanted: Target, limits: Limits) -> Spectrum | None:
     """Return the saved eigenpairs with their residuals measured again, if there are enough and all are under `tol`."""
     values, vectors = saved["stage"]["values"], saved["stage"]["vectors"]
-    count = wanted.among(values, matrix.trace if wanted.fraction else 0)
+    count = wanted.among(values, matrix.compute_trace() if wanted.fraction else 0)
     if count > len(values) or values[count - 1] <= 0:
         return None
     values, vectors = values[:count], vectors[:count]

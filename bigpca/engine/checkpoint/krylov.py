@@ -12,12 +12,11 @@ import numpy as np
 
 from bigpca.engine.checkpoint import format_2
 from bigpca.engine.checkpoint.checksum import checksum
-from bigpca.engine.operator import FeatureStats, GramOperator
-from bigpca.engine.planner.fit import plan_fit
-from bigpca.engine.planner.methods import Request
-from bigpca.engine.planner.plan import Plan
+from bigpca.engine.operator import GramOperator
+from bigpca.engine.planner.fit import Plan, Request, plan_fit
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
+from bigpca.engine.statistics import FeatureStats
 from bigpca.engine.tasks import Layout
 from bigpca.errors import InputError
 from bigpca.io.source import Source

@@ -15,7 +15,7 @@ import numpy as np
 from bigpca.blocks.base import SAMPLES, Workspace
 from bigpca.engine.inputs import Inputs
 from bigpca.engine.output.arrays import write_npy
-from bigpca.engine.planner.commands import beside
+from bigpca.engine.planner.layouts import beside
 from bigpca.engine.planner.single_pass import copy_layout, row_group_bytes, table_memory
 from bigpca.engine.runner import Runner
 from bigpca.io.arrays import npy
