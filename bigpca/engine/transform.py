@@ -111,7 +111,6 @@ def project(source: Source, projection: Projection, runner: Runner, dtype: np.dt
         result = operator.multiply_later(SAMPLES, projection.weights, dtype, projection.squares)
     else:
         result = MemorySource(operator.multiply(SAMPLES, projection.weights, dtype, projection.squares))
-    runner.release()
     return result.described(source.samples, files=source.traits.files, records=source.traits.records)
 
 

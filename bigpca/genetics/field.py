@@ -15,6 +15,7 @@ from bigpca.errors import InputError
 from bigpca.genetics.filters import for_fit
 from bigpca.genetics.matching import match_variants
 from bigpca.genetics.quality import on_uncalled, plan_screening, refuse_absent_sites, refuse_lost_calls, screen_calls
+from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 from bigpca.notes import Note
@@ -34,7 +35,6 @@ class Genotypes(Field):
     join_axis = FEATURES  # One file for each chromosome.
     joins_other_fields = False
     fixed_orientation = True
-    identifying_columns = ("REF", "ALT")
 
     def same_entries(self, sources: Sequence[Source], axis: int) -> bool | None:
         """Compare variants by all their labels, since IDs are often absent."""
@@ -47,6 +47,9 @@ class Genotypes(Field):
             for name, column in first.columns.items()
             if name in other.columns
         )
+
+    def identifying_columns(self, labels: Labels) -> tuple[str, ...]:
+        return super().identifying_columns(labels) or ("REF", "ALT")
 
     def check_join(self, parts: Sequence[Source], names: Sequence[str], axis: int) -> None:
         """Refuse a variant that is in two inputs, as when a pattern catches a merged file beside its parts."""

@@ -1,4 +1,7 @@
-"""Matching the variants of new genotypes to a model's."""
+"""Matching the variants of new genotypes to a model's, by ID or position and then by alleles.
+
+Throughout, "ours" are the model's variants and "theirs" are the input's.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,9 @@ from bigpca.errors import InputError, listing
 from bigpca.io.labels import Labels, chromosome_runs
 from bigpca.io.source import Source
 from bigpca.model.model import Model
+from bigpca.notes import Note
 
+# How the alleles of two variants relate: REF and ALT may be swapped, or flipped to the other strand.
 SAME, SWAPPED, FLIPPED, FLIPPED_AND_SWAPPED, OTHER_ALLELES = range(5)
 _UNKNOWN = -1
 _ALLELES = {"A": 0, "C": 1, "G": 2, "T": 3, "0": _UNKNOWN, ".": _UNKNOWN, "": _UNKNOWN}  # Complements sum to 3.
@@ -47,11 +52,19 @@ class _Pairs(NamedTuple):
     theirs: np.ndarray
     relation: np.ndarray
 
+    @property
+    def swapped(self) -> np.ndarray:
+        return np.isin(self.relation, (SWAPPED, FLIPPED_AND_SWAPPED))
+
+    @property
+    def flipped(self) -> np.ndarray:
+        return np.isin(self.relation, (FLIPPED, FLIPPED_AND_SWAPPED))
+
     def take(self, index: np.ndarray) -> _Pairs:
         return _Pairs(*(part[index] for part in self))
 
     def one_to_one(self) -> _Pairs:
-        """The pairs whose alleles agree. A variant that is in several stays in the first."""
+        """Return the pairs whose alleles agree. A variant that is in several stays in the first."""
         pairs = self.take(self.relation != OTHER_ALLELES)
         for side in (0, 1):
             pairs = pairs.take(np.sort(np.unique(pairs[side], return_index=True)[1]))
@@ -59,7 +72,7 @@ class _Pairs(NamedTuple):
 
 
 def match_variants(model: Model, source: Source) -> tuple[Model, Source]:
-    """`line_up` for the plain linear map, in which an absent variant adds nothing to a score."""
+    """Return what `line_up` does, for `transform`. An absent variant adds nothing to a score, so many are warned of."""
     matched, view = line_up(model, source, Matching(ambiguous="flipped"))
     if matched.n_features < 0.95 * model.n_features:
         warnings.warn(
@@ -71,17 +84,20 @@ def match_variants(model: Model, source: Source) -> tuple[Model, Source]:
 
 
 def line_up(model: Model, source: Source, matching: Matching) -> tuple[Model, Source]:
-    """A model and a view of `source` whose variants and counted alleles correspond one to one."""
+    """Return a model and a view of `source` whose variants and counted alleles correspond one to one."""
     ours, theirs, total = model.features, source.features, model.n_features
-    if _equal(ours, theirs) and matching.ambiguous != "drop":
-        return model, source
-    if matching.ambiguous != "drop" and (index := _in_order(ours, theirs)) is not None:
-        return model, source.select(features=index)
+    if matching.ambiguous != "drop":
+        if _equal(ours, theirs):
+            return model, source
+        index = _in_order(ours, theirs)
+        if index is not None:
+            return model, source.select(features=index)
     pairs, found, counts = _pair(ours, theirs)
-    swapped, flipped = pairs.relation % 2 == 1, pairs.relation >= FLIPPED
+    swapped, flipped = pairs.swapped, pairs.flipped
     drop = {"keep": False, "drop": True, "auto": (swapped | flipped).any(), "flipped": flipped.any()}
     ref, alt = (_allele_codes(ours[name][pairs.ours], {}) for name in ("REF", "ALT"))
-    kept = ~(drop[matching.ambiguous] & (ref + alt == 3) & (np.minimum(ref, alt) >= 0))
+    ambiguous = (ref + alt == 3) & (np.minimum(ref, alt) >= 0)  # A/T or C/G.
+    kept = ~(drop[matching.ambiguous] & ambiguous)
     used = int(kept.sum())
     report = (
         f"{used:,} of the model's {total:,} variants ({counts}): {np.sum(swapped & kept):,} with swapped alleles and "
@@ -91,19 +107,25 @@ def line_up(model: Model, source: Source, matching: Matching) -> tuple[Model, So
     if used < max(1, matching.min_match * total):
         suspect = "the genome build and the variant IDs"
         if found > 2 * len(kept):
-            samples = (listing(map("/".join, zip(t["REF"][:3], t["ALT"][:3], strict=True))) for t in (ours, theirs))
-            suspect = "how alleles are coded (the model has {}, and the input {}) and the build".format(*samples)
+            suspect = (
+                f"how alleles are coded (the model has {_first_alleles(ours)}, and the input {_first_alleles(theirs)}) "
+                "and the build"
+            )
         raise InputError(
             f"The genotypes match only {report} At least {matching.min_match:.0%} must match. Check {suspect}, or "
             "lower the limit with bigpca project --min-match."
         )
     pairs = pairs.take(np.flatnonzero(kept)[np.argsort(pairs.theirs[kept])])
-    view = source.select(features=pairs.theirs).noted(f"Matched {report}")
-    return _counting_the_other(model.on_features(pairs.ours), pairs.relation % 2 == 1, view.features), view
+    view = source.select(features=pairs.theirs).noted(Note(f"Matched {report}"))
+    return _swap_alleles(model.on_features(pairs.ours), pairs.swapped, view.features), view
 
 
-def _counting_the_other(model: Model, swapped: np.ndarray, features: Labels) -> Model:
-    """The same map for input that holds 2 − x at the `swapped` variants."""
+def _first_alleles(variants: Labels) -> str:
+    return listing(f"{ref}/{alt}" for ref, alt in zip(variants["REF"][:3], variants["ALT"][:3], strict=True))
+
+
+def _swap_alleles(model: Model, swapped: np.ndarray, features: Labels) -> Model:
+    """Return the model that gives the same scores for input that holds 2 − x at the `swapped` variants."""
     mean, fill = (np.where(swapped, 2 - values, values) for values in (model.mean, model.fill))
     components = np.negative(model.components, out=model.components, where=swapped)  # `on_features` made a copy.
     return replace(model, components=components, mean=mean, fill=fill, features=features)
@@ -114,49 +136,58 @@ def _equal(ours: Labels, theirs: Labels) -> bool:
 
 
 def _in_order(ours: Labels, theirs: Labels) -> np.ndarray | None:
-    """Where our variants are, if all are among theirs, unchanged and in order."""
-    places = _places(ours, theirs)
-    index = np.flatnonzero(np.isin(places[1], places[0]))
-    if len(index) <= len(places[0]):
-        return index if len(index) == len(places[0]) and _equal(ours, theirs.take(index)) else None
-    rest = zip(_values(index), zip(*(_values(theirs[name][index]) for name in _IDENTITY), strict=True), strict=True)
-    found = np.empty(len(places[0]), np.int64)
-    for number, wanted in enumerate(zip(*(_values(ours[name]) for name in _IDENTITY), strict=True)):
-        found[number] = next((at for at, variant in rest if variant == wanted), -1)
+    """Return where our variants are, if all are among theirs, unchanged and in order."""
+    our_places, their_places = _places(ours, theirs)
+    index = np.flatnonzero(np.isin(their_places, our_places))
+    if len(index) <= len(our_places):
+        return index if len(index) == len(our_places) and _equal(ours, theirs.take(index)) else None
+    # They have further variants at some of our positions, so both lists are walked once.
+    candidates = zip(_values(index), _identities(theirs, index), strict=True)
+    found = np.empty(len(our_places), np.int64)
+    for number, wanted in enumerate(_identities(ours, slice(None))):
+        found[number] = next((at for at, variant in candidates if variant == wanted), -1)
         if found[number] < 0:
             return None
     return found
 
 
+def _identities(variants: Labels, index: np.ndarray | slice) -> Iterator[tuple[Any, ...]]:
+    """Yield the position, ID, alleles and chromosome of each variant at `index`."""
+    return zip(*(_values(variants[name][index]) for name in _IDENTITY), strict=True)
+
+
 def _pair(ours: Labels, theirs: Labels) -> tuple[_Pairs, int, str]:
-    """Partners by ID or by position, whichever gives more; how many of ours were found; and both counts in words."""
-    places = _places(ours, theirs)
-    placed = [np.where(labels["POS"] > 0, keys, -1) for labels, keys in zip((ours, theirs), places, strict=True)]
-    joined = [_join(_names(ours["ID"], theirs["ID"]), 1), _join(placed, _MOST_AT_ONE_PLACE)]
-    tried = [_related(ours, theirs, *indices) for indices in joined]
-    by_id, by_place = (pairs.one_to_one() for pairs in tried)
-    counts = f"{len(by_id.ours):,} by ID, {len(by_place.ours):,} by position"
-    tried = tried if len(by_id.ours) >= len(by_place.ours) else tried[::-1]
-    # The other way fills gaps, such as unnamed variants, only if IDs and positions tell the same story.
-    if not (len(by_id.ours) and np.mean(places[0][by_id.ours] == places[1][by_id.theirs]) > 0.9):
-        tried = tried[:1]
-    pairs = _Pairs(*(np.concatenate(parts) for parts in zip(*tried, strict=True)))
-    return pairs.one_to_one(), len(np.unique(pairs.ours)), counts
+    """Pair variants by ID or by position, whichever gives more.
+
+    Return the pairs, how many of our variants were found with any alleles, and the count of each way in words.
+    """
+    our_places, their_places = _places(ours, theirs)
+    known_places = [np.where(ours["POS"] > 0, our_places, -1), np.where(theirs["POS"] > 0, their_places, -1)]
+    by_id = _related(ours, theirs, *_join(_id_numbers(ours["ID"], theirs["ID"]), 1))
+    by_place = _related(ours, theirs, *_join(known_places, _MOST_AT_ONE_PLACE))
+    agreeing = by_id.one_to_one()
+    n_by_id, n_by_place = len(agreeing.ours), len(by_place.one_to_one().ours)
+    pairs, others = (by_id, by_place) if n_by_id >= n_by_place else (by_place, by_id)
+    # The other way adds the rest, such as unnamed variants, only if IDs and positions mostly agree.
+    if n_by_id and np.mean(our_places[agreeing.ours] == their_places[agreeing.theirs]) > 0.9:
+        pairs = _Pairs(*(np.concatenate(parts) for parts in zip(pairs, others, strict=True)))
+    return pairs.one_to_one(), len(np.unique(pairs.ours)), f"{n_by_id:,} by ID, {n_by_place:,} by position"
 
 
 def _values(column: np.ndarray) -> Iterator[Any]:
+    """Yield the entries of `column` as Python objects, without holding them all at once."""
     for start in range(0, len(column), _CHUNK):
         yield from column[start : start + _CHUNK].tolist()
 
 
-def _names(ours: np.ndarray, theirs: np.ndarray) -> list[np.ndarray]:
-    """A number for each ID that we have, and −1 for others."""
+def _id_numbers(ours: np.ndarray, theirs: np.ndarray) -> list[np.ndarray]:
+    """Return both columns of IDs as numbers. A placeholder, or an ID that we lack, is −1."""
     known = {name: number for number, name in enumerate(_values(ours))} | {".": -1, "": -1}
     return [np.fromiter((known.get(name, -1) for name in _values(ids)), np.int64, len(ids)) for ids in (ours, theirs)]
 
 
 def _places(*tables: Labels) -> list[np.ndarray]:
-    """Chromosome and position as one number. "chr1" is "1"."""
+    """Return for each table its variants' chromosome and position as one number. "chr1" is "1"."""
     known: dict[str, int] = {}
     places = []
     for table in tables:
@@ -167,7 +198,10 @@ def _places(*tables: Labels) -> list[np.ndarray]:
 
 
 def _join(keys: list[np.ndarray], most: int) -> tuple[np.ndarray, np.ndarray]:
-    """All pairs of indices with equal keys, but for keys below 0 and those that either side has over `most` times."""
+    """Return the indices on each side of all pairs of equal keys.
+
+    Negative keys are left out, and so are those that either side has over `most` times.
+    """
     ours, theirs = keys
     candidates = np.flatnonzero(np.isin(theirs, ours) & (theirs >= 0))
     candidates = candidates[np.argsort(theirs[candidates], kind="stable")]
@@ -179,19 +213,31 @@ def _join(keys: list[np.ndarray], most: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _related(ours: Labels, theirs: Labels, left: np.ndarray, right: np.ndarray) -> _Pairs:
-    """The pairs, the closest agreement first. An allele that PLINK never saw, "0", agrees with any."""
+    """Return the pairs of our variants `left` and their variants `right`, the closest agreement first.
+
+    An allele that PLINK never saw, "0", agrees with any.
+    """
     known: dict[str, int] = {}
     ref, alt = (_allele_codes(ours[name][left], known) for name in ("REF", "ALT"))
     given = np.array([_allele_codes(theirs[name][right], known) for name in ("REF", "ALT")])
-    mirrored = np.where((given >= 0) & (given < 4) & (given < 4).all(axis=0), 3 - given, given)
+    complements = np.where((given >= 0) & (given < 4) & (given < 4).all(axis=0), 3 - given, given)
 
     def agree(their_ref: np.ndarray, their_alt: np.ndarray) -> np.ndarray:
         equal = np.array([ref == their_ref, alt == their_alt])
         unknown = np.array([np.minimum(ref, their_ref), np.minimum(alt, their_alt)]) == _UNKNOWN
         return (equal | unknown).all(axis=0) & (equal & ~unknown).any(axis=0)
 
-    ways = [agree(*alleles) for alleles in (given, given[::-1], mirrored, mirrored[::-1])]
-    relation = np.select(ways, [SAME, SWAPPED, FLIPPED, FLIPPED_AND_SWAPPED], OTHER_ALLELES)
+    ways = [agree(*alleles) for alleles in (given, given[::-1], complements, complements[::-1])]
+    relation = np.select(
+        ways,
+        [  # How the alleles of two variants relate: REF and ALT may be swapped, or flipped to the other strand.
+            SAME,
+            SWAPPED,
+            FLIPPED,
+            FLIPPED_AND_SWAPPED,
+        ],
+        OTHER_ALLELES,
+    )
     # AT>A and A>AT are different variants. Only a shared ID, with both alleles known, makes them one.
     renamed = ours["ID"][left] != theirs["ID"][right]
     indel = np.maximum(np.maximum(ref, alt), given.max(axis=0)) > 3
@@ -201,6 +247,6 @@ def _related(ours: Labels, theirs: Labels, left: np.ndarray, right: np.ndarray) 
 
 
 def _allele_codes(alleles: np.ndarray, known: dict[str, int]) -> np.ndarray:
-    """A number for each allele, whatever its case. `known` gathers those that are not single bases."""
+    """Return a number for each allele, whatever its case. `known` gathers those that are not single bases."""
     known |= _ALLELES
     return np.fromiter((known.setdefault(a.upper(), len(known)) for a in _values(alleles)), np.int64, len(alleles))

@@ -1,62 +1,67 @@
-"""Which way several sources fit together, and putting their shared axis in one order."""
+"""Preparing sources for a join: finding the axis along which they fit, and putting the other axis in one order."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError, listing
+from bigpca.io.fields import JoinRules
 from bigpca.io.grids.coordinates import INDEX, OtherGrid, difference, grid_order
-from bigpca.io.labels import Labels, as_text
-from bigpca.io.source import Source, positions
+from bigpca.io.labels import Labels, as_text, positions
+from bigpca.io.source import Source
 
 
 def part_names(sources: Sequence[Source]) -> list[str]:
-    """What to call each source in a message: its file's name, with the folder if those differ."""
+    """Return what messages call each source: its file's name, with the folder if those differ."""
     paths = [str(source.traits.files[0]) if source.traits.files else "" for source in sources]
     folders = {path.rpartition("/")[0] for path in paths if path}
     depth = 1 if len(folders) == 1 else 2
     return ["/".join(path.split("/")[-depth:]) or f"input {i}" for i, path in enumerate(paths, 1)]
 
 
-def fitting_axis(sources: Sequence[Source], names: Sequence[str]) -> int:
-    """The axis along which `sources` add up: variants for genotypes and samples for all else, unless their labels or
-    shapes prove the other. Where both are plausible, the user has to say."""
-    first = sources[0]
-    usual = FEATURES if first.traits.genotypes else SAMPLES
+def fitting_axis(sources: Sequence[Source], names: Sequence[str], rules: JoinRules) -> int:
+    """Return the axis along which to join `sources`: their field's usual one, unless labels or shapes prove the other.
+
+    Where both are plausible, the user has to choose.
+    """
+    first, usual = sources[0], rules.join_axis
     other = 1 - usual
     grids = all(source.traits.variable is not None for source in sources)
     variables = dict.fromkeys(source.traits.variable for source in sources if source.traits.variable)
-    # Whether they have the same entries along each axis, or None if labels do not say.
-    same = [_all_alike(sources, axis) for axis in (usual, other)]
-    if same[0] and not (grids or first.traits.genotypes) and all(_numbered(source.samples) for source in sources):
-        same[0] = None  # Every shard of a table may count its rows anew.
+    # Whether the sources have the same entries along each axis, or None if their labels do not say.
+    same_usual = _same_entries(sources, usual, rules)
+    same_other = _same_entries(sources, other, rules)
+    if same_usual and not (grids or rules.fixed_orientation) and all(_numbered(s.samples) for s in sources):
+        same_usual = None  # Every shard of a table may count its rows anew.
     widths = sorted(source.shape[other] for source in sources)
+    equally_wide = widths[0] == widths[-1]
+    could_be_samples = not rules.fixed_orientation and (first.shape[FEATURES] == 1 or first.features.names is None)
+
     if grids and len(variables) > 1:
-        if same[0]:
+        if same_usual:
             return other
         doubt = f"they hold the variables {listing(variables)}, which are not labelled with the same samples"
-    elif any(source.shape[usual] != first.shape[usual] for source in sources) or same[0] is False:
+    elif same_usual is False or any(source.shape[usual] != first.shape[usual] for source in sources):
         return usual
-    elif same[0] and _disjoint(sources, other):
+    elif same_usual and _disjoint(sources, other):
         return other
-    elif same[0] and grids:
+    elif same_usual and grids:
         doubt = "they have the same samples, and could be further variables or further runs"
-    elif same[0] and widths[0] == widths[-1] and _could_be_samples(sources):
+    elif same_usual and equally_wide and could_be_samples:
         doubt = "they have the same row names, as files of one sample each do"
-    elif same[1] or (same[1] is None and widths[0] == widths[-1]) or (grids and not _disjoint(sources, other)):
+    elif same_other or (same_other is None and equally_wide):
         return usual
-    elif same[1] is False and not _disjoint(sources, other):
-        return usual  # Lining them up says which names each lacks.
-    elif same[0] or all(wide - narrow > max(1, wide / 10) for narrow, wide in pairwise(widths)):
+    elif (grids or same_other is False) and not _disjoint(sources, other):
+        return usual  # Aligning them says what each lacks.
+    elif same_usual or all(wide - narrow > max(1, wide / 10) for narrow, wide in pairwise(widths)):
         return usual if first.traits.feature_shape else other
     else:
         sizes = listing(dict.fromkeys(source.shape[other] for source in sources))
-        cause = f"their widths ({sizes}) are not all equal" if widths[0] < widths[-1] else "their column names differ"
+        cause = "their column names differ" if equally_wide else f"their widths ({sizes}) are not all equal"
         doubt = f"{cause}, and no row names show that they describe the same things"
     raise InputError(
         f"Cannot tell how to join {listing(names, most=3)}: {doubt}. Give --join columns (join='columns' in "
@@ -64,33 +69,35 @@ def fitting_axis(sources: Sequence[Source], names: Sequence[str]) -> int:
     )
 
 
-def _all_alike(sources: Sequence[Source], axis: int) -> bool | None:
-    """Whether `sources` have the same entries along `axis`, in any order, or None if their labels do not say."""
-    first, *others = (source.labels(axis) for source in sources)
-    if sources[0].traits.genotypes and axis == FEATURES and first and all(others):
-        return all(_equal(first, labels) for labels in others)
-    if first.names is not None and all(labels.names is not None for labels in others):
-        return all(_same_names(first.names, labels.names) for labels in others)
-    if not all(map(_has_coordinates, (first, *others))):
+def _same_entries(sources: Sequence[Source], axis: int, rules: JoinRules) -> bool | None:
+    """Return whether `sources` have the same entries along `axis`, in any order, or None if labels do not say."""
+    verdict = rules.same_entries(sources, axis)
+    if verdict is not None:
+        return verdict
+    labels = [source.labels(axis) for source in sources]
+    names = [part.names for part in labels if part.names is not None]
+    if len(names) == len(labels):
+        return all(_same_names(names[0], other) for other in names[1:])
+    if not all(map(_has_coordinates, labels)):
         return None
+    if any(source.shape[axis] != sources[0].shape[axis] for source in sources):
+        return False
     try:
-        for source in sources[1:]:
-            if source.shape[axis] != sources[0].shape[axis]:
-                return False
-            grid_order(first, source.labels(axis))
+        for other in labels[1:]:
+            grid_order(labels[0], other)
     except OtherGrid:
         return False
     return True
 
 
-def _same_names(one: np.ndarray, other: Any) -> bool:
+def _same_names(one: np.ndarray, other: np.ndarray) -> bool:
     if len(one) != len(other) or one[0] not in other:
         return False
     return np.array_equal(one, other) or np.array_equal(np.sort(one), np.sort(other))
 
 
 def _numbered(labels: Labels) -> bool:
-    """Whether the names are only running numbers, from 0 or 1."""
+    """Return whether the names are only running numbers, from 0 or 1."""
     if labels.names is None or labels.names[0] not in ("0", "1"):
         return False
     return np.array_equal(labels.names, as_text(int(labels.names[0]) + np.arange(len(labels.names))))
@@ -101,7 +108,7 @@ def _has_coordinates(labels: Labels) -> bool:
 
 
 def _disjoint(sources: Sequence[Source], axis: int) -> bool:
-    """Whether labels show that no two of `sources` share an entry along `axis`. Letter case does not count."""
+    """Return whether labels show that no two of `sources` share an entry along `axis`. Letter case does not count."""
     parts = [source.labels(axis) for source in sources]
     if all(part.names is not None for part in parts):
         return _distinct([np.strings.lower(part[part.key]) for part in parts if part.key])
@@ -112,81 +119,69 @@ def _disjoint(sources: Sequence[Source], axis: int) -> bool:
 
 
 def _distinct(columns: Sequence[np.ndarray]) -> bool:
-    """Whether no value is in more than one of `columns`."""
+    """Return whether no value is in more than one of `columns`."""
     values = np.concatenate([np.unique(column) for column in columns])
     return len(np.unique(values)) == len(values)
 
 
-def _could_be_samples(sources: Sequence[Source]) -> bool:
-    """Whether tables with the same row names have no header that says otherwise, or only one column."""
-    first = sources[0]
-    return not first.traits.genotypes and (first.shape[FEATURES] == 1 or first.features.names is None)
+class _Mismatch(Exception):
+    """Two sources cannot be aligned. The message is a clause that says why."""
 
 
-def aligned(sources: Sequence[Source], names: Sequence[str], axis: int, hint: str = "") -> list[Source]:
-    """`sources`, to be joined along `axis`, with the other axis of each in the order of the first that has labels.
+def aligned(sources: Sequence[Source], names: Sequence[str], axis: int, rules: JoinRules, hint: str) -> list[Source]:
+    """Return views of `sources` in which `axis` has the order of the first source that has labels along it.
 
-    `hint` ends the message of a mismatch.
+    Messages call the sources `names`, and end with `hint`.
     """
-    shared = 1 - axis
-    model = next((number for number, source in enumerate(sources) if source.labels(shared)), 0)
-    pairs = zip(sources, names, strict=True)
-    return [_like(sources[model], source, shared, (names[model], name), hint) for source, name in pairs]
+    first = next((number for number, source in enumerate(sources) if source.labels(axis)), 0)
+    views = []
+    for source, name in zip(sources, names, strict=True):
+        try:
+            views.append(_align(sources[first], source, axis, rules, (names[first], name)))
+        except _Mismatch as cause:
+            raise InputError(
+                f"Cannot join {names[first]} and {name}: {cause}. Give inputs with the same {rules.noun(axis)}s.{hint}"
+            ) from None
+    return views
 
 
-def _like(model: Source, source: Source, axis: int, called: tuple[str, str], hint: str) -> Source:
-    noun = "sample" if axis == SAMPLES else "variant" if model.traits.genotypes else "feature"
-    wanted, given, index = model.labels(axis), source.labels(axis), None
-    keys, variables = {wanted.key, given.key}, (model.traits.variable, source.traits.variable)
-    refusal, remedy = f"Cannot join {called[0]} and {called[1]}", f"Give inputs with the same {noun}s.{hint}"
+def _align(reference: Source, source: Source, axis: int, rules: JoinRules, names: tuple[str, str]) -> Source:
+    """Return a view of `source` with the entries of `reference` along `axis`, by names, coordinates or position."""
+    noun, wanted, given = rules.noun(axis), reference.labels(axis), source.labels(axis)
+    unnamed = [wanted.key is None, given.key is None]
+    both_grids = reference.traits.variable is not None and source.traits.variable is not None
+    index = None
     if wanted.names is not None and given.names is not None and not np.array_equal(wanted.names, given.names):
-        known, found = set(wanted.names.tolist()), set(given.names.tolist())
-        lacks = ((called[1], wanted.names, found), (called[0], given.names, known))
-        absent = [(who, [item for item in items.tolist() if item not in has]) for who, items, has in lacks]
-        if faults := [f"{who} lacks the {noun}s {listing(items)}" for who, items in absent if items]:
-            raise InputError(f"{refusal}: {', and '.join(faults)}. {remedy}")
-        if len(known) < len(wanted.names) or len(found) < len(given.names):
-            raise InputError(f"{refusal}: their {noun}s are in different orders, and some names stand twice. {remedy}")
+        _check_same_names(wanted.names.tolist(), given.names.tolist(), noun, names)
         index = positions(wanted.names, given, noun)
-    elif source.shape[axis] != model.shape[axis]:
-        raise InputError(f"{refusal}: they have {model.shape[axis]:,} and {source.shape[axis]:,} {noun}s. {remedy}")
-    elif wanted and given and None in keys and (keys == {None} or None not in variables):
+    elif source.shape[axis] != reference.shape[axis]:
+        raise _Mismatch(f"they have {reference.shape[axis]:,} and {source.shape[axis]:,} {noun}s")
+    elif wanted and given and (all(unnamed) or (any(unnamed) and both_grids)):
         try:
             index = grid_order(wanted, given)
         except OtherGrid as error:
-            raise InputError(f"{refusal}: the coordinates of their {noun}s differ: {error}. {remedy}") from None
+            raise _Mismatch(f"the coordinates of their {noun}s differ: {error}") from None
     if index is not None:
-        source = source.select(index) if axis == SAMPLES else source.select(features=index)
-    grids = model.traits.feature_shape, source.traits.feature_shape
-    if axis == FEATURES and None not in grids and grids[0] != grids[1]:
-        raise InputError(f"{refusal}: their samples have the shapes {grids[0]} and {grids[1]}. {remedy}")
-    identifying = ["REF", "ALT"] if model.traits.genotypes else []  # Alleles have to agree as well as names.
-    if "FID" in wanted.columns and wanted.names is not None and len(set(wanted.names.tolist())) < len(wanted.names):
-        identifying = ["FID"]  # Families number their members alike.
-    for name in (name for name in identifying if name in wanted.columns and name in given.columns):
-        if fault := difference(name, wanted[name], source.labels(axis)[name]):
-            raise InputError(f"{refusal}: {noun} {fault}. {remedy}")
+        source = source.select(samples=index) if axis == SAMPLES else source.select(features=index)
+    shapes = reference.traits.feature_shape, source.traits.feature_shape
+    if axis == FEATURES and None not in shapes and shapes[0] != shapes[1]:
+        raise _Mismatch(f"their samples have the shapes {shapes[0]} and {shapes[1]}")
+    for column in rules.identifying_columns(wanted):
+        if column in wanted.columns and column in given.columns:
+            fault = difference(column, wanted[column], source.labels(axis)[column])
+            if fault:
+                raise _Mismatch(f"{noun} {fault}")
     return source
 
 
-def refuse_shared_variants(sources: Sequence[Source], names: Sequence[str]) -> None:
-    """A pattern that catches a merged file beside its parts would count their variants twice."""
-    columns = "CHROM", "POS", "ID", "REF", "ALT"
-    if not all(column in source.features.columns for source in sources for column in columns):
-        return
-    owners = np.repeat(np.arange(len(sources)), [source.shape[FEATURES] for source in sources])
-    keys = [np.concatenate([source.features[column] for source in sources]) for column in columns]
-    order = np.argsort(keys[1], kind="stable")
-    same = np.flatnonzero(np.diff(keys[1][order]) == 0)  # Few share a position, and only those are compared.
-    seen: dict[tuple[object, ...], int] = {}
-    for at in order[np.union1d(same, same + 1)]:
-        variant = tuple(key[at] for key in keys)
-        if (first := seen.setdefault(variant, owners[at])) != owners[at]:
-            raise InputError(
-                f"Cannot join {names[first]} and {names[owners[at]]}: both hold the variant {variant[2]} at "
-                f"{variant[0]}:{variant[1]}, which would count twice. Give inputs that do not overlap."
-            )
-
-
-def _equal(one: Labels, other: Labels) -> bool:
-    return all(np.array_equal(column, other[name]) for name, column in one.columns.items() if name in other.columns)
+def _check_same_names(wanted: list[str], given: list[str], noun: str, owners: tuple[str, str]) -> None:
+    """Raise `_Mismatch` unless two lists, of the sources that are called `owners`, hold the same names once each."""
+    wanted_set, given_set = set(wanted), set(given)
+    faults = []
+    for owner, has, others in ((owners[1], given_set, wanted), (owners[0], wanted_set, given)):
+        if absent := [name for name in others if name not in has]:
+            faults.append(f"{owner} lacks the {noun}s {listing(absent)}")
+    if faults:
+        raise _Mismatch(", and ".join(faults))
+    if len(wanted_set) < len(wanted) or len(given_set) < len(given):
+        raise _Mismatch(f"their {noun}s are in different orders, and some names stand twice")

@@ -22,8 +22,6 @@ class JoinRules:
     joins_other_fields = True
     # Whether the format itself says which axis holds the samples, so that names need not be doubted as a table's are.
     fixed_orientation = False
-    # Columns of the features' labels that must agree between inputs, as well as the names.
-    identifying_columns: tuple[str, ...] = ()
 
     def noun(self, axis: int) -> str:
         """Return what messages call one entry of `axis`."""
@@ -32,6 +30,13 @@ class JoinRules:
     def same_entries(self, sources: Sequence[Source], axis: int) -> bool | None:
         """Return whether `sources` have the same entries along `axis`, or None to let names and coordinates decide."""
         return None
+
+    def identifying_columns(self, labels: Labels) -> tuple[str, ...]:
+        """Return the columns of `labels` in which aligned inputs must agree, as well as in their names."""
+        # In a table with family IDs, whatever its values are, each family may number its members alike.
+        if "FID" in labels.columns and labels.names is not None and len(set(labels.names.tolist())) < len(labels.names):
+            return ("FID",)
+        return ()
 
     def check_join(self, parts: Sequence[Source], names: Sequence[str], axis: int) -> None:
         """Raise `InputError` if the aligned `parts`, which messages call `names`, must not be joined along `axis`."""

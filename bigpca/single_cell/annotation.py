@@ -1,10 +1,11 @@
-"""A model's scores, loadings and variances, put into the AnnData that they describe."""
+"""Writing a model's scores, loadings and variances into the AnnData that they describe."""
 
 from __future__ import annotations
 
 import os
 import shutil
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,16 +18,22 @@ from bigpca.engine.transform import scores
 from bigpca.errors import InputError
 from bigpca.io.arrays import groups
 from bigpca.io.atomic import keep_permissions, staged_files
-from bigpca.io.open import open_source
+from bigpca.io.limits import ReadLimits, allowance
+from bigpca.io.open import open_input
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 from bigpca.single_cell.formats import anndata
-from bigpca.single_cell.formats.anndata import gene_names
+
+_PLACES = {"obsm": "X_pca", "varm": "PCs", "uns": "pca"}  # Where scanpy keeps a PCA: a name in each group.
+_MARK = "bigpca"  # The entry of uns/pca that says who wrote it.
+_DICT = {"encoding-type": "dict", "encoding-version": "0.1.0"}
 
 
-def open_target(target: Any, key: str | None, overwrite: bool, skip_checks: str | Sequence[str] = ()) -> Source:
-    """The matrix of an AnnData object or path that a result can be written to."""
-    if not overwrite and str(key).strip("/").removeprefix("obsm/") == PLACES["obsm"]:
+def open_target(
+    target: Any, key: str | None, overwrite: bool, skip_checks: str | Sequence[str], limits: ReadLimits | None = None
+) -> Source:
+    """Open the matrix `key` of an AnnData object or path, after checking that a result can be written there."""
+    if not overwrite and str(key).strip("/").removeprefix("obsm/") == _PLACES["obsm"]:
         raise InputError(
             f"The result would replace its own input, {key}. If that is meant, give --overwrite (overwrite)."
         )
@@ -34,38 +41,39 @@ def open_target(target: Any, key: str | None, overwrite: bool, skip_checks: str 
         if "://" in os.fspath(target):
             raise InputError("A result can be added only to a local AnnData. For a URL, use `bigpca fit`.")
         if Path(target).expanduser().exists():
-            check_target(Path(target).expanduser(), overwrite)
+            _check_target(Path(target).expanduser(), overwrite)
     elif not hasattr(target, "obsm"):
         raise TypeError(f"The target must be an AnnData or the path of one, not {type(target).__name__}.")
-    return open_source(target, key=key, skip_checks=skip_checks)
+    return open_input(target, limits or allowance(), key=key, skip_checks=skip_checks)
 
 
 def annotate(target: Any, source: Source, model: Model, runner: Runner) -> tuple[str, ...]:
-    """Write the PCA of `source`, a matrix of `target` as stored or as prepared. Returns the notes on it."""
-    result, on_disk = scores(source, model, runner), isinstance(target, str | os.PathLike)
-    loadings, used = _loadings(model, gene_names(target))  # varm follows var, even for a fit on raw.
+    """Write the PCA of `source`, a matrix of `target` as stored or as prepared. Return the notes on it."""
+    result = scores(source, model, runner)
+    genes = anndata.gene_names(target, runner.limits)  # varm follows var, even for a fit on raw.
+    loadings, used = _loadings(model, genes)
     summary = {
         "params": {"zero_center": model.preprocessing.center, "use_highly_variable": used < len(loadings)},
         "variance": model.variances,
         "variance_ratio": model.ratios,
         "residuals": model.residuals,
-        MARK: True,
+        _MARK: True,
     }
-    if not on_disk:
+    if not isinstance(target, str | os.PathLike):
         for parent, value in {"obsm": to_numpy(result, runner), "varm": loadings, "uns": summary}.items():
-            getattr(target, parent)[PLACES[parent]] = value
+            getattr(target, parent)[_PLACES[parent]] = value
         return result.traits.notes
     path = Path(target).expanduser().resolve()
     with staged_files(path.parent, f"{path.name}.scores") as folder:
         batches = row_batches(result, folder / "scores.npy", runner)
         first = next(batches)  # This makes the pass, which reads the file, before the file is locked.
-        rows = Rows(result.shape, result.dtype, (batch for part in ([first], batches) for batch in part))
-        add_to_file(path, {"obsm": rows, "varm": loadings, "uns": summary})
+        rows = _Rows(result.shape, result.dtype, chain([first], batches))
+        _add_to_file(path, {"obsm": rows, "varm": loadings, "uns": summary})
     return result.traits.notes
 
 
 def _loadings(model: Model, genes: np.ndarray) -> tuple[np.ndarray, int]:
-    """A row for each of `genes`, with zeros for those that the model does not use, and how many it does."""
+    """Return a row of loadings for each of `genes`, zeros for those that the model lacks, and how many it has."""
     out = np.zeros((len(genes), model.n_components), model.components.dtype)
     if model.features.names is not None:
         columns = {name: column for column, name in enumerate(model.features.names.tolist())}
@@ -78,20 +86,15 @@ def _loadings(model: Model, genes: np.ndarray) -> tuple[np.ndarray, int]:
     return out, model.n_features
 
 
-PLACES = {"obsm": "X_pca", "varm": "PCs", "uns": "pca"}
-MARK = "bigpca"  # The entry of uns/pca that says who wrote it.
-_DICT = {"encoding-type": "dict", "encoding-version": "0.1.0"}
-
-
-class Rows(NamedTuple):
-    """An array that arrives as runs of rows."""
+class _Rows(NamedTuple):
+    """An array that arrives in batches of rows."""
 
     shape: tuple[int, int]
     dtype: np.dtype
     batches: Iterable[tuple[slice, np.ndarray]]
 
 
-def check_target(path: Path, overwrite: bool) -> None:
+def _check_target(path: Path, overwrite: bool) -> None:
     """Raise unless a PCA can be added to the file or store without losing anything but an earlier one of bigpca's."""
     import h5py
 
@@ -100,7 +103,7 @@ def check_target(path: Path, overwrite: bool) -> None:
     if not os.access(path, os.W_OK):
         raise InputError(f"Cannot write to {path}. Make it writable, or work on a copy.")
     if path.is_dir():
-        _check_root(_open_store(path, "r"), path, overwrite)
+        _check_root(_open_store(path), path, overwrite)
     elif h5py.is_hdf5(path):
         with locked(path) as file, h5py.File(file, "r") as root:
             _check_root(root, path, overwrite)
@@ -108,32 +111,33 @@ def check_target(path: Path, overwrite: bool) -> None:
         raise _not_anndata(path)
 
 
-def add_to_file(path: Path, elements: dict[str, Any]) -> None:
+def _add_to_file(path: Path, elements: dict[str, Any]) -> None:
     """Put each of `elements`, by its group, in its place. Nothing else in the file or store is rewritten."""
     if path.is_dir():
         _add_to_store(path, elements)
         return
     from bigpca.io.arrays.hdf5_patch import patched
 
-    with patched(path, PLACES) as root:
-        for parent, name in PLACES.items():
+    with patched(path, _PLACES) as root:
+        for parent, name in _PLACES.items():
             if not root[parent].attrs:
                 root[parent].attrs.update(_DICT)
             _write(root[parent], name, elements[parent])
 
 
 def _add_to_store(path: Path, elements: dict[str, Any]) -> None:
+    """Write the elements beside a Zarr store, and then move each into its place."""
     import zarr
 
-    version = _open_store(path, "r").metadata.zarr_format
+    version = _open_store(path).metadata.zarr_format
     consolidated = (path / ".zmetadata").exists() or (
         version == 3 and '"consolidated_metadata": {' in (path / "zarr.json").read_text()
     )
     with staged_files(path.parent, path.name) as folder:
         new = zarr.open_group(folder / "new", mode="w", zarr_format=version)
-        for parent, name in PLACES.items():
+        for parent, name in _PLACES.items():
             _write(new, parent, {name: elements[parent]})
-        for parent, name in PLACES.items():
+        for parent, name in _PLACES.items():
             keep_permissions(folder / "new" / parent / name, path / parent / name)
             if not (path / parent).exists():
                 os.replace(folder / "new" / parent, path / parent)
@@ -146,11 +150,11 @@ def _add_to_store(path: Path, elements: dict[str, Any]) -> None:
         zarr.consolidate_metadata(path)
 
 
-def _open_store(path: Path, mode: Any) -> Any:
+def _open_store(path: Path) -> Any:
     import zarr
 
     try:
-        return zarr.open_group(path, mode=mode, use_consolidated=False)
+        return zarr.open_group(path, mode="r", use_consolidated=False)
     except (FileNotFoundError, ValueError) as error:  # Others, such as a lack of permission, say their own cause.
         raise _not_anndata(path) from error
 
@@ -162,10 +166,10 @@ def _not_anndata(path: Path) -> InputError:
 def _check_root(root: Any, path: Path, overwrite: bool) -> None:
     if not anndata.recognises(root):
         raise _not_anndata(path)
-    if any(name in root and not groups.is_group(root[name]) for name in ("obs", *PLACES)):
+    if any(name in root and not groups.is_group(root[name]) for name in ("obs", *_PLACES)):
         raise InputError(f"{path} has the layout of anndata before 0.7. Read and write it once with anndata.")
-    taken = [f"{parent}/{name}" for parent, name in PLACES.items() if f"{parent}/{name}" in root]
-    if taken and not overwrite and f"uns/pca/{MARK}" not in root:
+    taken = [f"{parent}/{name}" for parent, name in _PLACES.items() if f"{parent}/{name}" in root]
+    if taken and not overwrite and f"uns/pca/{_MARK}" not in root:
         raise InputError(
             f"{path} has {taken[0]} from another program. To replace it, give overwrite=True (--overwrite)."
         )
@@ -178,12 +182,15 @@ def _write(group: Any, name: str, value: Any) -> None:
         for key, item in value.items():
             _write(group[name], key, item)
         return
-    value = value if isinstance(value, Rows) else np.asarray(value)
-    if hasattr(group, "store"):
+    value = value if isinstance(value, _Rows) else np.asarray(value)
+    if hasattr(group, "store"):  # Zarr, not h5py.
         chunks = (max(1, 250_000 // value.shape[1]), value.shape[1]) if len(value.shape) == 2 else "auto"
         array = group.create_array(name, shape=value.shape, dtype=value.dtype, chunks=chunks)
     else:
         array = group.create_dataset(name, value.shape, value.dtype)
-    for rows, values in value.batches if isinstance(value, Rows) else [(..., value)]:
-        array[rows] = values
+    if isinstance(value, _Rows):
+        for rows, values in value.batches:
+            array[rows] = values
+    else:
+        array[...] = value
     array.attrs.update({"encoding-type": "array" if value.shape else "numeric-scalar", "encoding-version": "0.2.0"})

@@ -1,4 +1,4 @@
-"""What has to be known of counts before they are normalised."""
+"""The reads that come before counts are normalised: a first sample, the cells' totals and the genes' moments."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from bigpca.single_cell.normalize import check_counts, row_totals, stored_values
 
 
 def libraries_fit(source: Source, runner: Runner) -> bool:
-    """Whether a command's budget holds the libraries that reading `source` loads.
+    """Return whether a command's budget holds the libraries that reading `source` loads.
 
     If not, every plan is refused, with a minimum that depends on no value. Reading would pass the budget before that
     refusal, so nothing is read, and placeholders stand for the results.
@@ -26,30 +26,27 @@ def libraries_fit(source: Source, runner: Runner) -> bool:
 
 
 def cell_totals(source: Source, runner: Runner) -> np.ndarray:
-    """Each sample's total, by one pass."""
+    """Return each cell's total, by one pass."""
     if not libraries_fit(source, runner):
         return np.ones(source.shape[0])
     layout = _layout(source, runner)
     pieces = runner.run(source, layout, _totals, reductions.merge_rows, label="totals of cells", key=("cell-totals",))
-    runner.release()
     return reductions.assemble(pieces, FLOAT64)[:, 0]
 
 
 def gene_moments(source: Source, runner: Runner) -> Moments:
-    """Each feature's moments, by one pass."""
-    present = GramOperator(
-        source, Preprocessing(missing="mean"), runner, _layout(source, runner), SAMPLES, FLOAT64
-    ).stats.moments
-    runner.release()
-    return present
+    """Return each gene's moments, by one pass."""
+    layout = _layout(source, runner)
+    return GramOperator(source, Preprocessing(missing="mean"), runner, layout, SAMPLES, FLOAT64).stats.moments
 
 
 def first_values(source: Source, runner: Runner) -> np.ndarray:
-    """The present values of the first few rows or columns."""
+    """Return the finite stored values of the first megabyte or so of rows or columns."""
     if not libraries_fit(source, runner):  # This also measures the memory in use, before a kernel loads the compiler.
         return np.empty(0)
     axis, line_bytes = _lines(source)
-    tile = source.whole.with_span(axis, slice(0, source.cuts(axis, max(1, int(MB / line_bytes)))[1]))
+    stop = source.cuts(axis, max(1, int(MB / line_bytes)))[1]
+    tile = source.whole.with_span(axis, slice(0, stop))
     values = stored_values(source.read(tile, Workspace()))
     return values[np.isfinite(values)]
 
@@ -67,15 +64,16 @@ def _totals(blocks: Blocks) -> reductions.RowPieces:
 
 
 def _lines(source: Source) -> tuple[int, float]:
-    """The axis that is cheapest to stream along, and the bytes of one of its lines."""
+    """Return the axis that is cheapest to stream along, and the bytes of one row or column along it."""
     storage = source.storage
     axis = min(storage.axes or (0, 1), key=lambda a: storage.chunk_shape[a] * source.shape[1 - a])
     return axis, max(1.0, storage.entry_bytes * source.shape[1 - axis])
 
 
 def _layout(source: Source, runner: Runner) -> Layout:
-    """Panels that are small beside any budget in which a fit could follow."""
-    storage, resources, (axis, line_bytes) = source.storage, runner.resources(source), _lines(source)
+    """Return a layout of whole rows or columns that is small beside any budget in which a fit could follow."""
+    storage, resources = source.storage, runner.resources(source)
+    axis, line_bytes = _lines(source)
     room = max(MB, (resources.worker_memory if resources.workers else resources.memory - resources.reserved) / 2)
     cost = line_bytes * storage.copies + 12 * line_bytes / storage.dtype.itemsize  # With a float64 copy and masks.
     size = max(1, int(min(room / cost, max(storage.chunk_shape[axis], 8 * MB / line_bytes))))

@@ -1,4 +1,4 @@
-"""Names and flags of genes."""
+"""The labels of cells and genes, and the option that overrides doubts about their values."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bigpca.errors import InputError
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.notes import Note
@@ -16,12 +17,55 @@ SKIP_SCALE_CHECK = "give skip_checks='value-scale' to bigpca.open (--skip-check 
 
 
 def checks_scale(source: Source) -> bool:
-    """Whether to check that `source` holds the kind of values expected, such as counts or their logarithms."""
+    """Return whether to check that `source` holds the kind of values expected, such as counts or their logarithms."""
     return "value-scale" not in source.traits.skip_checks
 
 
+def holds_cells(source: Source) -> bool:
+    """Return whether the samples of `source` are named as cells, and its features as genes."""
+    return source.samples.key == "cell" and source.features.key == "gene"
+
+
+def with_labels(source: Source, cells: Labels, genes: Labels, where: object) -> Source:
+    """Return `source` with labels from elsewhere in the file or folder `where`. With both, its field is "cells"."""
+    for labels, count, noun in zip((cells, genes), source.shape, ("cells", "genes"), strict=True):
+        for column in labels.columns.values():
+            if len(column) != count:
+                raise InputError(f"{where} names {len(column):,} {noun}, and its matrix has {count:,}. Write it again.")
+    source = source.described(cells, genes)
+    return source.described(field="cells") if holds_cells(source) else source
+
+
+def with_unique_names(source: Source) -> Source:
+    """Return `source` with its genes' names `made_unique`, and a note if that has changed any."""
+    genes = made_unique(source.features)
+    if genes is source.features:
+        return source
+    note = Note("Some genes share a name. The later ones have -1, -2... added to it.", "change")
+    return source.described(features=genes).noted(note)
+
+
+def made_unique(genes: Labels) -> Labels:
+    """Return `genes` with -1, -2... after each name that an earlier gene has, as AnnData makes them unique."""
+    if genes.key is None:
+        return genes
+    names = genes[genes.key].tolist()
+    taken = set(names)
+    if len(taken) == len(names):
+        return genes
+    seen: Counter[str] = Counter()
+    for at, name in enumerate(names):
+        if seen[name]:
+            while f"{name}-{seen[name]}" in taken:
+                seen[name] += 1
+            names[at] = f"{name}-{seen[name]}"
+            taken.add(names[at])
+        seen[name] += 1
+    return Labels(genes.columns | Labels.named(names, genes.key).columns, genes.key)
+
+
 def flags(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Those of `columns` that could choose genes: booleans, or whole numbers that are all 0 or 1."""
+    """Return as booleans the `columns` that could choose genes: booleans, or whole numbers that are all 0 or 1."""
     found = {}
     for name, column in columns.items():
         if getattr(column, "ndim", 0) == 1 and column.dtype.kind in "biu":
@@ -29,36 +73,3 @@ def flags(columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
             if np.isin(values, (0, 1)).all():
                 found[name] = values.astype(bool)
     return found
-
-
-def holds_cells(source: Source) -> bool:
-    """Whether it is cells by genes from a single-cell format."""
-    return source.samples.key == "cell" and source.features.key == "gene"
-
-
-def with_unique_names(source: Source) -> Source:
-    if (labels := made_unique(source.features)) is source.features:
-        return source
-    return source.described(features=labels).noted(
-        Note("Some genes share a name. The later ones have -1, -2... added to it.", "change")
-    )
-
-
-def made_unique(labels: Labels) -> Labels:
-    """`labels` with -1, -2... after each name that an earlier gene has, as AnnData makes them unique."""
-    if labels.key is None or len(taken := set(names := labels[labels.key].tolist())) == len(names):
-        return labels
-    seen: Counter[str] = Counter()
-    for at, name in enumerate(names):
-        if seen[name]:
-            while (other := f"{name}-{seen[name]}") in taken:
-                seen[name] += 1
-            taken.add(other)
-            names[at] = other
-        seen[name] += 1
-    return Labels(labels.columns | Labels.named(names, labels.key).columns, labels.key)
-
-
-def as_cells(source: Source) -> Source:
-    """Return `source` with unique gene names and, if both axes are named, marked as cells by genes."""
-    return with_unique_names(source.described(field="cells") if holds_cells(source) else source)

@@ -15,43 +15,86 @@ from bigpca.io.metadata import Tile
 from bigpca.io.source import Source, apply
 
 
+@dataclass(frozen=True)
+class Normaliser:
+    """Maps each count x to function(x × total / its cell's own total). Either part may be None, and is then skipped."""
+
+    total: float | None = None
+    function: np.ufunc | None = None
+
+    @property
+    def is_identity(self) -> bool:
+        return self.total is None and self.function is None
+
+    def dtype(self, stored: np.dtype) -> np.dtype:
+        """Return the dtype of the results for values that are `stored` so."""
+        return FLOAT64 if stored.kind == "f" and stored.itemsize > 4 else FLOAT32
+
+    def __call__(self, block: Block) -> Block:
+        """Return a block of whole cells, normalised."""
+        return self.apply(block, self.measure(block))
+
+    def measure(self, block: Block) -> np.ndarray | None:
+        """Check a block of whole cells, and return their totals if those are needed."""
+        if not self.is_identity:
+            check_counts(block)
+        return None if self.total is None else row_totals(block)
+
+    def apply(self, block: Block, totals: np.ndarray | None) -> Block:
+        """Return any block normalised, given the `totals` of its cells. A block that owns its values is overwritten."""
+        values = stored_values(block)
+        dtype = self.dtype(values.dtype)
+        out = values if getattr(block, "owned", False) and values.dtype == dtype else values.astype(dtype)
+        if totals is not None:
+            factors = np.divide(self.total or 1, totals, out=np.ones(len(totals)), where=totals > 0).astype(dtype)
+            out *= block.per_entry(SAMPLES, factors) if isinstance(block, SparseBlock) else factors[:, None]
+        if self.function is not None:
+            self.function(out, out=out)
+        return block.with_data(out) if isinstance(block, SparseBlock) else DenseBlock(out, block.space, owned=True)
+
+
 def needs_totals(source: Source) -> bool:
-    """Whether the samples' totals have to be found beforehand, since no block holds a whole sample."""
+    """Return whether the cells' totals have to be found by a pass beforehand, since no block holds a whole cell."""
     return SAMPLES not in source.storage.axes and not isinstance(source, DaskSource)
 
 
 def normalised(source: Source, rule: Normaliser, totals: np.ndarray | None = None) -> Source:
-    """`source` under `rule`. `totals` are the samples' own, which a rule with a total needs if `needs_totals`."""
-    by_rows = source.storage.axes == (SAMPLES,) or (rule.total is not None and not needs_totals(source))
-    if rule == Normaliser() and (not by_rows or isinstance(source, DaskSource)):
-        return source
+    """Return a view of `source` under `rule`. A rule with a total needs the cells' own `totals` if `needs_totals`."""
     if isinstance(source, DaskSource):
-        return source.map(rule, dtype=rule.dtype(source.dtype))
-    totals = totals if rule.total and not by_rows else None
-    view = _WholeRows(source, rule, None) if by_rows else _AnyTile(source, rule, totals)
+        return source if rule.is_identity else source.map(rule, dtype=rule.dtype(source.dtype))
+    view: CountsView
+    if source.storage.axes == (SAMPLES,) or (rule.total is not None and not needs_totals(source)):
+        # Even without a rule this view pays: it picks genes from whole rows as they are read.
+        view, totals = _WholeRows(source, rule, None), None
+    elif rule.is_identity:
+        return source
+    else:
+        totals = totals if rule.total else None
+        view = _AnyTile(source, rule, totals)
     return view.derived("normalise", source, rule.total, rule.function and rule.function.__name__, totals)
 
 
 class CountsView(Source):
-    """`parent` under `rule`."""
+    """A view of the counts `parent` under `rule`."""
 
     def __init__(self, parent: Source, rule: Normaliser) -> None:
         self.parent, self.rule, self.traits = parent, rule, parent.traits
         self.samples, self.features = parent.samples, parent.features
         stored = parent.storage
-        self.storage = replace(stored, dtype=rule.dtype(stored.dtype))
-        self.storage = replace(self.storage, copies=stored.copies * stored.entry_bytes / self.storage.entry_bytes + 1.5)
+        converted = replace(stored, dtype=rule.dtype(stored.dtype))
+        self.storage = replace(converted, copies=stored.copies * stored.entry_bytes / converted.entry_bytes + 1.5)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         return self.parent.cuts(axis, size)
 
 
 class _WholeRows(CountsView):
-    """Totals are taken over all the parent's features, and only those in `kept` are worked on."""
+    """Reads whole cells, takes their totals over all genes, and normalises only the genes at `kept`, or all."""
 
     def __init__(self, parent: Source, rule: Normaliser, kept: np.ndarray | None) -> None:
         super().__init__(parent, rule)
-        self.kept, width = kept, parent.shape[1] if kept is None else len(kept)
+        self.kept = kept
+        width = parent.shape[1] if kept is None else len(kept)
         share, storage = width / parent.shape[1], self.storage
         self.storage = replace(
             storage,
@@ -81,6 +124,8 @@ class _WholeRows(CountsView):
 
 
 class _AnyTile(CountsView):
+    """Reads any tile, since the cells' `totals` are known already or are not needed."""
+
     def __init__(self, parent: Source, rule: Normaliser, totals: np.ndarray | None) -> None:
         super().__init__(parent, rule)
         self.totals = totals
@@ -99,14 +144,17 @@ class _AnyTile(CountsView):
 
 
 def stored_values(block: Block) -> np.ndarray:
+    """Return the entries that a sparse block stores, or all those of another."""
     return block.data if isinstance(block, SparseBlock) else block.to_array()
 
 
 def check_counts(block: Block) -> None:
+    """Refuse negative and infinite values."""
     values = stored_values(block)
     if not values.size:
         return
-    if (least := np.fmin.reduce(values, axis=None)) < 0:
+    least = np.fmin.reduce(values, axis=None)
+    if least < 0:
         raise InputError(
             f"The input holds the negative value {least:g}, and these steps are for counts. If it has been scaled, "
             "give the raw counts instead, for example with key='layers/counts' (--key layers/counts)."
@@ -118,41 +166,9 @@ def check_counts(block: Block) -> None:
 
 
 def row_totals(block: Block) -> np.ndarray:
-    """The sum of each sample's present values."""
+    """Return the sum of each cell's values, without missing ones."""
     if isinstance(block, SparseBlock):
         return block.totals(SAMPLES)
     values = block.to_array()
     totals = values.sum(axis=1, dtype=FLOAT64)
     return np.asarray(np.nansum(values, axis=1, dtype=FLOAT64)) if np.isnan(totals).any() else totals
-
-
-@dataclass(frozen=True)
-class Normaliser:
-    """x ↦ function(x × total / the sample's own total). Either part may be absent."""
-
-    total: float | None = None
-    function: np.ufunc | None = None
-
-    def dtype(self, stored: np.dtype) -> np.dtype:
-        return FLOAT64 if stored.kind == "f" and stored.itemsize > 4 else FLOAT32
-
-    def __call__(self, block: Block) -> Block:
-        """For a block of whole samples."""
-        return self.apply(block, self.measure(block))
-
-    def measure(self, block: Block) -> np.ndarray | None:
-        """Check a block of whole samples, and return their totals if those are needed."""
-        if self != Normaliser():
-            check_counts(block)
-        return None if self.total is None else row_totals(block)
-
-    def apply(self, block: Block, totals: np.ndarray | None) -> Block:
-        values = stored_values(block)
-        dtype = self.dtype(values.dtype)
-        out = values if getattr(block, "owned", False) and values.dtype == dtype else values.astype(dtype)
-        if totals is not None:
-            factors = np.divide(self.total or 1, totals, out=np.ones(len(totals)), where=totals > 0).astype(dtype)
-            out *= block.per_entry(SAMPLES, factors) if isinstance(block, SparseBlock) else factors[:, None]
-        if self.function is not None:
-            self.function(out, out=out)
-        return block.with_data(out) if isinstance(block, SparseBlock) else DenseBlock(out, block.space, owned=True)

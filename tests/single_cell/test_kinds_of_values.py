@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import bigpca
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.single_cell import api
 from bigpca.single_cell.formats.anndata import label_batches
@@ -135,6 +136,6 @@ def test_columns_with_a_slash_in_their_names_are_read(tmp_path):
     adata.obs["CD4/CD8"], adata.obs["T/B"] = np.arange(300), pd.Categorical(["T", "B"] * 150)
     adata.var["up/down"] = adata.var["marked"]
     path = write(adata, tmp_path / "a.h5ad")
-    found, obs = next(label_batches(Location.of(path))), anndata.read_h5ad(path).obs
+    found, obs = next(label_batches(Location.of(path), ReadLimits())), anndata.read_h5ad(path).obs
     assert {name: found[name].tolist() for name in obs} == obs.astype(str).to_dict("list")
     assert api.prepare(path, gene_column="up/down").shape == (300, 40)

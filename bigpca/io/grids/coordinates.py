@@ -19,29 +19,47 @@ class OtherGrid(InputError):
 
 
 def grid_order(wanted: Labels, given: Labels) -> np.ndarray | None:
-    """The position in `given` of each place in `wanted`, which has as many, or None if they are in one order."""
-    ours, theirs = ({name.removesuffix(INDEX): name for name in labels.columns} for labels in (wanted, given))
+    """Return the position in `given` of each place in `wanted`, which has as many, or None if they are in one order.
+
+    Raise `OtherGrid` if the places differ.
+    """
+    # The column that labels each dimension: its coordinate, or its index.
+    ours = {name.removesuffix(INDEX): name for name in wanted.columns}
+    theirs = {name.removesuffix(INDEX): name for name in given.columns}
     pairs = {}
-    for name in (name for name in ours if name in theirs):
-        pair = wanted[ours[name]], given[theirs[name]]
-        pairs[name] = pair if ours[name] == theirs[name] else (_by_appearance(pair[0]), _by_appearance(pair[1]))
-    unpaired = [[own[name] for name in own if name not in pairs] for own in (ours, theirs)]
+    for dimension in ours:
+        if dimension in theirs:
+            one, other = wanted[ours[dimension]], given[theirs[dimension]]
+            if ours[dimension] != theirs[dimension]:  # Only one side has a coordinate, so indices are compared.
+                one, other = _by_appearance(one), _by_appearance(other)
+            pairs[dimension] = one, other
+    only_ours = [column for dimension, column in ours.items() if dimension not in pairs]
+    only_theirs = [column for dimension, column in theirs.items() if dimension not in pairs]
+    other_dimensions = bool(only_ours and only_theirs)
     fault = next(filter(None, (difference(name, *pair) for name, pair in pairs.items())), None)
-    if fault is None and (not all(unpaired) or _renamed(wanted, given, *unpaired)):
+    if fault is None and (not other_dimensions or _renamed(wanted, given, only_ours, only_theirs)):
         return None
-    if pairs:
-        ranks = [[np.unique(pair[side], return_inverse=True)[1] for pair in pairs.values()] for side in (0, 1)]
-        first, second = map(np.lexsort, ranks)
-        distinct = np.any([np.diff(rank[first]) != 0 for rank in ranks[0]], axis=0).all()
-        if distinct and not any(difference(name, one[first], other[second]) for name, (one, other) in pairs.items()):
-            return second[np.argsort(first)] if fault else None
-    if fault and not all(unpaired):
+    order = _permutation(pairs) if pairs else None
+    if order is not None:
+        return order if fault else None
+    if fault and not other_dimensions:
         raise OtherGrid(f"place {fault}")
     raise OtherGrid(f"one runs along {listing(ours)} and the other along {listing(theirs)}")
 
 
+def _permutation(pairs: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray | None:
+    """Return the order that makes the second column of each pair equal to the first, if exactly one does."""
+    our_ranks = [np.unique(one, return_inverse=True)[1] for one, _ in pairs.values()]
+    their_ranks = [np.unique(other, return_inverse=True)[1] for _, other in pairs.values()]
+    first, second = np.lexsort(our_ranks), np.lexsort(their_ranks)
+    distinct = np.any([np.diff(rank[first]) != 0 for rank in our_ranks], axis=0).all()
+    if not distinct or any(difference(name, one[first], other[second]) for name, (one, other) in pairs.items()):
+        return None
+    return second[np.argsort(first)]
+
+
 def difference(name: str, one: np.ndarray, other: np.ndarray) -> str | None:
-    """The first entry, in words, at which two columns of labels differ by more than rounding to float32."""
+    """Describe the first entry at which two columns of labels differ by more than rounding to float32, if any."""
     if one is other:
         return None
     if (one.dtype.kind in "biuf") != (other.dtype.kind in "biuf"):
@@ -50,13 +68,14 @@ def difference(name: str, one: np.ndarray, other: np.ndarray) -> str | None:
     if not same.all() and "f" in (one.dtype.kind, other.dtype.kind):
         values = np.unique(one[np.isfinite(one)]).astype(float)
         spacing = np.median(np.diff(values)) if len(values) > 1 else np.inf
-        same = np.isclose(one, other, 0, min(1e-6 * np.abs(values).max(initial=0), spacing / 10), equal_nan=True)
+        tolerance = min(1e-6 * np.abs(values).max(initial=0), spacing / 10)
+        same = np.isclose(one, other, rtol=0, atol=tolerance, equal_nan=True)
     at = int(same.argmin())
     return None if same[at] else f"{at:,} has {name} {one[at]} and {other[at]}"
 
 
-def side_by_side(parts: Sequence[Labels], sizes: Sequence[int], variables: Sequence[str]) -> Labels:
-    """The features of several variables end to end, each with its variable's name and all of its coordinates."""
+def label_variables(parts: Sequence[Labels], sizes: Sequence[int], variables: Sequence[str]) -> list[Labels]:
+    """Return each variable's feature labels with its name, and with NaN for coordinates that only others have."""
     names = dict.fromkeys(name for part in parts for name in part.columns)
     filled = []
     for part, size, variable in zip(parts, sizes, variables, strict=True):
@@ -66,17 +85,17 @@ def side_by_side(parts: Sequence[Labels], sizes: Sequence[int], variables: Seque
             text = any(name in other.columns and other[name].dtype.kind == "T" for other in parts)
             columns[name] = as_text(column) if text else column
         filled.append(Labels(columns))
-    return Labels.concatenate(filled)
+    return filled
 
 
 def _by_appearance(column: np.ndarray) -> np.ndarray:
-    """Each entry's index along its dimension: distinct values are numbered as they first appear."""
+    """Return each entry's index along its dimension: distinct values are numbered as they first appear."""
     _, first, inverse = np.unique(column, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
 
 
 def _renamed(wanted: Labels, given: Labels, ours: list[str], theirs: list[str]) -> bool:
-    """Whether these coordinates differ only in their names, as lat and latitude may."""
+    """Return whether the coordinates `ours` and `theirs` differ only in their names, as lat and latitude may."""
     if len(ours) != len(theirs) or any(name.endswith(INDEX) for name in ours + theirs):
         return False
     return not any(difference(one, wanted[one], given[other]) for one, other in zip(ours, theirs, strict=True))

@@ -240,4 +240,4 @@ def _has_duplicates(matrix: SparseSource, limits: ReadLimits) -> bool:
 def open_file(location: Location, limits: ReadLimits, key: str | None = None) -> Any:
     import importlib
 
-    return importlib.import_module("bigpca.single_cell.formats.tenx_folder").open_file(location, limits, key)
+    return importlib.import_module("bigpca.single_cell.formats.tenx").open_file(location, limits, key)
