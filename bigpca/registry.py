@@ -88,7 +88,7 @@ FORMATS = {
     "loom": Format("single_cell.formats.loom", (".loom",), inside=("hdf5",)),
     "10x-hdf5": Format("single_cell.formats.tenx", inside=("hdf5",)),
     "matrix-market": Format(
-        "single_cell.formats.tenx_folder", (".mtx", ".mtx.gz"), folder_files=("matrix.mtx", "matrix.mtx.gz")
+        "single_cell.formats.tenx", (".mtx", ".mtx.gz"), folder_files=("matrix.mtx", "matrix.mtx.gz")
     ),
     "npz": Format("io.sparse.npz", (".npz",)),
     "parquet": Format("io.tables.parquet", (".parquet", ".pq"), (b"PAR1",)),

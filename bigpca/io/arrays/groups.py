@@ -9,7 +9,7 @@ import numpy as np
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError
 from bigpca.io.arrays.base import STORED_ROWS, ArraySource, SampleDims, StoredArray
-from bigpca.io.labels import Labels, as_text, extend
+from bigpca.io.labels import as_text, extend
 from bigpca.io.limits import ReadLimits, transitional
 from bigpca.io.location import Location
 from bigpca.io.source import Source
@@ -111,12 +111,3 @@ def text_column(array: Any, limits: ReadLimits | None = None) -> np.ndarray:
     for start in range(0, array.shape[0], _NAMES_AT_ONCE):
         extend(column, {"names": as_text(array[start : start + _NAMES_AT_ONCE])}, limits)
     return column["names"]
-
-
-def labelled(source: Source, samples: Labels, features: Labels, where: object) -> Source:
-    """`source` with labels that come from elsewhere in its file or folder."""
-    for labels, count, noun in zip((samples, features), source.shape, ("cells", "genes"), strict=True):
-        for column in labels.columns.values():
-            if len(column) != count:
-                raise InputError(f"{where} names {len(column):,} {noun}, and its matrix has {count:,}. Write it again.")
-    return source.described(samples, features)

@@ -235,9 +235,3 @@ def _has_duplicates(matrix: SparseSource, limits: ReadLimits) -> bool:
         block.sum_duplicates()
         distinct += block.nnz
     return distinct < n_entries
-
-
-def open_file(location: Location, limits: ReadLimits, key: str | None = None) -> Any:
-    import importlib
-
-    return importlib.import_module("bigpca.single_cell.formats.tenx").open_file(location, limits, key)
