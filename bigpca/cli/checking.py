@@ -10,7 +10,7 @@ import click
 from bigpca.analysis.drift import drift, plan_drift
 from bigpca.analysis.monitoring import Chart
 from bigpca.engine.output.write import write
-from bigpca.engine.planner.commands import Step, beside, require_memory
+from bigpca.engine.planner.layouts import Step, beside, require_memory
 from bigpca.engine.planner.single_pass import table_memory
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources

@@ -16,6 +16,7 @@ from bigpca.cli.options import (
     choice,
     fitting,
     flag,
+    given,
     model_argument,
     open_inputs,
     reading,
@@ -70,13 +71,13 @@ def fit(
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
     with start_runner(running) as runner, cached_view(open_inputs(inputs, reading, running, runner)) as source:
         source = prepare_cells(source, preparing, runner)
-        if not no_scores:
-            scores_name = scores_name or default_scores_name(source)
+        if not scores_name:
+            scores_name = None if no_scores else default_scores_name(source)
         filtered = _filter_for_fit(source, filtering, fitting, runner)
         copied_labels = filtered.features.nbytes if filtered.shape[1] < source.shape[1] else 0
         source = filtered
         with runner.holding(copied_labels):
-            model = fit_into(folder, source, settings_from(fitting, source.shape), scores_name or None, runner)
+            model = fit_into(folder, source, settings_from(fitting, source.shape), scores_name, runner)
     click.echo(f"{describe(model, source.traits.records)}\nResults are in {folder}")
 
 
@@ -84,8 +85,8 @@ def _filter_for_fit(source: Source, filtering: Options, fitting: Options, runner
     """Apply the genotype filters. A budget too small for them is refused with a minimum that also holds the fit."""
     if source.traits.field != "genotypes":
         return filter_genotypes(source, filtering, runner)
-    from bigpca.cli.fit import check_budget
-    from bigpca.engine.planner.commands import beside
+    from bigpca.engine.fit import plan_with_scores
+    from bigpca.engine.planner.layouts import beside
     from bigpca.genetics.calls import plan_counting
 
     resources = runner.resources(source)
@@ -94,7 +95,7 @@ def _filter_for_fit(source: Source, filtering: Options, fitting: Options, runner
     except TooLittleMemory:
         settings = settings_from(fitting, source.shape)
         counting = partial(plan_counting, source.storage)
-        check_budget(source, settings, beside(resources, source.features.nbytes), later=[counting])
+        plan_with_scores(source, settings, beside(resources, source.features.nbytes), later=[counting])
         raise
 
 
@@ -130,8 +131,7 @@ def plan(
     No values are read, unless a filter such as --maf or --top-genes depends on them. --workers plans for that many
     workers, each with --memory and --threads, and starts none.
     """
-    from bigpca.cli.fit import check_budget
-    from bigpca.engine.fit import request_for
+    from bigpca.engine.fit import plan_with_scores, request_for
     from bigpca.engine.planner.fit import plan_fit
     from bigpca.engine.runner import late_imports
     from bigpca.engine.runtime import Worker
@@ -144,7 +144,7 @@ def plan(
         if shape:
             options = reading | preparing | filtering
             genotypes = options.pop("genotypes")
-            if unusable := [name for name, value in options.items() if value not in (None, False, ())]:
+            if unusable := given(options):
                 raise InputError(f"{flag(unusable[0])} needs an INPUT. Give --shape as it will be in the fit.")
             source = _source_without_values(shape, dtype, genotypes)
         else:
@@ -159,7 +159,7 @@ def plan(
         try:
             click.echo(plan_fit(request_for(source.storage, source.traits, settings), resources))
         except TooLittleMemory:
-            check_budget(source, settings, resources)  # Its minimum holds the scores too.
+            plan_with_scores(source, settings, resources)  # Its minimum holds the scores too.
             raise
 
 
@@ -174,9 +174,10 @@ def _source_without_values(shape: tuple[int, int], dtype: str | None = None, gen
     from bigpca.io.source import Source
 
     kind = np.dtype(dtype or "float32")
+    rows, columns = plain_chunk_shape(shape, kind)
 
     class ShapeOnly(Source):
-        storage = packed_storage(*shape) if genotypes else Storage(shape, kind, plain_chunk_shape(shape, kind))
+        storage = packed_storage(*shape) if genotypes else Storage(shape, kind, (rows, columns))
         traits = Traits(field="genotypes" if genotypes else None)
 
         def read(self, *_: object) -> Block:
@@ -297,8 +298,8 @@ def report(folder: Path, labels: Path | None, color: str | None, running: Option
 @click.option("--memory", default="300MB", show_default=True, metavar="SIZE", help="The budget of the fit.")
 def demo(folder: Path, samples: int, memory: str) -> None:
     """Simulate a matrix several times larger than a memory budget, fit it inside that budget, and report."""
-    from bigpca.cli.fit import check_budget
     from bigpca.cli.results import describe, fit_into
+    from bigpca.engine.fit import plan_with_scores
     from bigpca.engine.runner import Runner
     from bigpca.engine.runtime import Runtime
     from bigpca.engine.settings import Settings
@@ -314,9 +315,8 @@ def demo(folder: Path, samples: int, memory: str) -> None:
     source = _source_without_values((samples, _DEMO_FEATURES))
     scores = _source_without_values((samples, _DEMO_COMPONENTS))
     with Runner(runtime) as runner:
-        check_budget(
-            source, settings, runner.resources(source), later=[partial(plan_report, scores.storage, _DEMO_FEATURES)]
-        )
+        report_step = partial(plan_report, scores.storage, _DEMO_FEATURES)
+        plan_with_scores(source, settings, runner.resources(source), later=[report_step])  # Before simulating.
         with staged_files(folder, "input") as scratch:
             path = scratch / "simulated.npy"
             size = format_size(source.storage.nbytes)

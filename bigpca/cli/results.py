@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from bigpca.cli.fit import check_budget
 from bigpca.engine import fit, transform
 from bigpca.engine.fields import find_field
 from bigpca.engine.output.arrays import to_numpy
@@ -40,12 +39,12 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     with rescuing(folder) as fitted, results_folder(folder, names, inputs) as stage:
         if scores_name:
             write_scores = scores_writer(folder / scores_name, inputs)
-        check_budget(source, settings, runner.resources(source), bool(scores_name))
-        model = fit.fit(source, settings, runner)
+        plan = fit.plan_with_scores(source, settings, runner.resources(source), bool(scores_name))
+        model = fit.fit(source, settings, runner, plan)
         fitted(model)
         if scores_name:
             write_scores(source, model, stage / scores_name, runner)
-        if model.genotypes:
+        if model.field == "genotypes":
             from bigpca.genetics.formats.eigenvec import EIGENVAL, write_eigenval
 
             write_eigenval(stage / EIGENVAL, model)

@@ -78,9 +78,8 @@ def annotate(
 
     Writes obsm/X_pca, varm/PCs and uns/pca in place, and leaves X as it is. Here -k defaults to 50.
     """
-    from bigpca.cli.fit import check_budget
     from bigpca.cli.results import describe
-    from bigpca.engine.fit import fit
+    from bigpca.engine.fit import fit, plan_with_scores
     from bigpca.model.file import load_model
     from bigpca.single_cell.annotation import annotate as write_pca
     from bigpca.single_cell.annotation import open_target
@@ -98,8 +97,8 @@ def annotate(
         else:
             source = prepare(source, runner, **preparing)
             settings = settings_from(fitting, source.shape, COMPONENTS)
-            check_budget(source, settings, runner.resources(source))
-            model = fit(source, settings, runner)
+            plan = plan_with_scores(source, settings, runner.resources(source))
+            model = fit(source, settings, runner, plan)
             click.echo(describe(model, source.traits.records))
         notes = write_pca(target, source, model, runner)
     if model_path:  # A fit has printed its notes already.

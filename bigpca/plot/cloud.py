@@ -15,8 +15,7 @@ from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.engine import reductions
 from bigpca.engine.output.arrays import to_numpy
-from bigpca.engine.planner.commands import beside
-from bigpca.engine.planner.layouts import MemoryNeed, quickest_to_read
+from bigpca.engine.planner.layouts import MemoryNeed, beside, quickest_to_read
 from bigpca.engine.planner.single_pass import rowwise_height
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources

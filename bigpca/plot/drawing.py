@@ -119,7 +119,8 @@ def draw_points(ax: Axes, points: np.ndarray, rows: np.ndarray, colouring: Colou
     style = defaults | style
     codes = colouring.codes[rows]
     if not colouring.groups:
-        ax.scatter(*points.T, c=colouring.palette[codes], **style)
+        style["c"] = colouring.palette[codes]
+        ax.scatter(*points.T, **style)
         return
     for layer, code in product(range(_LAYERS), colouring.drawing_order()):
         members = points[codes == code][layer::_LAYERS]

@@ -22,11 +22,6 @@ from bigpca.io.location import Location
 from bigpca.io.source import Source
 from bigpca.plot.colours import Colouring, batches, colouring_of, plain
 
-_LABEL_TABLES = {
-    ".parquet": "io.tables.parquet:label_batches",
-    ".pq": "io.tables.parquet:label_batches",
-    ".h5ad": "single_cell.formats.anndata:label_batches",
-}
 _ENOUGH_MATCHES = 5000  # Matched names after which it is clear which column holds them.
 
 
@@ -44,7 +39,7 @@ class LabelTable:
         if not location.exists():
             raise InputError(f"{location} does not exist. Check the path.")
         ending = os.path.splitext(location.name.lower())[1]
-        return cls(location, registry.load(_LABEL_TABLES.get(ending, "io.tables.text:label_batches")))
+        return cls(location, registry.load(registry.LABEL_TABLES.get(ending, "io.tables.text:label_batches")))
 
     def label_batches(self, limits: ReadLimits, columns: Sequence[str] | None = None) -> Iterator[Labels]:
         """Yield the named `columns`, or all, as text, a block of rows at a time."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64
-from bigpca.engine.planner.commands import beside, require_memory
+from bigpca.engine.planner.layouts import beside, require_memory
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.io.labels import Labels
