@@ -1,1 +1,1 @@
-"""Tables: text, Parquet and data frames."""
+"""Tables of named columns: delimited text, GCT, Parquet, and pandas, Dask, Polars and Arrow data frames."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,134 +15,154 @@ from bigpca.errors import InputError, brief
 from bigpca.io.arrays.base import ArraySource
 from bigpca.io.join import touched
 from bigpca.io.labels import Labels
+from bigpca.io.limits import ReadLimits
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import Storage, Tile, Traits
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
-from bigpca.io.tables.arrow_columns import ArrowColumns, column_values
+from bigpca.io.tables.arrow_columns import ArrowColumns, Extremes, copy_overlap
+from bigpca.io.tables.checks import select_rows
 from bigpca.io.tables.columns import SAMPLE_ROWS, Names
 
 _WHERE = "The data frame"
-_BATCH_ENTRIES = 1_000_000  # Converted at once.
+_ENTRIES_AT_ONCE = 1_000_000
 _FEWEST_ROWS = 256  # Below this, the call for each column costs more than its values.
 
 
-def from_object(data: Any, id_column: str | None = None, columns: Names = None, drop_columns: Names = None) -> Source:
-    """A frame in memory is read in place. A query, dataset or stream is read once, into a scratch file."""
+def from_object(
+    data: Any,
+    limits: ReadLimits,
+    id_column: str | None = None,
+    columns: Names = None,
+    drop_columns: Names = None,
+    drop_rows: Names = None,
+    keep_summaries: bool = False,
+) -> Source:
+    """Open a frame in memory in place, or read a query, dataset or stream once, into a scratch file."""
     in_memory = hasattr(type(data), "__array__")
     if in_memory and not hasattr(data, "columns"):  # A single column, which may hold a vector for each sample.
         return MemorySource(np.asarray(data))
     try:
-        with _reader(data) as reader:
-            batches = filter(len, reader)
-            head = reader.read_all() if in_memory else _first_rows(batches, reader.schema)
+        with _batch_reader(data) as reader:
+            unread = filter(len, reader)
+            head = reader.read_all() if in_memory else _first_rows(unread, reader.schema)
             if not head.num_rows:
                 raise InputError(f"{_WHERE} has no rows. If it is a stream, it can be read only once.")
 
-            def start(name: str) -> Iterator[Any]:
+            def read_column(name: str) -> Iterator[Any]:
                 column = head.column(name)
                 return (column.slice(top, SAMPLE_ROWS) for top in range(0, len(column), SAMPLE_ROWS))
 
+            extremes = _integer_extremes(head)
             table = ArrowColumns(
-                head.schema, start, _integer_extremes(head), _WHERE, id_column, columns, drop_columns, guess_ids=False
+                head.schema, read_column, extremes, _WHERE, id_column, columns, drop_columns, guess_ids=False
             )
-            if not in_memory:
-                return _stored(chain(filter(len, head.to_batches()), batches), table)
+            batches = filter(len, head.to_batches())
+            source: Source
+            if in_memory:
+                source = _TableSource(head, table)
+                labels = Labels.collect(map(table.labels, batches), limits)
+            else:
+                source, labels = _copy_to_scratch(chain(batches, unread), table, limits)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read the {type(data).__name__} as a table of Arrow ({brief(error)}).") from error
-    labels = Labels.collect(map(table.labels_of, filter(len, head.to_batches())))
-    return table.described(_Table(head, table), labels)
+    return select_rows(table.described(source, labels), _WHERE, drop_rows, keep_summaries)
 
 
-def _reader(data: Any) -> Any:
-    """An Arrow `RecordBatchReader` of the rows of `data`."""
-    kind = type(data)
-    if hasattr(kind, "__arrow_c_stream__"):
+def _batch_reader(data: Any) -> Any:
+    """Return an Arrow `RecordBatchReader` of the rows of `data`."""
+    cls = type(data)
+    if hasattr(cls, "__arrow_c_stream__"):
         return pa.RecordBatchReader.from_stream(data)
-    if hasattr(kind, "collect_batches"):  # A Polars LazyFrame.
-        return _reader(data.collect_batches())
-    if hasattr(kind, "scanner"):
-        data = _scanner(data)
-    elif not hasattr(kind, "to_reader"):
-        from pyarrow.interchange import from_dataframe
+    if hasattr(cls, "collect_batches"):  # A Polars LazyFrame.
+        return _batch_reader(data.collect_batches())
+    if hasattr(cls, "scanner"):
+        return _scanner(data).to_reader()
+    if hasattr(cls, "to_reader"):
+        return data.to_reader()
+    from pyarrow.interchange import from_dataframe
 
-        data = from_dataframe(data)
-    return data.to_reader()
+    return from_dataframe(data).to_reader()
 
 
 def _scanner(dataset: Any) -> Any:
-    """A scanner of an Arrow dataset that reads little ahead. By default it buffers whole files, several at once."""
+    """Return a scanner of an Arrow dataset that reads little ahead. The default buffers several whole files."""
     from pyarrow.dataset import ParquetFragmentScanOptions
 
-    own = getattr(getattr(dataset, "format", None), "default_fragment_scan_options", None)
-    plain = isinstance(own, ParquetFragmentScanOptions) and _unencrypted(own)
+    own_options = getattr(getattr(dataset, "format", None), "default_fragment_scan_options", None)
+    encrypted = any(getattr(own_options, name, None) for name in ("decryption_properties", "parquet_decryption_config"))
+    plain_parquet = isinstance(own_options, ParquetFragmentScanOptions) and not encrypted
     return dataset.scanner(
-        batch_size=max(_FEWEST_ROWS, _BATCH_ENTRIES // max(1, len(dataset.schema))),
+        batch_size=max(_FEWEST_ROWS, _ENTRIES_AT_ONCE // max(1, len(dataset.schema))),
         batch_readahead=1,
         fragment_readahead=1,
-        fragment_scan_options=ParquetFragmentScanOptions(pre_buffer=False) if plain else None,
+        fragment_scan_options=ParquetFragmentScanOptions(pre_buffer=False) if plain_parquet else None,
         use_threads=False,
     )
 
 
-def _unencrypted(options: Any) -> bool:
-    return not any(getattr(options, name, None) for name in ("decryption_properties", "parquet_decryption_config"))
-
-
 def _first_rows(batches: Iterator[Any], schema: Any) -> Any:
-    """A table of as many of `batches` as it takes to judge the roles of the columns."""
-    first: list[Any] = []
-    while sum(map(len, first)) < SAMPLE_ROWS and (batch := next(batches, None)) is not None:
+    """Return a table of as many of `batches` as it takes to infer the roles of the columns."""
+    first = []
+    for batch in batches:
         first.append(batch)
+        if sum(map(len, first)) >= SAMPLE_ROWS:
+            break
     return pa.Table.from_batches(first, schema)
 
 
-def _integer_extremes(table: Any) -> dict[str, tuple[int, int]]:
-    """The least and greatest of each column of 64-bit integers in the first rows."""
+def _integer_extremes(table: Any) -> Extremes:
+    """Return the least and greatest value in the first rows of each column of 64-bit integers."""
     import pyarrow.compute as pc
 
-    columns = zip(table.column_names, table.slice(0, SAMPLE_ROWS).columns, strict=True)
-    found = ((name, pc.min_max(c).as_py()) for name, c in columns if c.type in (pa.int64(), pa.uint64()))
-    return {name: (ends["min"], ends["max"]) for name, ends in found if ends["min"] is not None}
+    extremes = {}
+    for name, column in zip(table.column_names, table.slice(0, SAMPLE_ROWS).columns, strict=True):
+        if column.type in (pa.int64(), pa.uint64()):
+            found = pc.min_max(column).as_py()
+            if found["min"] is not None:
+                extremes[name] = found["min"], found["max"]
+    return extremes
 
 
-def _stored(batches: Iterator[Any], table: ArrowColumns) -> Source:
-    """The features of `batches` in a scratch file, with the labels that came in the same batches."""
-    scratch, space, rows = ScratchFile(), Workspace(), 0
-    width = sum(column.width for column in table.features)
-    step = max(_FEWEST_ROWS, _BATCH_ENTRIES // width)
+def _copy_to_scratch(batches: Iterator[Any], table: ArrowColumns, limits: ReadLimits) -> tuple[Source, Labels]:
+    """Write the features of `batches` to a scratch file. Returns them, and the labels that came in the same batches."""
+    scratch = ScratchFile()
+    space = Workspace()
+    width = table.edges[-1]
+    step = max(_FEWEST_ROWS, _ENTRIES_AT_ONCE // width)
+    n_rows = 0
 
-    def copy() -> Iterator[Labels]:
-        nonlocal rows
-        for piece in (batch.slice(start, step) for batch in batches for start in range(0, len(batch), step)):
-            part = _Table(pa.Table.from_batches([piece]), table, rows)
-            scratch.write_at(rows * width * table.dtype.itemsize, part.read(part.whole, space).to_array())
-            rows += len(piece)
-            yield table.labels_of(piece)
+    def copy_and_yield_labels() -> Iterator[Labels]:
+        nonlocal n_rows
+        for batch in batches:
+            for start in range(0, len(batch), step):
+                piece = batch.slice(start, step)
+                part = _TableSource(pa.Table.from_batches([piece]), table, top=n_rows)
+                scratch.write_at(n_rows * width * table.dtype.itemsize, part.read(part.whole, space).to_array())
+                n_rows += len(piece)
+                yield table.labels(piece)
 
-    labels = Labels.collect(copy())
-    source = ArraySource(ScratchArray(scratch, (rows, width), table.dtype), None)
-    return table.described(source.described(local=False), labels)
+    labels = Labels.collect(copy_and_yield_labels(), limits)
+    return ArraySource(ScratchArray(scratch, (n_rows, width), table.dtype), None).described(local=False), labels
 
 
-class _Table(Source):
-    """The features of an Arrow table, converted a tile at a time. Messages count its rows from `top`."""
+class _TableSource(Source):
+    """The features of an Arrow table in memory, converted a tile at a time. Messages count its rows from `top`."""
 
-    def __init__(self, table: Any, roles: ArrowColumns, top: int = 0) -> None:
-        self.columns, self.top, self.traits = roles.features, top, Traits(local=True)
-        self.arrays = [table.column(column.name) for column in self.columns]
-        self.lefts = [0, *accumulate(column.width for column in self.columns)]
-        chunk_shape = min(table.num_rows, _FEWEST_ROWS), max(column.width for column in self.columns)
-        self.storage = Storage((table.num_rows, self.lefts[-1]), roles.dtype, chunk_shape, copies=2)
+    def __init__(self, data: Any, table: ArrowColumns, top: int = 0) -> None:
+        self.table = table
+        self.top = top
+        self.arrays = [data.column(column.name) for column in table.features]
+        self.traits = Traits(local=True)
+        chunk_shape = min(data.num_rows, _FEWEST_ROWS), max(column.width for column in table.features)
+        self.storage = Storage((data.num_rows, table.edges[-1]), table.dtype, chunk_shape, copies=2)
 
     def read(self, tile: Tile, space: Workspace) -> DenseBlock:
-        out = space.array("read", tile.shape, self.dtype, "C" if len(self.columns) == 1 else "F")
-        for number in touched(self.lefts, tile.columns):
-            left, row = self.lefts[number] - tile.columns.start, 0
+        out = space.array("read", tile.shape, self.dtype, "C" if len(self.arrays) == 1 else "F")
+        for number in touched(self.table.edges, tile.columns):
+            row = tile.rows.start
             for chunk in filter(len, self.arrays[number][tile.rows].chunks):
-                top = self.top + tile.rows.start + row
-                values = column_values(chunk, self.columns[number], self.dtype, _WHERE, top)
-                values = values[:, max(0, -left) : tile.shape[1] - left]
-                out[row : row + len(chunk), max(0, left) :][:, : values.shape[1]] = values
+                values = self.table.values(chunk, number, self.top + row)
+                copy_overlap(values, row, self.table.edges[number], tile, out)
                 row += len(chunk)
         return DenseBlock(out, space, owned=True)

@@ -1,4 +1,7 @@
-"""pandas and Dask data frames. As in scikit-learn, a column of numbers is a feature whatever its name."""
+"""pandas and Dask data frames. As in scikit-learn, a column of numbers is a feature whatever its name.
+
+They are read with pandas' own methods, not through Arrow, so that a frame of numbers is viewed and not copied.
+"""
 
 from __future__ import annotations
 
@@ -16,68 +19,88 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import BadValue, InputError, listing
 from bigpca.io.arrays.base import matrix_shape
 from bigpca.io.labels import Labels, as_text
-from bigpca.io.limits import allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.metadata import Storage, Tile, Traits
 from bigpca.io.source import Source
+from bigpca.io.tables.checks import select_rows, with_labels
 from bigpca.io.tables.columns import (
     SAMPLE_ROWS,
     Column,
     Names,
     assign_roles,
-    check_rounding,
     feature_names,
-    stray_cell,
-    uneven_vector,
+    not_a_number_error,
+    vector_length_error,
 )
 
 _WHERE = "The data frame"
 
 
-def from_pandas(frame: Any, id_column: str | None = None, columns: Names = None, drop_columns: Names = None) -> Source:
+def from_pandas(
+    frame: Any,
+    limits: ReadLimits,
+    id_column: str | None = None,
+    columns: Names = None,
+    drop_columns: Names = None,
+    drop_rows: Names = None,
+    keep_summaries: bool = False,
+) -> Source:
+    """Open a pandas frame, which is read in place. The options are those of `bigpca.open`."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"PCA needs samples × features, not a {type(frame).__name__}. Reshape your data to 2-D.")
     matrix_shape(frame.shape, FLOAT64, _WHERE)
-    reader = _Reader(frame.head(SAMPLE_ROWS), id_column, columns, drop_columns)
-    labels = reader.labels(frame)
-    allowance().take_labels(labels.nbytes)
-    return reader.described(_Frame(frame, reader), labels, frame.index)
+    table = _FrameColumns(frame.head(SAMPLE_ROWS), id_column, columns, drop_columns)
+    labels = table.labels(frame)
+    limits.take_labels(labels.nbytes)
+    source = table.described(_FrameSource(frame, table), labels, frame.index, limits)
+    return select_rows(source, _WHERE, drop_rows, keep_summaries)
 
 
-def from_dask(frame: Any, id_column: str | None = None, columns: Names = None, drop_columns: Names = None) -> Source:
-    """The frame is computed once, now: its rows need not come in the same order a second time."""
+def from_dask(
+    frame: Any,
+    limits: ReadLimits,
+    id_column: str | None = None,
+    columns: Names = None,
+    drop_columns: Names = None,
+    drop_rows: Names = None,
+    keep_summaries: bool = False,
+) -> Source:
+    """Open a Dask frame. It is computed once, now, since its rows need not come in the same order a second time."""
     from bigpca.io.tables import partitions
 
-    reader = _Reader(_dask_head(frame), id_column, columns, drop_columns)
-    source, labels, indexes = partitions.store(frame, reader.split, reader.width, reader.dtype)
-    index = indexes[0].append(indexes[1:]) if not _restart(indexes) else pd.RangeIndex(source.shape[0])
-    if _is_row_numbers(index) and not index.is_unique:
-        index = pd.RangeIndex(len(index))
-    return reader.described(source, labels, index)
+    table = _FrameColumns(_dask_head(frame), id_column, columns, drop_columns)
+    source, labels, indexes = partitions.store(frame, table.split, table.width, table.dtype, limits)
+    source = table.described(source, labels, _joined_index(indexes), limits)
+    return select_rows(source, _WHERE, drop_rows, keep_summaries)
 
 
 def map_dask(frame: Any, view: Callable[[Source], Source], read: Callable[[Source], np.ndarray], framed: bool) -> Any:
-    """`read(view(partition))` for each partition of a Dask frame, lazily.
+    """Return `read(view(partition))` for each partition of a Dask frame, lazily.
 
     The result is a Dask array or, if `framed`, a Dask frame with the same index and divisions.
     """
     from bigpca.io.tables import partitions
 
-    reader = _Reader(_dask_head(frame), None, None, None)
-    example = view(_Frame(frame._meta_nonempty, reader))  # Columns that are absent are reported now.
+    table = _FrameColumns(_dask_head(frame))
+    example = view(_FrameSource(frame._meta_nonempty, table))  # Columns that are absent are reported now.
     empty = np.empty((0, example.shape[1]), example.dtype)
 
     def values(partition: Any) -> np.ndarray:
+        if not len(partition):
+            return empty
         try:
-            return read(view(_Frame(reader.in_order(partition), reader))) if len(partition) else empty
+            return read(view(_FrameSource(table.aligned(partition), table)))
         except BadValue as error:
             where = f" of a partition, at index {partition.index[error.row]}{error.where or ''}"
             raise BadValue(error.row, error.column, error.value, where) from None
 
-    return (partitions.map_to_frame if framed else partitions.map_to_array)(frame, values, empty)
+    if framed:
+        return partitions.map_to_frame(frame, values, empty)
+    return partitions.map_to_array(frame, values, empty)
 
 
 def to_pandas(values: np.ndarray, samples: Labels) -> Any:
-    """`values` as a data frame, indexed by the samples' names, in their own type, if they have any."""
+    """Return `values` as a data frame, indexed by the samples' names, in their own type, if they have any."""
     if samples.key is None:
         return pd.DataFrame(values, copy=False)
     typed = samples.typed.get(samples.key)
@@ -85,57 +108,114 @@ def to_pandas(values: np.ndarray, samples: Labels) -> Any:
     return pd.DataFrame(values, pd.Index(names, name=samples.key), copy=False)
 
 
-def _dask_head(frame: Any) -> Any:
-    """The first rows of a Dask frame, or none if its types alone give each column's role."""
-    from bigpca.io.tables import partitions
+class _FrameColumns:
+    """The feature and label columns of a frame that begins with `head`, and how to read them from any of its rows."""
 
-    matrix_shape((1, *frame._meta.shape[1:]), FLOAT64, _WHERE)
-    typed = all(dtype.kind in "biufmM" and not _is_wide_integer(dtype) for dtype in frame.dtypes)
-    return frame._meta if typed else partitions.head(frame, SAMPLE_ROWS)
+    def __init__(
+        self, head: Any, id_column: str | None = None, columns: Names = None, drop_columns: Names = None
+    ) -> None:
+        dtypes = list(head.dtypes)
+        table = [_describe(head, i, str(name), dtypes[i]) for i, name in enumerate(head.columns)]
+        self.header = head.columns
+        self.roles = assign_roles(table, _WHERE, id_column, columns, drop_columns, guess_ids=False)
+        self.features = [table[position] for position in self.roles.features]
+        has_names = all(isinstance(head.columns[position], str) for position in self.roles.features)
+        self.names = feature_names(self.features) if has_names else Labels()
+        self.width = sum(column.width for column in self.features)
+        self.all_numbers = all(column.kind in ("real", "integer") for column in self.features)
+        feature_dtypes = [dtypes[position] for position in self.roles.features]
+        if self.features[0].kind == "vector":
+            feature_dtypes[0] = np.asarray(head.iloc[:, self.roles.features[0]].dropna().iloc[0]).dtype
+        self.dtype = FLOAT32 if all(dtype in (np.float16, np.float32) for dtype in set(feature_dtypes)) else FLOAT64
+        self._positions = np.array(self.roles.features)
+        self._adjacent = bool(np.all(np.diff(self._positions) == 1))
 
+    def values(self, frame: Any, top: int | None = None, features: slice = EVERY) -> np.ndarray:
+        """Return some `features` of `frame` as a matrix. `top` is the number of its first row, if that is known."""
+        if not self.all_numbers:
+            columns = zip(self.roles.features, self.features, strict=True)
+            parts = [self._column_values(frame.iloc[:, position], column, top) for position, column in columns]
+            return np.concatenate(parts, axis=1, dtype=self.dtype)[:, features]
+        wanted = self._positions[features]
+        frame = frame.iloc[:, slice(wanted[0], wanted[-1] + 1) if self._adjacent else wanted]  # A slice is a view.
+        try:
+            return frame.to_numpy(self.dtype)
+        except (TypeError, ValueError):  # The frame holds pandas' own NA.
+            return frame.astype(self.dtype).to_numpy()
 
-def _is_row_numbers(index: Any) -> bool:
-    return index.names == [None] and index.dtype.kind in "iu"
+    def _column_values(self, series: Any, column: Column, top: int | None) -> np.ndarray:
+        """Return one feature column, of any kind, as a matrix of `column.width` columns."""
 
+        def place(row: int) -> str:
+            return f"index {series.index[row]}" if top is None else f"row {top + row + 1:,}"
 
-def _restart(indexes: list[Any]) -> bool:
-    """Whether each partition only counts its own rows."""
-    return all(_is_row_numbers(index) and index.equals(pd.RangeIndex(len(index))) for index in indexes)
-
-
-def _labels(columns: dict[str, Any]) -> Labels:
-    """Series or indexes as labels without a key. Numbers, times and categories keep their types."""
-    text, typed = {}, {}
-    for name, values in columns.items():
-        if pd.api.types.infer_dtype(values) != "string":
-            import pyarrow as pa
-
+        if column.kind == "text":
             from bigpca.io.tables import arrow
 
-            with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
-                if arrow.is_kept((array := pa.array(values.array, from_pandas=True)).type):
-                    typed[name] = pa.chunked_array(map(arrow.without_views, getattr(array, "chunks", [array])))
-        text[name] = arrow.to_labels(typed[name]) if values.dtype.kind == "M" and name in typed else _cells(values)
-    return Labels(text, None, typed)
+            try:
+                return arrow.parse_numbers(arrow.from_numpy(_to_text(series)))[:, None]
+            except arrow.NotANumber as error:
+                raise not_a_number_error(_WHERE, place(error.position), column.name, error.cell) from None
+        if column.kind != "vector":
+            return series.astype(self.dtype).to_numpy()[:, None]
+        out = np.full((len(series), column.width), np.nan, self.dtype)
+        vectors = series.to_numpy()
+        for row in np.flatnonzero(series.notna()).tolist():
+            if np.shape(vectors[row]) != (column.width,):
+                raise vector_length_error(_WHERE, place(row), column, np.size(vectors[row]))
+            out[row] = vectors[row]
+        return out
+
+    def labels(self, frame: Any) -> Labels:
+        """Return the label columns of `frame`, without its index."""
+        return _to_labels({name: frame.iloc[:, position] for name, position in self.roles.labels.items()})
+
+    def aligned(self, partition: Any) -> Any:
+        """Return a partition of a Dask frame with its columns in the order of the first, which Dask does not ensure."""
+        if partition.columns.equals(self.header):
+            return partition
+        if absent := [name for name in self.header if name not in partition.columns]:
+            raise InputError(f"A partition of the data frame lacks the columns {listing(absent)}. Give all the same.")
+        return partition[self.header]
+
+    def split(self, partition: Any) -> tuple[np.ndarray, Labels]:
+        """Return the features and the labels of a partition of a Dask frame."""
+        partition = self.aligned(partition)
+        return self.values(partition), self.labels(partition)
+
+    def described(self, source: Source, labels: Labels, index: Any, limits: ReadLimits) -> Source:
+        """Return `source` with its features' names, its `labels`, and its `index` unless that only counts the rows."""
+        source = with_labels(source, labels, self.roles, self.features, _WHERE)
+        samples = source.samples
+        if index.names != [None] or not index.equals(pd.RangeIndex(len(index))):
+            names = [f"id{level or ''}" if name is None else str(name) for level, name in enumerate(index.names)]
+            levels = _to_labels({name: index.get_level_values(level) for level, name in enumerate(names)})
+            limits.take_labels(levels.nbytes)
+            column_names_rows = samples and (self.roles.has_id_column or _is_row_numbers(index))
+            samples = levels | replace(samples, key=samples.key if column_names_rows else names[0])
+        return source.described(samples, self.names)
 
 
-def _cells(values: Any) -> np.ndarray:
-    """A series or an index as text, with "" where it is missing."""
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
-        return as_text(values.to_numpy())
-    text = as_text(values.to_numpy() if values.dtype == object else values.astype(str).to_numpy(object))
-    text[np.asarray(pd.isna(values))] = ""
-    return text
+class _FrameSource(Source):
+    """The features of a pandas frame. A tile is converted when it is read, so the frame is never copied whole."""
 
+    def __init__(self, frame: Any, table: _FrameColumns) -> None:
+        self.frame = frame
+        self.table = table
+        self.features = table.names
+        self.traits = Traits(local=True)
+        chunk_shape = min(len(frame), 64), 1 if table.all_numbers else table.width
+        self.storage = Storage((len(frame), table.width), table.dtype, chunk_shape, copies=2)
 
-def _is_wide_integer(dtype: Any) -> bool:
-    return dtype.kind in "iu" and getattr(dtype, "subtype", dtype).itemsize == 8  # A sparse type has a subtype.
+    def read(self, tile: Tile, space: Workspace) -> DenseBlock:
+        return DenseBlock(self.table.values(self.frame.iloc[tile.rows], tile.rows.start, tile.columns), space)
 
 
 def _describe(head: Any, position: int, name: str, dtype: Any) -> Column:
+    """Return the `Column` at `position` in a frame. Its first rows, `head`, are read only if `dtype` is not enough."""
     if dtype.kind == "c":
         raise InputError(f"Complex data not supported: column {name!r} of the data frame is {dtype}. Convert it first.")
-    if _is_wide_integer(dtype):
+    if _is_int64(dtype):
         return Column(name, "integer", list(map(str, head.iloc[:, position].array[::20].tolist())))
     if dtype.kind in "biuf":
         return Column(name, "integer" if dtype.kind in "iu" else "real")
@@ -144,102 +224,61 @@ def _describe(head: Any, position: int, name: str, dtype: Any) -> Column:
     series = head.iloc[:, position]
     first = next(iter(series.dropna()), None)
     if isinstance(first, list | tuple | np.ndarray):
-        vector = np.ndim(first) == 1 and len(first) > 0 and isinstance(first[0], numbers.Real)
-        return Column(name, "vector" if vector else "nested", width=len(first))
+        is_vector = np.ndim(first) == 1 and len(first) > 0 and isinstance(first[0], numbers.Real)
+        return Column(name, "vector" if is_vector else "nested", width=len(first))
     if isinstance(first, dict | set | bytes):
         return Column(name, "nested")
-    return Column(name, "text", _cells(series).tolist())
+    return Column(name, "text", _to_text(series).tolist())
 
 
-class _Reader:
-    """Turns any rows of a frame that begins with `head` into numbers."""
+def _is_int64(dtype: Any) -> bool:
+    return dtype.kind in "iu" and getattr(dtype, "subtype", dtype).itemsize == 8  # A sparse type has a subtype.
 
-    def __init__(self, head: Any, id_column: str | None, columns: Names, drop_columns: Names) -> None:
-        dtypes = list(head.dtypes)
-        table = [_describe(head, i, str(name), dtypes[i]) for i, name in enumerate(head.columns)]
-        self.roles = assign_roles(table, _WHERE, id_column, columns, drop_columns, guess_ids=False)
-        self.columns = [table[position] for position in self.roles.features]
-        self.header = head.columns
-        named = all(isinstance(head.columns[position], str) for position in self.roles.features)
-        self.features = feature_names(self.columns) if named else Labels()
-        self.plain = all(column.kind in ("real", "integer") for column in self.columns)
-        self.width = sum(column.width for column in self.columns)
-        kept = [dtypes[position] for position in self.roles.features]
-        if self.columns[0].kind == "vector":
-            kept[0] = np.asarray(head.iloc[:, self.roles.features[0]].dropna().iloc[0]).dtype
-        self.dtype = FLOAT32 if all(dtype in (np.float16, np.float32) for dtype in set(kept)) else FLOAT64
-        self.positions = np.array(self.roles.features)
-        self.adjacent = bool(np.all(np.diff(self.positions) == 1))
 
-    def values(self, frame: Any, top: int | None = None, span: slice = EVERY) -> np.ndarray:
-        """The features `span` of `frame`, whose first row has the number `top` if that is known."""
-        if not self.plain:
-            pairs = zip(self.roles.features, self.columns, strict=True)
-            parts = [self._parsed(frame.iloc[:, position], column, top) for position, column in pairs]
-            return np.concatenate(parts, axis=1, dtype=self.dtype)[:, span]
-        wanted = self.positions[span]
-        frame = frame.iloc[:, slice(wanted[0], wanted[-1] + 1) if self.adjacent else wanted]  # A slice is a view.
-        try:
-            return frame.to_numpy(self.dtype)
-        except (TypeError, ValueError):  # pandas' own NA.
-            return frame.astype(self.dtype).to_numpy()
+def _to_labels(columns: dict[str, Any]) -> Labels:
+    """Return named series or indexes as labels without a key. Numbers, times and categories keep their types."""
+    text, typed = {}, {}
+    for name, values in columns.items():
+        if pd.api.types.infer_dtype(values) != "string":
+            import pyarrow as pa
 
-    def labels(self, frame: Any) -> Labels:
-        return _labels({name: frame.iloc[:, position] for name, position in self.roles.labels.items()})
-
-    def in_order(self, partition: Any) -> Any:
-        """A partition of a Dask frame with its columns in the order of the first, which Dask does not ensure."""
-        if partition.columns.equals(self.header):
-            return partition
-        if absent := [name for name in self.header if name not in partition.columns]:
-            raise InputError(f"A partition of the data frame lacks the columns {listing(absent)}. Give all the same.")
-        return partition[self.header]
-
-    def split(self, partition: Any) -> tuple[np.ndarray, Labels, Any]:
-        """The features, the labels and the index of a partition of a Dask frame."""
-        partition = self.in_order(partition)
-        return self.values(partition), self.labels(partition), partition.index
-
-    def described(self, source: Source, labels: Labels, index: Any) -> Source:
-        """`source` with its features' names, its `labels`, and its `index` unless that only counts the rows."""
-        notes = *self.roles.notes, *check_rounding(source, self.columns, _WHERE)
-        samples = replace(self.roles.labelled(list(labels.columns.values()), _WHERE), typed=labels.typed)
-        if index.names != [None] or not index.equals(pd.RangeIndex(len(index))):
-            names = [f"id{level or ''}" if name is None else str(name) for level, name in enumerate(index.names)]
-            levels = _labels({name: index.get_level_values(level) for level, name in enumerate(names)})
-            key = samples.key if samples and (self.roles.chosen_key or _is_row_numbers(index)) else names[0]
-            allowance().take_labels(levels.nbytes)
-            samples = levels | replace(samples, key=key)
-        return source.described(samples, self.features).noted(*notes)
-
-    def _parsed(self, series: Any, column: Column, top: int | None) -> np.ndarray:
-        def place(row: int) -> str:
-            return f"index {series.index[row]}" if top is None else f"row {top + row + 1:,}"
-
-        if column.kind == "text":
             from bigpca.io.tables import arrow
 
-            try:
-                return arrow.parse_numbers(arrow.from_numpy(_cells(series)))[:, None]
-            except arrow.NotANumber as error:
-                raise stray_cell(_WHERE, place(error.position), column.name, error.cell) from None
-        if column.kind != "vector":
-            return series.astype(self.dtype).to_numpy()[:, None]
-        out, cells = np.full((len(series), column.width), np.nan, self.dtype), series.to_numpy()
-        for row in np.flatnonzero(series.notna()).tolist():
-            if np.shape(cells[row]) != (column.width,):
-                raise uneven_vector(_WHERE, place(row), column, np.size(cells[row]))
-            out[row] = cells[row]
-        return out
+            with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+                array = pa.array(values.array, from_pandas=True)
+                if arrow.keeps_type(array.type):
+                    typed[name] = pa.chunked_array(map(arrow.without_views, getattr(array, "chunks", [array])))
+        is_time = values.dtype.kind == "M" and name in typed  # Times are spelled as in every other kind of table.
+        text[name] = arrow.to_labels(typed[name]) if is_time else _to_text(values)
+    return Labels(text, None, typed)
 
 
-class _Frame(Source):
-    """A tile is converted when it is read, so the frame is never copied whole."""
+def _to_text(values: Any) -> np.ndarray:
+    """Return a series or an index as text, with "" where it is missing."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
+        return as_text(values.to_numpy())
+    text = as_text(values.to_numpy() if values.dtype == object else values.astype(str).to_numpy(object))
+    text[np.asarray(pd.isna(values))] = ""
+    return text
 
-    def __init__(self, frame: Any, reader: _Reader) -> None:
-        self.frame, self.reader, self.features, self.traits = frame, reader, reader.features, Traits(local=True)
-        shape = len(frame), reader.width
-        self.storage = Storage(shape, reader.dtype, (min(shape[0], 64), shape[1] if not reader.plain else 1), copies=2)
 
-    def read(self, tile: Tile, space: Workspace) -> DenseBlock:
-        return DenseBlock(self.reader.values(self.frame.iloc[tile.rows], tile.rows.start, tile.columns), space)
+def _dask_head(frame: Any) -> Any:
+    """Return the first rows of a Dask frame, or an empty frame if its types alone give each column's role."""
+    from bigpca.io.tables import partitions
+
+    matrix_shape((1, *frame._meta.shape[1:]), FLOAT64, _WHERE)
+    types_suffice = all(dtype.kind in "biufmM" and not _is_int64(dtype) for dtype in frame.dtypes)
+    return frame._meta if types_suffice else partitions.head(frame, SAMPLE_ROWS)
+
+
+def _joined_index(indexes: list[Any]) -> Any:
+    """Return the `indexes` of a Dask frame's partitions as one. Row numbers that start again are counted anew."""
+    if not all(_is_row_numbers(index) and index.equals(pd.RangeIndex(len(index))) for index in indexes):
+        joined = indexes[0].append(indexes[1:])
+        if not _is_row_numbers(joined) or joined.is_unique:
+            return joined
+    return pd.RangeIndex(sum(map(len, indexes)))
+
+
+def _is_row_numbers(index: Any) -> bool:
+    return index.names == [None] and index.dtype.kind in "iu"

@@ -1,4 +1,4 @@
-"""Computing the partitions of a Dask data frame.
+"""Computing the partitions of a Dask data frame, once for a fit or lazily for a transform.
 
 After a shuffle, rows come in another order each time that a frame is computed, and Dask's optimiser may partition
 a selection of columns differently from the whole. So labels and values are taken from a partition in one task.
@@ -11,7 +11,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -26,12 +26,11 @@ from bigpca.io.arrays.base import ArraySource
 from bigpca.io.dask_array import DaskSource
 from bigpca.io.join import Joined
 from bigpca.io.labels import Labels
-from bigpca.io.limits import allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
 
-Split = Callable[[Any], tuple[np.ndarray, Labels, Any]]  # From rows of a frame to their values, labels and index.
-_Stored = tuple[Any, Labels, Any]  # The same, with a reference to the values in their place.
+Split = Callable[[Any], tuple[np.ndarray, Labels]]  # Returns the features and the labels of some rows of a frame.
 
 _ENTRIES_AT_ONCE = 1_000_000
 _CHANGED = (
@@ -40,51 +39,107 @@ _CHANGED = (
 )
 
 
-def head(frame: Any, count: int) -> Any:
-    """The first `count` rows of `frame`, from as few partitions as have them."""
-    partitions, start = _delayed(frame), 0
+class _Piece(NamedTuple):
+    """Some rows of a frame. `values` are its features, or else a source, a delayed array or a checksum of them."""
+
+    values: Any
+    labels: Labels
+    frame_index: Any
+
+
+def head(frame: Any, n_rows: int) -> Any:
+    """Return the first `n_rows` rows of `frame`, from as few partitions as have them."""
+    partitions = _delayed_partitions(frame)
     found: list[Any] = []
-    while start < len(partitions) and sum(map(len, found)) < count:
+    start = 0
+    while start < len(partitions) and sum(map(len, found)) < n_rows:
         stop = 8 * start + 1
-        found += filter(len, dask.compute(*(dask.delayed(_first)(part, count) for part in partitions[start:stop])))
+        heads = dask.compute(*(dask.delayed(_first_rows)(partition, n_rows) for partition in partitions[start:stop]))
+        found += filter(len, heads)
         start = stop
-    return pd.concat(found).head(count) if found else frame._meta
+    return pd.concat(found).head(n_rows) if found else frame._meta
 
 
-def store(frame: Any, split: Split, width: int, dtype: np.dtype) -> tuple[Source, Labels, list[Any]]:
-    """Compute `frame` once. Returns its values, its labels, and the index of each partition that has rows.
+def store(
+    frame: Any, split: Split, width: int, dtype: np.dtype, limits: ReadLimits
+) -> tuple[Source, Labels, list[Any]]:
+    """Compute `frame` once. Returns its `width` features, its labels, and the index of each piece that has rows.
 
     With a client the values stay on the workers, which need no shared folder. Otherwise they go to a scratch file.
     """
-    partitions, client = _delayed(frame), _client()
-    parts = _on_workers(partitions, split, client) if client else _in_scratch(partitions, split, width)
-    if not parts:
-        raise InputError("The data frame has no rows.")
-    values, indexes = [part[0] for part in parts], [part[2] for part in parts]
-    parts.reverse()
-    labels = Labels.collect(parts.pop()[1] for _ in values)
+    partitions = _delayed_partitions(frame)
+    client = _client()
     if client:
-        array = _stacked(values, list(map(len, indexes)), np.empty((0, width), dtype))
-        return DaskSource(client.persist(array)), labels, indexes
-    return Joined(values, SAMPLES), labels, indexes
+        pieces = _store_on_workers(partitions, split, client)
+    else:
+        pieces = _store_in_scratch(partitions, split, width, limits)
+    if not pieces:
+        raise InputError("The data frame has no rows.")
+    values = [piece.values for piece in pieces]
+    indexes = [piece.frame_index for piece in pieces]
+    pieces.reverse()  # Each piece's labels are freed as soon as they have been copied.
+    labels = Labels.collect((pieces.pop().labels for _ in values), limits)
+    if not client:
+        return Joined(values, SAMPLES), labels, indexes
+    array = _stack(values, list(map(len, indexes)), np.empty((0, width), dtype))
+    return DaskSource(client.persist(array)), labels, indexes
 
 
 def map_to_frame(frame: Any, function: Callable[[Any], np.ndarray], empty: np.ndarray) -> Any:
-    """A lazy frame of `function(partition)` with the index and divisions of `frame`. `empty` is a result of no rows."""
+    """Return a lazy frame of `function(partition)` with the index of `frame`. `empty` is a result without rows."""
     meta = pd.DataFrame(empty, frame._meta.index)
-    return frame.map_partitions(_indexed, _one_task(function), meta=meta, enforce_metadata=False)
+    return frame.map_partitions(_apply_with_index, _sent_once(function), meta=meta, enforce_metadata=False)
 
 
 def map_to_array(frame: Any, function: Callable[[Any], np.ndarray], empty: np.ndarray) -> Any:
-    """A lazy array with the chunk `function(partition)` for each partition. Their lengths are computed now."""
-    partitions, shared = _delayed(frame), _one_task(function)
+    """Return a lazy array with the chunk `function(partition)` for each partition. Their lengths are computed now."""
+    partitions = _delayed_partitions(frame)
     lengths = dask.compute(*map(dask.delayed(len), partitions))
-    chunks = [dask.delayed(_of_length)(part, shared, n) for part, n in zip(partitions, lengths, strict=True)]
-    return _stacked(chunks, lengths, empty)
+    shared = _sent_once(function)
+    chunks = [dask.delayed(_apply_if_length)(part, shared, n) for part, n in zip(partitions, lengths, strict=True)]
+    return _stack(chunks, lengths, empty)
 
 
-def _stacked(chunks: list[Any], lengths: Sequence[int], empty: np.ndarray) -> Any:
-    """A Dask array of these delayed chunks of rows. Dask's own `concatenate` would leave out the empty ones."""
+def _store_in_scratch(partitions: list[Any], split: Split, width: int, limits: ReadLimits) -> list[_Piece]:
+    """Write each partition, a few rows at a time, wherever the scratch file ends when they are ready."""
+    scratch = ScratchFile()
+    lock = threading.Lock()
+    end = 0
+    own_limits = replace(limits)  # The pieces' labels are counted in `limits` when they are joined.
+
+    def write(rows: Any) -> _Piece:
+        nonlocal end
+        values, labels = split(rows)
+        with lock:
+            offset = end
+            end += values.nbytes
+            own_limits.take_labels(labels.nbytes + rows.index.nbytes)
+        scratch.write_at(offset, values)
+        return _Piece(ArraySource(ScratchArray(scratch, values.shape, values.dtype, offset), None), labels, rows.index)
+
+    def write_partition(partition: Any) -> list[_Piece]:
+        step = max(1, _ENTRIES_AT_ONCE // width)
+        return [write(partition.iloc[start : start + step]) for start in range(0, len(partition), step)]
+
+    tasks = map(dask.delayed(write_partition, pure=False), partitions)
+    written = dask.compute(*tasks, scheduler="threads", num_workers=limits.decoders)
+    return [piece for pieces in written for piece in pieces]
+
+
+def _store_on_workers(partitions: list[Any], split: Split, client: Any) -> list[_Piece]:
+    """Persist each partition's features. A lost worker's are computed again, so each is guarded by a checksum."""
+    shared = _sent_once(split)
+    pieces = client.persist([dask.delayed(_to_piece)(partition, shared) for partition in partitions])
+    summaries = client.compute([dask.delayed(_with_checksum)(piece) for piece in pieces], sync=True)
+    return [
+        summary._replace(values=dask.delayed(_verified_values)(piece, summary.values))
+        for piece, summary in zip(pieces, summaries, strict=True)
+        if len(summary.frame_index)
+    ]
+
+
+def _stack(chunks: list[Any], lengths: Sequence[int], empty: np.ndarray) -> Any:
+    """Return a Dask array of these delayed chunks of rows. Dask's own `concatenate` would leave out the empty ones."""
     name = f"partitions-{uuid.uuid4().hex}"
     tasks: dict[Any, Any] = {(name, i, 0): Alias((name, i, 0), chunk.key) for i, chunk in enumerate(chunks)}
     graph = HighLevelGraph.from_collections(name, tasks, chunks)
@@ -92,83 +147,55 @@ def _stacked(chunks: list[Any], lengths: Sequence[int], empty: np.ndarray) -> An
 
 
 def _client() -> Any:
-    """The `distributed.Client` that Dask would compute with, or None."""
+    """Return the `distributed.Client` that Dask would compute with, or None."""
     client = getattr(dask.base.get_scheduler(), "__self__", None)
     return client if hasattr(client, "scheduler_info") else None
 
 
-def _delayed(frame: Any) -> list[Any]:
-    """The partitions, delayed. Unless the client is the default one, Dask would shuffle through a local folder."""
-    unset = _client() and not dask.config.get("dataframe.shuffle.method", None)
-    with dask.config.set({"dataframe.shuffle.method": "p2p"} if unset else {}):
+def _delayed_partitions(frame: Any) -> list[Any]:
+    """Return the partitions of `frame` as delayed values."""
+    # Unless the client is the default one, Dask would shuffle through a local folder, which workers may not share.
+    needs_method = _client() and not dask.config.get("dataframe.shuffle.method", None)
+    with dask.config.set({"dataframe.shuffle.method": "p2p"} if needs_method else {}):
         return frame.to_delayed()
 
 
-def _in_scratch(partitions: list[Any], split: Split, width: int) -> list[_Stored]:
-    """Each partition is written, in runs of rows, wherever the file ends when it is ready."""
-    scratch, lock, end, budget = ScratchFile(), threading.Lock(), 0, replace(allowance())
-
-    def write(rows: Any) -> _Stored:
-        nonlocal end
-        values, labels, index = split(rows)
-        with lock:
-            offset, end = end, end + values.nbytes
-            budget.take_labels(labels.nbytes + index.nbytes)
-        scratch.write_at(offset, values)
-        return ArraySource(ScratchArray(scratch, values.shape, values.dtype, offset), None), labels, index
-
-    def write_all(partition: Any) -> list[_Stored]:
-        step = max(1, _ENTRIES_AT_ONCE // width)
-        return [write(partition.iloc[start : start + step]) for start in range(0, len(partition), step)]
-
-    tasks = map(dask.delayed(write_all, pure=False), partitions)
-    return [part for parts in dask.compute(*tasks, scheduler="threads", num_workers=budget.lanes) for part in parts]
-
-
-def _on_workers(partitions: list[Any], split: Split, client: Any) -> list[_Stored]:
-    """If a worker is lost its partitions are computed again, so each is checked against the first result."""
-    shared = _one_task(split)
-    pieces = client.persist([dask.delayed(_split)(partition, shared) for partition in partitions])
-    summaries = client.compute([dask.delayed(_summary)(piece) for piece in pieces], sync=True)
-    return [
-        (dask.delayed(_unchanged)(piece, checksum), labels, index)
-        for piece, (checksum, labels, index) in zip(pieces, summaries, strict=True)
-        if len(index)
-    ]
-
-
-def _one_task(function: Callable[..., Any]) -> Any:
-    """`function` as a Dask value, so that a model within it is sent once and not with each task."""
+def _sent_once(function: Callable[..., Any]) -> Any:
+    """Return `function` as a Dask value, so that a model within it is sent once and not with each task."""
     return dask.delayed(function, pure=False, traverse=False)
 
 
-def _first(partition: Any, count: int) -> Any:
-    return partition.head(count).copy()
+# The functions below run as Dask tasks.
 
 
-def _split(partition: Any, split: Split) -> tuple[np.ndarray, Labels, Any]:
-    return split(partition) if len(partition) else (np.empty((0, 0)), Labels(), partition.index)
+def _first_rows(partition: Any, n_rows: int) -> Any:
+    return partition.head(n_rows).copy()
 
 
-def _summary(piece: tuple[np.ndarray, Labels, Any]) -> tuple[int, Labels, Any]:
-    return _checksum(piece[0]), *piece[1:]
+def _to_piece(partition: Any, split: Split) -> _Piece:
+    values, labels = split(partition) if len(partition) else (np.empty((0, 0)), Labels())
+    return _Piece(values, labels, partition.index)
 
 
-def _unchanged(piece: tuple[np.ndarray, Labels, Any], checksum: int) -> np.ndarray:
-    if _checksum(piece[0]) != checksum:
+def _with_checksum(piece: _Piece) -> _Piece:
+    return piece._replace(values=_checksum(piece.values))
+
+
+def _verified_values(piece: _Piece, checksum: int) -> np.ndarray:
+    if _checksum(piece.values) != checksum:
         raise InputError(_CHANGED)
-    return piece[0]
+    return piece.values
 
 
 def _checksum(values: np.ndarray) -> int:
     return zlib.crc32(np.asfortranarray(values).T.data)  # pandas holds its values column by column.
 
 
-def _indexed(partition: Any, function: Callable[[Any], np.ndarray]) -> Any:
+def _apply_with_index(partition: Any, function: Callable[[Any], np.ndarray]) -> Any:
     return pd.DataFrame(function(partition), partition.index, copy=False)
 
 
-def _of_length(partition: Any, function: Callable[[Any], np.ndarray], length: int) -> np.ndarray:
+def _apply_if_length(partition: Any, function: Callable[[Any], np.ndarray], length: int) -> np.ndarray:
     if len(partition) != length:
         raise InputError(_CHANGED)
     return function(partition)

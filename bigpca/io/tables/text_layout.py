@@ -1,4 +1,7 @@
-"""How a text table is written, from its first lines: the dialect, where the header is, and the decimal mark."""
+"""Inferring from its first lines how a text table is written: its dialect, its header and its decimal mark.
+
+Where the lines allow two readings, these functions raise an error that names the option which settles it.
+"""
 
 from __future__ import annotations
 
@@ -6,151 +9,91 @@ import contextlib
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice, pairwise
+from itertools import compress, groupby, islice, pairwise
 from statistics import median_low
-from typing import Any
 
 from bigpca.errors import InputError
 from bigpca.io.labels import as_text, from_cells
-from bigpca.io.tables.columns import SAMPLE_ROWS, Column, content, is_missing, is_number_like, is_word
+from bigpca.io.tables.columns import SAMPLE_ROWS, Column, holds_numbers, is_missing, is_number_like, is_word
+from bigpca.io.tables.delimited import Dialect
 from bigpca.notes import Note
 from bigpca.words import counted
 
+Row = list[str]
+
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-
-
-@dataclass(frozen=True)
-class Dialect:
-    delimiter: str
-    quote: str
-    escape: str | None
-
-    def rows(self, lines: list[str]) -> Iterator[tuple[int, list[str]]]:
-        """The rows that are not blank, each with the index of its first line."""
-        if self.delimiter == " ":
-            lines = [line.strip(" \r\n") for line in lines]
-        style: dict[str, Any] = {"delimiter": self.delimiter, "quotechar": self.quote, "escapechar": self.escape}
-        reader, start = csv.reader(lines, skipinitialspace=self.delimiter == " ", **style), 0
-        for row in reader:
-            if any(map(str.strip, row)):
-                yield start, row
-            start = reader.line_num
+_SAMPLE_COLUMNS = 999  # The first columns, from which the header is inferred.
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Data begin after `skip` lines. Without a header, `columns` are named column1, column2 and so on."""
+    """How a text table is written. Without a header, its `columns` are named column1, column2 and so on."""
 
     dialect: Dialect
-    skip: int
+    skip: int  # The number of lines above the data.
     has_header: bool
     columns: list[Column]
-    notes: tuple[Note, ...]
-
-
-def sniff(lines: list[str], delimiter: str | None, is_csv: bool) -> Dialect:
-    """The quoting of `lines` and, unless it is given, the delimiter that splits the longest run of them evenly."""
-    delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
-    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-        raise InputError(f"The delimiter must be one character, 'tab' or 'space', not {delimiter!r}.")
-    text = "".join(islice(filter(str.strip, lines), SAMPLE_ROWS))
-    edges = rf"\t,;|\r\n{re.escape(delimiter or '')}"  # What stands beside a cell.
-    single = '"' not in text and "'" in text and re.search(rf"(?<![^{edges}])'[^'\r\n]*'(?![^{edges}])", text)
-    quote = "'" if single else '"'
-    escape = "\\" if re.search(rf"\\{quote}[^{edges} ]", text) else None
-    if delimiter is None:
-        if quote in text:
-            text = re.sub(
-                rf"(?<![^{edges} ])(?:{quote}[^{quote}]*{quote})+",
-                "x",
-                text.replace(f"\\{quote}", "") if escape else text,
-            )
-        delimiter = _likeliest_delimiter([line for line in re.split(r"[\r\n]+", text) if line.strip()], is_csv)
-    return Dialect(delimiter, quote, escape)
-
-
-def _likeliest_delimiter(lines: list[str], is_csv: bool) -> str:
-    runs: dict[str, int] = {}
-    for mark in ";|,\t":  # The first wins a tie, since commas may be decimal ones.
-        counts = [line.count(mark) for line in lines]
-        usual = Counter(reversed(counts)).most_common(1)[0][0] if counts else 0
-        if usual and mark == "\t" and not is_csv:  # Whatever the cells hold, such as k__Bacteria;p__Firmicutes.
-            return mark
-        if usual:  # A header may be one cell short or long.
-            alike = (count > 0 and abs(count - usual) <= 1 for count in counts)
-            runs[mark] = max(len(list(run)) for fits, run in groupby(alike) if fits)
-    spaced = 2 * sum(" " in line.strip() for line in lines) > len(lines)
-    return max(runs, key=runs.__getitem__, default=" " if spaced else ",")
+    notes: tuple[Note, ...] = ()
 
 
 def find_layout(
     lines: list[str], where: object, delimiter: str | None, header: bool | None, header_rows: int | None = None
 ) -> Layout:
-    """The table in `lines`, below any title. `header` says whether it has a row of names, if that is known.
+    """Return the layout of the table that begins in `lines`, below any title.
 
-    `header_rows` is the number of rows in the header, if that is known.
+    `delimiter`, `header` (whether there is a row of names) and `header_rows` are inferred where they are None.
     """
-    if header_rows and header is False:
-        raise InputError("header_rows (--header-rows) is for a table with a header. Leave it out, or header=False.")
-    header = True if header_rows else header
-    comments = next((number for number, line in enumerate(lines) if not line.startswith(("# ", "##"))), 0)
-    lines = ["\n" if number < comments - 1 else line for number, line in enumerate(lines)]  # The last may be names.
-    dialect = sniff(lines, delimiter, is_csv=str(where).lower().endswith((".csv", ".csv.gz")))
+    if header_rows:
+        if header is False:
+            raise InputError("header_rows (--header-rows) is for a table with a header. Leave it out, or header=False.")
+        header = True
+    # Leading comments are blanked, except the last, which may hold the names.
+    n_comments = next((number for number, line in enumerate(lines) if not line.startswith(("# ", "##"))), 0)
+    lines = ["\n" if number < n_comments - 1 else line for number, line in enumerate(lines)]
+    dialect = _find_dialect(lines, delimiter, is_csv=str(where).lower().endswith((".csv", ".csv.gz")))
     try:
         numbered = list(islice(dialect.rows(lines), SAMPLE_ROWS + (header_rows or 0)))
     except csv.Error as error:
         raise InputError(f"{where} cannot be read as a table ({error}). Is a quote left open?") from error
     if not numbered:
         raise InputError(f"{where} is empty.")
-    starts, rows = zip(*numbered, strict=True)
-    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    full = [number for number, row in enumerate(rows) if len(row) == width]
-    del full[: _padded_titles([rows[number] for number in full], header is not False)]
-    first, body = full[0], [rows[number] for number in full[1:]]
-    leading = islice(zip(*body, strict=True), 999)
-    numeric = [content(Column("", "text", cells)) in ("real", "integer") for cells in leading]
-    above = _header_above(rows[first - 1], rows[first], body) if first and header is not False else None
-    if above is not None and not _has_words(rows[first], numeric):
-        names, top, data = above, first - 1, first
-    elif _is_header(rows[first], body, numeric, starts[first] + 1, where) if header is None else header:
-        names, top, data = rows[first], first, first + 1
-    else:
-        names, top, data = [], first, first
-    spare = _has_words(names, numeric)  # Above a header of words, one line of numbers is a title, such as the sizes.
-    for start, row in zip(starts, rows[:top], strict=False):
-        mostly_numbers = 2 * sum(map(is_number_like, row)) > max(len(row), width // 2)
-        if not row[0].startswith("#") and (mostly_numbers or (not names and len(row) > min(width - 2, width // 2))):
-            if not spare:
-                raise (
-                    _header_or_data(where, start + 1, row)
-                    if len(row) == width
-                    else ragged(where, start + 1, len(row), width)
-                )
-            spare = False
+    line_numbers = [start + 1 for start, _ in numbered]
+    rows = [row for _, row in numbered]
+    width = _commonest(map(len, rows))
+
+    names, first_row, first_data_row = _find_header(rows, line_numbers, width, header, where)
     if header_rows:
-        data = top + header_rows
+        first_data_row = first_row + header_rows
         if len(set(names)) < len(names):  # The names of groups stand over those of their columns.
-            levels = (row for row in rows[top + 1 : data] if len(row) == width)
+            levels = (row for row in rows[first_row + 1 : first_data_row] if len(row) == width)
             names = [" ".join(filter(None, map(str.strip, cells))) for cells in zip(names, *levels, strict=True)]
-    if data >= len(rows):
+    if first_data_row >= len(rows):
         raise InputError(f"{where} has a header and no rows.")
-    notes = [Note(f"The table begins on line {starts[top] + 1}: what is above it was skipped.")] if top else []
-    notes += [] if names else [Note("The table has no header: its first row is data.")]
-    titles = from_cells(as_text(name.strip().removeprefix("# ") for name in names)).tolist()
-    if not (columns := sample_columns(titles or [f"column{i + 1}" for i in range(width)], rows[data:])):
-        raise ragged(where, starts[data] + 1, len(rows[data]), width)
-    return Layout(dialect, starts[data], bool(names), columns, tuple(notes))
+
+    notes = []
+    if first_row:
+        notes.append(Note(f"The table begins on line {line_numbers[first_row]}: what is above it was skipped."))
+    if names:
+        titles = from_cells(as_text(name.strip().removeprefix("# ") for name in names)).tolist()
+    else:
+        titles = [f"column{i + 1}" for i in range(width)]
+        notes.append(Note("The table has no header: its first row is data."))
+    columns = sample_columns(titles, rows[first_data_row:])
+    if not columns:
+        raise row_width_error(where, line_numbers[first_data_row], len(rows[first_data_row]), width)
+    return Layout(dialect, line_numbers[first_data_row] - 1, bool(names), columns, tuple(notes))
 
 
-def sample_columns(names: list[str], rows: Sequence[list[str]]) -> list[Column]:
-    """A column for each name, with its cells in those of `rows` that have the full width."""
+def sample_columns(names: list[str], rows: Sequence[Row]) -> list[Column]:
+    """Return a column for each name, with its cells in those of `rows` that have the full width."""
     cells = zip(*(row for row in rows if len(row) == len(names)), strict=True)
     return [Column(name, "text", sample) for name, sample in zip(names, cells, strict=False)]
 
 
-def ragged(where: object, line: int, found: int, width: int) -> InputError:
+def row_width_error(where: object, line: int, found: int, width: int) -> InputError:
+    """Return the error for a line with `found` cells in a table of `width` columns."""
     return InputError(
         f"{where}, line {line:,}, has {counted(found, 'cell')}, and the table has {width:,} columns. "
         "Correct that line, give the right delimiter (--delimiter), or leave out footnotes with footer_rows "
@@ -158,105 +101,203 @@ def ragged(where: object, line: int, found: int, width: int) -> InputError:
     )
 
 
-def _has_words(row: list[str], numeric: list[bool]) -> bool:
-    return any(is_word(cell) for cell, number in zip(row, numeric, strict=False) if number)
+def decimal_mark(columns: list[Column], delimiter: str, where: object) -> str:
+    """Return the decimal mark of the cells of `columns`. Raises if every mark could separate thousands instead."""
+    marked = [(column.name, cell.strip()) for column in columns for cell in column.cells if "," in cell or "." in cell]
+    marked = [(name, cell) for name, cell in marked if is_number_like(cell)]
+    if not marked:
+        return "."
+    unambiguous = Counter(
+        "," if cell.rfind(",") > cell.rfind(".") else "."
+        for _, cell in marked
+        if not re.fullmatch(r"[-+]?[1-9]\d?\d?([.,]\d\d\d)+", cell)
+    )
+    if unambiguous:
+        return unambiguous.most_common(1)[0][0]
+    # Whole hundreds beside 1.025 suggest that the point separates thousands. 100 may be a percentage.
+    hundreds = re.compile(r" *-?(?!100)[1-9]\d\d *")
+    with_hundreds = {column.name for column in columns if any(map(hundreds.fullmatch, column.cells))}
+    for name, cell in marked:
+        if "," in cell or delimiter == ";" or name in with_hundreds:
+            raise InputError(
+                f"{where}, column {name!r}: in {cell!r} the mark could be a decimal one or separate thousands. "
+                "Give the decimal mark with decimal='.' or ',' (--decimal)."
+            )
+    return "."
 
 
-def _padded_titles(rows: list[list[str]], headed: bool) -> int:
-    """How many of the first `rows` are titles, which a spreadsheet saves with as many delimiters as any row."""
-    ends = [next((i + 1 for i in reversed(range(len(row))) if row[i].strip()), 0) for row in rows]
-    if not (short := ends.index(max(ends))):
+def _find_dialect(lines: list[str], delimiter: str | None, is_csv: bool) -> Dialect:
+    """Return the quote and escape characters that `lines` use, and their delimiter unless it is given."""
+    delimiter = _DELIMITER_NAMES.get(delimiter or "", delimiter)
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise InputError(f"The delimiter must be one character, 'tab' or 'space', not {delimiter!r}.")
+    text = "".join(islice(filter(str.strip, lines), SAMPLE_ROWS))
+    edges = rf"\t,;|\r\n{re.escape(delimiter or '')}"  # The characters that may stand beside a cell.
+    single_quoted_cell = rf"(?<![^{edges}])'[^'\r\n]*'(?![^{edges}])"
+    quote = "'" if '"' not in text and "'" in text and re.search(single_quoted_cell, text) else '"'
+    escape = "\\" if re.search(rf"\\{quote}[^{edges} ]", text) else None
+    if delimiter is None:
+        if quote in text:  # Marks inside quoted cells must not be counted.
+            if escape:
+                text = text.replace(escape + quote, "")
+            text = re.sub(rf"(?<![^{edges} ])(?:{quote}[^{quote}]*{quote})+", "x", text)
+        delimiter = _likeliest_delimiter([line for line in re.split(r"[\r\n]+", text) if line.strip()], is_csv)
+    return Dialect(delimiter, quote, escape)
+
+
+def _likeliest_delimiter(lines: list[str], is_csv: bool) -> str:
+    """Return the mark that splits the longest run of `lines` evenly."""
+    longest_runs: dict[str, int] = {}
+    for mark in ";|,\t":  # The first wins a tie, since commas may be decimal ones.
+        counts = [line.count(mark) for line in lines]
+        usual = _commonest(counts) if counts else 0
+        if not usual:
+            continue
+        if mark == "\t" and not is_csv:  # Tabs win whatever the cells hold, such as k__Bacteria;p__Firmicutes.
+            return mark
+        even = (count > 0 and abs(count - usual) <= 1 for count in counts)  # A header may be one cell short or long.
+        longest_runs[mark] = max(len(list(run)) for is_even, run in groupby(even) if is_even)
+    if longest_runs:
+        return max(longest_runs, key=longest_runs.__getitem__)
+    return " " if 2 * sum(" " in line.strip() for line in lines) > len(lines) else ","
+
+
+def _commonest(counts: Iterable[int]) -> int:
+    """Return the commonest of `counts`. The last wins a tie, since titles come first."""
+    return Counter(reversed(list(counts))).most_common(1)[0][0]
+
+
+def _find_header(
+    rows: list[Row], line_numbers: list[int], width: int, header: bool | None, where: object
+) -> tuple[Row, int, int]:
+    """Return the names of the columns (empty if none), and the indices of the table's first row and first data row."""
+    may_have_header = header is not False
+    full = [number for number, row in enumerate(rows) if len(row) == width]
+    del full[: _count_padded_titles([rows[number] for number in full], may_have_header)]
+    first = full[0]
+    body = [rows[number] for number in full[1:]]
+    numeric = list(map(holds_numbers, islice(zip(*body, strict=True), _SAMPLE_COLUMNS)))
+
+    above = _uneven_header(rows[first - 1], rows[first], body) if first and may_have_header else None
+    if above is not None and not _has_words(rows[first], numeric):
+        names, first_row, first_data_row = above, first - 1, first
+    elif header or (header is None and _is_header(rows[first], body, numeric, line_numbers[first], where)):
+        names, first_row, first_data_row = rows[first], first, first + 1
+    else:
+        names, first_row, first_data_row = [], first, first
+
+    # Rows above the table are skipped as titles, so none may look like data.
+    like_data = [number for number in range(first_row) if _looks_like_data(rows[number], width, bool(names))]
+    if _has_words(names, numeric):  # Above a header of words, one line of numbers is a title, such as the sizes.
+        like_data = like_data[1:]
+    if like_data:
+        row, line = rows[like_data[0]], line_numbers[like_data[0]]
+        if len(row) == width:
+            raise _header_or_data_error(where, line, row)
+        raise row_width_error(where, line, len(row), width)
+    return names, first_row, first_data_row
+
+
+def _looks_like_data(row: Row, width: int, has_header: bool) -> bool:
+    """Return whether a `row` above the table is mostly numbers or, if there is no header, nearly of the full width."""
+    if row[0].startswith("#"):
+        return False
+    mostly_numbers = 2 * sum(map(is_number_like, row)) > max(len(row), width // 2)
+    return mostly_numbers or (not has_header and len(row) > min(width - 2, width // 2))
+
+
+def _has_words(row: Row, numeric: list[bool]) -> bool:
+    """Return whether `row` has a word in one of the columns that `numeric` marks."""
+    return any(is_word(cell) for cell, is_numeric in zip(row, numeric, strict=False) if is_numeric)
+
+
+def _count_padded_titles(rows: list[Row], may_have_header: bool) -> int:
+    """Return how many of the first `rows` are titles, which a spreadsheet saves with as many delimiters as any row."""
+    lengths = [next((i + 1 for i in reversed(range(len(row))) if row[i].strip()), 0) for row in rows]
+    first_longest = lengths.index(max(lengths))
+    if not first_longest:
         return 0
-    columns = islice(zip(*rows[short:], strict=True), 999)
-    over = [name for name, *cells in columns if 2 * sum(map(is_number_like, cells)) > len(cells)]
-    if any(map(is_word, over)) and not any(map(is_number_like, over)):  # The first full row is a header.
-        return short
-    width = median_low(ends[len(ends) // 2 :])  # A remark in the margin does not widen the table.
-    for number, row in enumerate(rows[:short]):
-        brief = ends[number] <= width // 2 and sum(1 for cell in row if cell.strip()) <= 2
-        if not (headed and brief and number < len(rows) - 2):
+    columns = islice(zip(*rows[first_longest:], strict=True), _SAMPLE_COLUMNS)
+    over_numbers = [top for top, *cells in columns if 2 * sum(map(is_number_like, cells)) > len(cells)]
+    if any(map(is_word, over_numbers)) and not any(map(is_number_like, over_numbers)):  # That row is a header.
+        return first_longest
+    width = median_low(lengths[len(lengths) // 2 :])  # A remark in the margin does not widen the table.
+    for number, row in enumerate(rows[:first_longest]):
+        is_short = lengths[number] <= width // 2 and sum(1 for cell in row if cell.strip()) <= 2
+        if not (may_have_header and is_short and number < len(rows) - 2):
             return number
-    return short
+    return first_longest
 
 
-def _header_above(row: list[str], below: list[str], body: list[list[str]]) -> list[str] | None:
-    """`row` as the names of the rows under it, whose length differs for a known reason."""
+def _uneven_header(row: Row, below: Row, body: list[Row]) -> Row | None:
+    """Return `row` as the names of the rows under it, if it is one cell longer or shorter for a known reason."""
     if len(row) == len(below) + 1 and (row[0] == "#" or not row[-1].strip()):
         return row[1:] if row[0] == "#" else row[:-1]
     if not 1 < len(row) == len(below) - 1 or row[0].startswith("#") or not any(map(is_word, (below[0], *row))):
         return None
-    # Rows end in a delimiter, or else R has written no name over its row names.
-    return [*row, ""] if not any(cells[-1].strip() for cells in (below, *body)) else ["", *row]
+    if any(cells[-1].strip() for cells in (below, *body)):
+        return ["", *row]  # R writes no name over its row names.
+    return [*row, ""]  # Each row ends in a delimiter.
 
 
-def _is_header(row: list[str], body: list[list[str]], numeric: list[bool], line: int, where: object) -> bool:
-    """Whether `row` is names. Names can be numbers, such as years, and then the file may not tell."""
-    over = [cell.strip() for cell, number in zip(row, numeric, strict=False) if number and not is_missing(cell)]
-    words = sum(map(is_word, over))
-    counting = [str(number) for number in range(len(over))]
-    if not over or 2 * words >= len(over) or (words and (is_word(row[0]) or not row[0].strip())):
+def _is_header(row: Row, body: list[Row], numeric: list[bool], line: int, where: object) -> bool:
+    """Return whether `row` holds names. Names can be numbers, such as years, so this raises if the file cannot tell."""
+    over_numbers = [cell.strip() for cell in compress(row, numeric) if not is_missing(cell)]
+    n_words = sum(map(is_word, over_numbers))
+    blank_corner = not row[0].strip()
+    if not over_numbers or 2 * n_words >= len(over_numbers) or (n_words and (is_word(row[0]) or blank_corner)):
         return True
-    whole_below = all(cell.strip().isdigit() for cells in body for cell, n in zip(cells, numeric, strict=False) if n)
-    if (over == counting and (not row[0].strip() or not whole_below)) or not (row[0].strip() or numeric[0]):
-        return True  # As pandas writes a frame without names.
-    texts = [i for i, number in enumerate(numeric) if not number]
-    label_recurs = any(cells[i] == row[i] for cells in body for i in texts)
-    unlike = (over == counting and len(over) > 2) or _is_scale(over, body[0]) or _stands_apart(row, body)
-    if not words and row[0].strip() and (label_recurs if texts else not unlike):
-        return False
-    raise _header_or_data(where, line, row)
+
+    # pandas writes 0, 1, 2 and so on over the columns of a frame without names.
+    counts_columns = over_numbers == [str(number) for number in range(len(over_numbers))]
+    integers_below = all(cell.strip().isdigit() for cells in body for cell in compress(cells, numeric))
+    if (counts_columns and (blank_corner or not integers_below)) or (blank_corner and not numeric[0]):
+        return True
+
+    if not n_words and not blank_corner:
+        text_columns = [i for i, is_numeric in enumerate(numeric) if not is_numeric]
+        if text_columns:
+            is_data = any(cells[i] == row[i] for cells in body for i in text_columns)  # Its label recurs below.
+        else:
+            is_data = not (
+                (counts_columns and len(over_numbers) > 2) or _is_scale(over_numbers, body[0]) or _is_outlier(row, body)
+            )
+        if is_data:
+            return False
+    raise _header_or_data_error(where, line, row)
 
 
-def _header_or_data(where: object, line: int, row: list[str]) -> InputError:
+def _header_or_data_error(where: object, line: int, row: Row) -> InputError:
     return InputError(
         f"Cannot tell whether line {line} of {where} is a header or data: it begins {', '.join(row[:4])!r}. "
         "Say which with header=True or False (--header, --no-header)."
     )
 
 
-def _stands_apart(row: list[str], body: list[list[str]]) -> bool:
-    """Whether most of `row` lies far outside the range of the cells below, as numbers that are names do."""
-    apart = 0
-    for column in islice(zip(row, *body, strict=True), 999):
+def _is_outlier(row: Row, body: list[Row]) -> bool:
+    """Return whether most of `row` lies far outside the range of the cells below, as numbers that are names do."""
+    n_far = 0
+    for column in islice(zip(row, *body, strict=True), _SAMPLE_COLUMNS):
         with contextlib.suppress(ValueError):
-            first, *rest = (float(cell.replace(",", ".")) for cell in column)
-            apart += len(rest) > 2 and abs(first - rest[0]) > 10 * (max(rest) - min(rest))
-    return 2 * apart > min(len(row), 999)
+            first, *rest = map(_to_float, column)
+            if len(rest) > 2 and abs(first - rest[0]) > 10 * (max(rest) - min(rest)):
+                n_far += 1
+    return 2 * n_far > min(len(row), _SAMPLE_COLUMNS)
 
 
-def _is_scale(cells: list[str], below: list[str]) -> bool:
-    """Whether `cells` rise or fall throughout, as years or wavelengths do, where the row `below` does not."""
-
-    def steady(row: list[str]) -> bool:
-        try:
-            steps = [float(b.replace(",", ".")) - float(a.replace(",", ".")) for a, b in pairwise(row[:999])]
-        except ValueError:
-            return False
-        return len(steps) >= 3 and (min(steps) > 0 or max(steps) < 0)
-
-    whole = all(map(str.isdigit, cells)) and not all(cell.strip().isdigit() for cell in below)
-    return steady(cells) and (whole or (len(cells) > 6 and not steady(below)))
+def _is_scale(cells: Row, below: Row) -> bool:
+    """Return whether `cells` rise or fall throughout, as years or wavelengths do, and differ from the row `below`."""
+    only_these_are_integers = all(map(str.isdigit, cells)) and not all(cell.strip().isdigit() for cell in below)
+    return _is_monotonic(cells) and (only_these_are_integers or (len(cells) > 6 and not _is_monotonic(below)))
 
 
-def decimal_mark(columns: list[Column], delimiter: str, where: object) -> str:
-    """The mark that the cells of `columns` show. It is an error if all could have a thousands separator instead."""
-    marked = [(column.name, cell.strip()) for column in columns for cell in column.cells if "," in cell or "." in cell]
-    marked = [(name, cell) for name, cell in marked if is_number_like(cell)]
-    sure = Counter(
-        "," if cell.rfind(",") > cell.rfind(".") else "."
-        for _, cell in marked
-        if not re.fullmatch(r"[-+]?[1-9]\d?\d?([.,]\d\d\d)+", cell)
-    )
-    if sure:
-        return sure.most_common(1)[0][0]
-    # Whole hundreds beside 1.025 are what a point between thousands leaves. 100 may be a percentage.
-    hundreds = {
-        c.name for c in columns if marked and any(re.fullmatch(r" *-?(?!100)[1-9]\d\d *", cell) for cell in c.cells)
-    }
-    for name, cell in marked:
-        if "," in cell or delimiter == ";" or name in hundreds:
-            raise InputError(
-                f"{where}, column {name!r}: in {cell!r} the mark could be a decimal one or separate thousands. "
-                "Give the decimal mark with decimal='.' or ',' (--decimal)."
-            )
-    return "."
+def _is_monotonic(row: Row) -> bool:
+    try:
+        steps = [b - a for a, b in pairwise(map(_to_float, row[:_SAMPLE_COLUMNS]))]
+    except ValueError:
+        return False
+    return len(steps) >= 3 and (min(steps) > 0 or max(steps) < 0)
+
+
+def _to_float(cell: str) -> float:
+    return float(cell.replace(",", "."))
