@@ -18,7 +18,6 @@ from bigpca.io.arrays.base import StoredArray, matrix_shape
 from bigpca.io.location import Location
 from bigpca.io.metadata import Storage, Tile, Traits
 from bigpca.io.source import Source
-from bigpca.notes import Note
 
 _SLACK = 1.25  # A tile may hold this many times the entries of an average tile of its shape.
 _FEW_LINES = 4096
@@ -88,7 +87,7 @@ class SparseSource(Source):
             scratch=sum(array.scratch for array in stored) + entry_bytes * int(np.diff(self.indptr).max()),
             copies=_SLACK * entry_bytes / (dtype.itemsize + 4),
         )
-        notes = tuple(Note(note, "change") for array in stored for note in array.notes)
+        notes = tuple(note for array in stored for note in array.records)
         self.traits = Traits(files=(file,) if file else (), local=file is None, records=notes)
 
     def cuts(self, axis: int, size: int) -> list[int]:

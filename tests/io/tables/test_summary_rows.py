@@ -1,7 +1,9 @@
 """Only arithmetic leaves out a row of a text table. Other doubts are refused, and an option settles each."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import bigpca
@@ -213,6 +215,30 @@ def test_the_refusal_of_an_aligners_tallies_says_how_to_get_the_genes(aligner, h
     with_tallies(aligner).to_csv(path := tmp_path / "t.tab", sep="\t", header=header)
     names = suggested("--drop-rows", path, header=header)
     np.testing.assert_array_equal(values(bigpca.open(path, header=header, drop_rows=names, transpose=True)), COUNTS.T)
+
+
+@pytest.mark.parametrize("kind", ["Parquet", "partitions", "pandas", "categories", "Dask", "Arrow"])
+def test_tally_rows_are_refused_in_every_kind_of_table(kind, tmp_path):
+    data = table = with_tallies("STAR")
+    if kind == "Parquet":
+        table.to_parquet(data := tmp_path / "t.parquet")
+    elif kind == "partitions":
+        table.assign(part=np.arange(len(table)) // 30).to_parquet(data := tmp_path / "t", partition_cols=["part"])
+    elif kind == "categories":
+        data = table.reset_index(names="gene").astype({"gene": "category"})
+    elif kind == "Dask":
+        data = dd.from_pandas(table, npartitions=2, sort=False)
+    elif kind == "Arrow":
+        data = pa.Table.from_pandas(table)
+    for names in (suggested("--drop-rows", data), "N_*"):
+        genes = bigpca.open(data, drop_rows=names)
+        np.testing.assert_array_equal(values(genes), COUNTS)
+        assert genes.samples.names.tolist() == COUNTS.index.tolist()
+    np.testing.assert_array_equal(values(bigpca.open(data, keep_summaries=True)), table)
+    with pytest.raises(bigpca.InputError, match="has no row 'N_absent'"):
+        bigpca.open(data, drop_rows="N_absent")
+    with pytest.raises(bigpca.InputError, match="No row of .* is left"):
+        bigpca.open(data, drop_rows="*")
 
 
 def test_tallies_are_refused_as_columns_and_in_each_of_several_files(tmp_path):

@@ -204,7 +204,7 @@ def test_parsing_holds_a_few_blocks_whatever_the_size(tmp_path, monkeypatch):
 
 def test_labels_are_read_as_written(tmp_path):
     (tmp_path / "l.tsv").write_text("#IID\tgroup\tage\n007\tNA\t3\n\t\t\n8\t\t4\n")
-    labels = text.read_labels(Location.of(tmp_path / "l.tsv"), ["#IID", "group"])
+    labels = next(text.label_batches(Location.of(tmp_path / "l.tsv"), ["#IID", "group"]))
     assert {name: column.tolist() for name, column in labels.columns.items()} == {
         "#IID": ["007", "8"],
         "group": ["NA", ""],
@@ -213,7 +213,7 @@ def test_labels_are_read_as_written(tmp_path):
 
 def test_a_single_column_keeps_every_row(tmp_path):
     (tmp_path / "l.tsv").write_text("kind\nx\ny\nz\nx\ny\n")
-    assert text.read_labels(Location.of(tmp_path / "l.tsv"))["kind"].tolist() == list("xyzxy")
+    assert next(text.label_batches(Location.of(tmp_path / "l.tsv")))["kind"].tolist() == list("xyzxy")
 
 
 def test_transform_matches_features_by_name_and_lists_absent_ones(read):

@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 
 import bigpca
 from bigpca.io.tables import parquet
-from bigpca.io.tables import parquet as parquet_groups
 from tests.io.tables.reading import assert_any_tile_is_right, values
 from tests.oracle import assert_matches_svd
 from tests.samples import matrix, shared
@@ -24,7 +23,7 @@ FRAME = pd.DataFrame(X, pd.Index(NAMES, name="who"), list("abcdefg"))
 
 @pytest.fixture(params=["parquet", "decoded parquet", "pandas", "dask", "arrow", "stream"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_groups, "_BATCH_ENTRIES", 50)
+    monkeypatch.setattr(parquet, "_BATCH_ENTRIES", 50)
     if request.param == "decoded parquet":
         monkeypatch.setattr(parquet, "_LARGEST_GROUP", 0)
 
