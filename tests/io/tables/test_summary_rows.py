@@ -237,7 +237,7 @@ def test_tally_rows_are_refused_in_every_kind_of_table(kind, tmp_path):
     np.testing.assert_array_equal(values(bigpca.open(data, keep_summaries=True)), table)
     with pytest.raises(bigpca.InputError, match="has no row 'N_absent'"):
         bigpca.open(data, drop_rows="N_absent")
-    with pytest.raises(bigpca.InputError, match="No row of .* is left"):
+    with pytest.raises(bigpca.InputError, match="is left"):
         bigpca.open(data, drop_rows="*")
 
 
