@@ -193,4 +193,4 @@ def label_batches(
 
 
 def read_labels(location: Location) -> Labels:
-    return next(label_batches(location))
+    return Labels.concatenate(list(label_batches(location)), ReadLimits())
