@@ -82,15 +82,3 @@ def shared_field(model: Model, source: Source) -> Field:
 
 
 LARGEST_SHARES = "largest_shares"
-
-
-def called_samples(source: Source, runner: Runner) -> Source:
-    return find_field(source.traits.field).usable_samples(source, runner)
-
-
-def largest_shares(vectors: np.ndarray, matrix: GramOperator) -> dict[str, np.ndarray]:
-    return find_field(matrix.source.traits.field).describe_components(vectors, matrix)
-
-
-def vet(source: Source, runner: Runner) -> dict[str, np.ndarray]:
-    return find_field(source.traits.field).check_fit(source, runner)

@@ -38,10 +38,7 @@ def match_input(
 
     Features are matched by name if both sides have names, by coordinates if both are grids, and else by position.
     """
-    return match_features(repeat_steps(source, steps, features, runner), features, count, estimator)
-
-
-def match_features(source: Source, features: Labels, count: int, estimator: str) -> Source:
+    source = repeat_steps(source, steps, features, runner)
     had_names = source.features.names is not None
     source = match_names(source, features)
     if source.shape[1] != count:

@@ -108,9 +108,9 @@ def project(source: Source, projection: Projection, runner: Runner, dtype: np.dt
     operator = GramOperator(source, projection.scaling, runner, layout, SAMPLES, projection.precision)
     result: Source
     if lazy:
-        result = operator.multiply_later(SAMPLES, projection.weights, dtype, projection.squares)
+        result = operator.matmul_later(projection.weights, dtype, projection.squares)
     else:
-        result = MemorySource(operator.multiply(SAMPLES, projection.weights, dtype, projection.squares))
+        result = MemorySource(operator.matmul(projection.weights, dtype, projection.squares))
     return result.described(source.samples, files=source.traits.files, records=source.traits.records)
 
 

@@ -93,7 +93,7 @@ class Genotypes(Field):
         shares: list[float] = []
         for start in range(0, len(vectors), _VECTORS_AT_ONCE):
             batch = vectors[start : start + _VECTORS_AT_ONCE]
-            scores = batch if operator.side == SAMPLES else operator.multiply(SAMPLES, batch.T.copy()).T
+            scores = batch if operator.side == SAMPLES else operator.matmul(batch.T.copy()).T
             shares += [np.max(row**2) / (row @ row or 1) for row in scores]
         return {LARGEST_SHARES: np.array(shares, np.float64)}
 

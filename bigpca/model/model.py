@@ -41,7 +41,6 @@ class Model:
     n_passes: int
     precision: str  # The dtype of the products that the fit needed. `transform` uses the same.
     features: Labels = dataclasses.field(default_factory=Labels)
-    genotypes: bool = False
     field: str | None = None  # The kind of data that was fitted, as a key of `registry.FIELDS`.
     feature_shape: tuple[int, ...] | None = None  # The shape of a sample before it was flattened.
     steps: tuple[dict[str, Any], ...] = ()  # The records of the steps to repeat on new data. See `model.steps`.
@@ -52,10 +51,10 @@ class Model:
     parameters: dict[str, Any] = dataclasses.field(default_factory=dict)  # The arguments of that class, as JSON.
     extras: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # Further arrays of the estimator or field.
 
-    def __post_init__(self) -> None:
-        if self.genotypes or self.field == "genotypes":
-            object.__setattr__(self, "genotypes", True)
-            object.__setattr__(self, "field", "genotypes")
+    @property
+    def genotypes(self) -> bool:
+        """Whether the model was fitted on genotypes, as the flag of that name in its file says."""
+        return self.field == "genotypes"
 
     @property
     def is_linear(self) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 from bigpca.blocks.base import FLOAT64, SAMPLES, Workspace
 from bigpca.blocks.statistics import Moments, Preprocessing
 from bigpca.engine import reductions
-from bigpca.engine.operator import GramOperator
 from bigpca.engine.runner import Runner
+from bigpca.engine.statistics import measure_features
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.io.source import Source
 from bigpca.resources import MB
@@ -36,8 +36,7 @@ def cell_totals(source: Source, runner: Runner) -> np.ndarray:
 
 def gene_moments(source: Source, runner: Runner) -> Moments:
     """Return each gene's moments, by one pass."""
-    layout = _layout(source, runner)
-    return GramOperator(source, Preprocessing(missing="mean"), runner, layout, SAMPLES, FLOAT64).stats.moments
+    return measure_features(source, Preprocessing(missing="mean"), runner, _layout(source, runner), FLOAT64).moments
 
 
 def first_values(source: Source, runner: Runner) -> np.ndarray:

@@ -16,7 +16,7 @@ from bigpca.engine.runner import Runner
 from bigpca.errors import InputError, listing
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
-from bigpca.model.steps import GIVE_AS_STORED, Records, Step, describe_steps
+from bigpca.model.steps import GIVE_AS_STORED, Step, describe_steps
 from bigpca.notes import Note, warn_of_changes
 from bigpca.single_cell.genes import SKIP_SCALE_CHECK, checks_scale, with_unique_names
 
@@ -158,9 +158,3 @@ class _Fused(Step):
         function = np.log1p if any(isinstance(step, Log1p) for step in self.steps) else None
         source = normalised(source, Normaliser(total, function), totals)
         return last.kept_genes(source, features) if isinstance(last, Select) else source
-
-
-def repeat_steps(source: Source, records: Records, runner: Runner, features: Labels) -> Source:
-    from bigpca.model import steps
-
-    return steps.repeat_steps(source, records, features, runner)

@@ -73,8 +73,8 @@ def open_file(location: Location, limits: ReadLimits, key: str | None = None) ->
         counts = tuple(None if labels.names is None else len(labels.names) for labels in (cells, genes))
         cells_are_rows = counts == header.shape and header.shape[0] != header.shape[1]
         from_10x = bool(barcodes or features) or any(line.startswith(b"%metadata_json") for line in header.comments)
-        source = matrix_market.read_matrix(file, header, location, limits, transpose=from_10x and not cells_are_rows)
-    source = with_labels(source, cells, genes, f"The folder of {location}")
+        matrix = matrix_market.read_matrix(file, header, location, limits, transpose=from_10x and not cells_are_rows)
+    source = with_labels(matrix, cells, genes, f"The folder of {location}")
     return _of_type(source.described(files=tuple(filter(None, (location, barcodes, features)))), key, location)
 
 
