@@ -17,7 +17,7 @@ from bigpca.io.dask_array import DaskSource
 from bigpca.io.fields import join_rules
 from bigpca.io.grids.coordinates import label_variables
 from bigpca.io.labels import Labels
-from bigpca.io.limits import ReadLimits, allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.metadata import Storage, Tile
 from bigpca.io.source import Source, densely
 from bigpca.notes import Note, merge_notes
@@ -28,7 +28,7 @@ def join(sources: Sequence[Source], axis: int | None, limits: ReadLimits | None 
 
     The other axis is matched by name. The joined labels count against `limits`.
     """
-    limits = limits or allowance()
+    limits = limits or ReadLimits()
     if len(sources) == 1:
         return sources[0]
     names = part_names(sources)

@@ -23,7 +23,7 @@ from bigpca.io.archive import read_archive, write_archive
 from bigpca.io.atomic import staged
 from bigpca.io.grids.coordinates import INDEX, UNNAMED
 from bigpca.io.labels import Labels
-from bigpca.io.limits import ReadLimits, allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.npy_format import UNREADABLE
 from bigpca.model.model import PER_COMPONENT, PER_FEATURE, Model
 from bigpca.model.steps import check_records
@@ -96,7 +96,6 @@ def load_model(path: str | os.PathLike[str], limits: ReadLimits | None = None) -
     """
     path = Path(path).expanduser()
     path = path / "model.npz" if path.is_dir() else path
-    limits = limits or allowance()
     if limits is not None and path.is_file():
         _check_room(path.stat().st_size, limits)
     with read_archive(path, "model", VERSION) as (header, arrays):

@@ -18,7 +18,7 @@ from bigpca.engine.transform import scores
 from bigpca.errors import InputError
 from bigpca.io.arrays import groups
 from bigpca.io.atomic import keep_permissions, staged_files
-from bigpca.io.limits import ReadLimits, allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.open import open_input
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -44,7 +44,7 @@ def open_target(
             _check_target(Path(target).expanduser(), overwrite)
     elif not hasattr(target, "obsm"):
         raise TypeError(f"The target must be an AnnData or the path of one, not {type(target).__name__}.")
-    return open_input(target, limits or allowance(), key=key, skip_checks=skip_checks)
+    return open_input(target, limits or ReadLimits(), key=key, skip_checks=skip_checks)
 
 
 def annotate(target: Any, source: Source, model: Model, runner: Runner) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from bigpca.errors import InputError, listing
 from bigpca.io.arrays import groups
 from bigpca.io.labels import Labels, as_text
-from bigpca.io.limits import ReadLimits, allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.open import open_input
 from bigpca.io.source import Source
@@ -75,9 +75,8 @@ def gene_names(target: Any, limits: ReadLimits) -> np.ndarray:
         return made_unique(_frame_labels(groups.member(root, "var", location), "gene", location, limits))["gene"]
 
 
-def label_batches(location: Location, limits: ReadLimits | None = None) -> Iterator[Labels]:
+def label_batches(location: Location, limits: ReadLimits) -> Iterator[Labels]:
     """Yield the columns of obs in an .h5ad file as text, with "" where missing, for a batch of cells at a time."""
-    limits = limits or allowance()
     with _open_root(location, is_zarr=False) as root:
         obs = groups.member(root, "obs", location)
         if not groups.is_group(obs) or "__categories" in obs:
