@@ -34,18 +34,18 @@ def fits(path: str, k: str, repeats: str, *options: str) -> None:
 
     parsed = click.command()(running(lambda running: running)).main(list(options), standalone_mode=False)
     source, settings, seconds = bigpca.open(path), Settings(int(k)), []
-    with start_runner(parsed) as passes:
-        fit(source.select(features=slice(2000)) if source.traits.genotypes else source, settings, passes)
-        before = passes.count, passes.sent, wire()
+    with start_runner(parsed) as runner:
+        fit(source.select(features=slice(2000)) if source.traits.field == "genotypes" else source, settings, runner)
+        before = runner.count, runner.sent, wire()
         for _ in range(int(repeats)):
             start = time.perf_counter()
-            model = fit(source, settings, passes)
+            model = fit(source, settings, runner)
             seconds.append(time.perf_counter() - start)
-        count, client = passes.count - before[0], passes.runtime.client
+        count, client = runner.count - before[0], runner.runtime.client
         facts = {
             "seconds": statistics.median(seconds),
             "passes": count / int(repeats),
-            "sent": (passes.sent - before[1]) / count,
+            "sent": (runner.sent - before[1]) / count,
             "wire": (wire() - before[2]) / count,
             "client": peak_memory(),
             "worker": max(client.run(peak_memory).values()) if client else 0,

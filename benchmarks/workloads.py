@@ -29,8 +29,8 @@ def dense_blocks(n: int, d: int, seed: int) -> Iterator[np.ndarray]:
     rng = np.random.default_rng(seed)
     rank = min(d // 2, 200)
     basis = np.linalg.qr(rng.standard_normal((d, rank)))[0].T
-    spread = 30 * (1 + np.sqrt(d / n)) * np.arange(1, rank + 1) ** -0.6
-    mixing = (spread[:, None] * basis).astype(np.float32)
+    std = 30 * (1 + np.sqrt(d / n)) * np.arange(1, rank + 1) ** -0.6
+    mixing = (std[:, None] * basis).astype(np.float32)
     mean = rng.uniform(-20, 20, d).astype(np.float32)
     step = max(1, 8_000_000 // d)
     for start in range(0, n, step):

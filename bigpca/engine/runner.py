@@ -17,7 +17,7 @@ from bigpca.engine.runtime import Resources, Runtime
 from bigpca.engine.tasks import Executor, Job, Layout, Merge, Reduce, entries
 from bigpca.errors import BadValue, InputError
 from bigpca.io.dask_array import DaskSource
-from bigpca.io.limits import ReadLimits, allowed
+from bigpca.io.limits import ReadLimits
 from bigpca.io.metadata import Storage, Tile
 from bigpca.io.source import Source
 from bigpca.progress import Progress
@@ -62,7 +62,6 @@ class Runner:
         self._exit = ExitStack()
         self._inputs = Inputs()
         self._checkpoints: Checkpoints | None = None
-        self._allowance = ReadLimits()
         self._library_bytes = 0
         self._held_bytes = 0
         self._cached_source: Source | None = None
@@ -77,7 +76,6 @@ class Runner:
 
     def __enter__(self) -> Self:
         self._exit.enter_context(blas_threads(self.runtime.threads))
-        self._allowance = self._exit.enter_context(allowed(self.runtime))
         self._exit.callback(self.progress.close)
         return self
 
@@ -92,7 +90,7 @@ class Runner:
         self._library_bytes = max(self._library_bytes, late_imports(source.storage))
         workers = self._cluster.workers.wait().values() if self._cluster and not source.traits.local else ()
         found = self.runtime.resources(workers, self._resident_bytes, self._library_bytes)
-        labels = 0 if self.runtime.whole_process else self.limits.labels + self._allowance.labels
+        labels = 0 if self.runtime.whole_process else self.limits.labels
         return replace(found, reserved=found.reserved + labels + self._held_bytes)
 
     @cached_property

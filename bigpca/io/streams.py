@@ -13,7 +13,7 @@ from itertools import cycle
 from typing import IO, TypeVar
 
 from bigpca.blocks.base import Workspace
-from bigpca.io.limits import ReadLimits, allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.progress import Progress
 
@@ -41,7 +41,7 @@ def with_progress(
     pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits | None = None
 ) -> Iterator[A]:
     """Yield `pieces`, which come from the open `file`. Show the share that has been read, and note it in `limits`."""
-    limits = limits or allowance()
+    limits = limits or ReadLimits()
     position, size = 0, location.size()
     with closing(Progress(limits.progress)) as progress:
         progress.begin(f"reading {location.name}")

@@ -6,7 +6,7 @@ import pytest
 import bigpca
 from bigpca.engine.output import tables
 from bigpca.io.location import Location
-from bigpca.io.tables.text import read_labels
+from bigpca.io.tables.text import label_batches
 from bigpca.model.folder import results_folder
 from tests.io.tables.reading import command, values
 from tests.samples import matrix
@@ -52,7 +52,8 @@ def test_apostrophes_that_are_a_tables_own_keep_its_names_distinct(tmp_path):
     names = ["'-x", *(f"s{i:0100}" for i in range(60_000)), "-x"]  # In different blocks of lines.
     (path := tmp_path / "t.csv").write_text("id,'+a,+a\n" + "".join(f"{name},1,2\n" for name in names))
     source = bigpca.open(path)
-    assert source.samples.names.tolist() == read_labels(Location.of(path))["id"].tolist() == names
+    assert source.samples.names.tolist() == names
+    assert [name for batch in label_batches(Location.of(path)) for name in batch["id"].tolist()] == names
     assert source.features.names.tolist() == ["'+a", "+a"]
 
 
