@@ -4,12 +4,14 @@ import numpy as np
 
 
 def standardise(x, center=True, scale=None, missing="error"):
+    """A float64 copy of `x`, imputed, centred and scaled as `bigpca.PCA` would with these parameters."""
     x = np.array(x, np.float64)
     if missing != "error":
         for column in x.T:
-            gaps = np.isnan(column)
-            present = [0.0] if gaps.all() else column[~gaps]
-            column[gaps] = np.clip({"mean": np.mean, "median": np.median}[missing](present), min(present), max(present))
+            absent = np.isnan(column)
+            observed = [0.0] if absent.all() else column[~absent]
+            fill = {"mean": np.mean, "median": np.median}[missing](observed)
+            column[absent] = np.clip(fill, min(observed), max(observed))
     mean, varies = x.mean(axis=0), x.min(axis=0) < x.max(axis=0)
     centred = (x - mean) * varies
     centred -= centred.mean(axis=0)
@@ -45,5 +47,5 @@ def assert_matches_svd(pca, x, **preprocessing):
 
 
 def assert_equal_up_to_sign(found, expected, atol):
-    """Column by column."""
+    """Each column of `found` equals that of `expected`, or its negative."""
     np.testing.assert_allclose(found * np.sign(np.sum(found * expected, axis=0)), expected, atol=atol, rtol=0)

@@ -20,7 +20,8 @@ def test_every_solver_source_and_scheduler_agrees_with_the_svd(store, shape, whe
     x = matrix(*shape)
     data, fits = STORES[store](x, tmp_path), []
     for solver in SOLVERS:
-        fits.append(pca := bigpca.PCA(5, svd_solver=solver, **where).fit(data))
+        pca = bigpca.PCA(5, svd_solver=solver, **where).fit(data)
+        fits.append(pca)
         assert pca.solver_ == solver
         assert_matches_svd(pca, x)
         np.testing.assert_allclose(pca.components_, fits[0].components_, atol=2e-4)

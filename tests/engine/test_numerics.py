@@ -212,7 +212,7 @@ def test_the_packed_kernel_is_right_for_any_counts(n, m, tol, tmp_path):
 
 
 @pytest.mark.parametrize("missing", ["mean", "median"])
-def test_genotypes_take_other_recipes(missing, tmp_path):
+def test_genotypes_take_other_preprocessing(missing, tmp_path):
     x = genotypes(90, 300, missing=0.2)
     pca = bigpca.PCA(3, svd_solver="randomized", scale="std", missing=missing).fit(write_bed(tmp_path / "g.bed", x))
     assert_matches_svd(pca, x, scale="std", missing=missing)
@@ -238,7 +238,8 @@ def test_loadings_of_wide_data_with_few_distinct_values_have_honest_residuals():
     n, d = 2000, 4000
     x = np.outer(np.random.default_rng(0).integers(0, 2, n), np.full(d, 0.7))
     x = x + np.outer(np.arange(n) % 2, np.arange(d) % 2) * 0.1 + np.outer(np.arange(n) % 3, np.arange(d) % 5) / 200
-    pca = bigpca.PCA(2).fit(x := x.astype("f4"))
+    x = x.astype("f4")
+    pca = bigpca.PCA(2).fit(x)
     z, v, values = standardise(x), pca.components_.astype(float), pca.explained_variance_
     assert pca.model_.precision == "float32"
     assert np.all(np.linalg.norm(v @ z.T @ z / (n - 1) - values[:, None] * v, axis=1) / values <= pca.residuals_)

@@ -56,6 +56,21 @@ def test_the_automatic_choice(storage, k, solver, side):
     assert (plan.solver, plan.side) == (solver, side)
 
 
+def test_a_plan_falls_back_to_float64_and_then_to_tsqr():
+    methods = planned(dense(4_000_000, 256), 20, "1GB").with_fallbacks()
+    assert [(plan.solver, plan.dtype.name) for plan in methods] == [
+        ("covariance", "float32"),
+        ("covariance", "float64"),
+        ("tsqr", "float64"),
+    ]
+
+
+def test_a_fallback_that_does_not_fit_is_left_out_with_the_reason():
+    *_, last = planned(dense(40_000, 20_000), 50, "1GB").with_fallbacks()
+    assert (last.solver, last.dtype.name) == ("randomized", "float64")
+    assert "Raise memory" in str(last.obstacle)
+
+
 def test_lapack_never_sees_more_entries_than_it_can_count():
     assert planned(packed_storage(49_156, 100_000), 10, "4TB").solver == "randomized"
     with pytest.raises(bigpca.InputError, match="at most 23,000"):
@@ -79,7 +94,9 @@ def test_tiles_narrow_to_one_chunk_before_any_chunk_is_read_twice():
 
 @pytest.mark.parametrize("chunks", [(700, 700), (350, 1400)])
 def test_a_tight_budget_decodes_each_chunk_once_a_pass(chunks, tmp_path, monkeypatch):
-    path, decoded, decode = zarr_store(x := matrix(1400, 1400), tmp_path, chunks=chunks), [], Coding.decode
+    x = matrix(1400, 1400)
+    path = zarr_store(x, tmp_path, chunks=chunks)
+    decoded, decode = [], Coding.decode
     monkeypatch.setattr(Coding, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
     options = {"n_components": 2, "memory": "13MB", "n_jobs": 1}
     plan, pca = bigpca.plan(path, **options), bigpca.PCA(**options).fit(path)
@@ -182,16 +199,18 @@ def test_a_blas_that_qr_loads_late_is_limited_too():
     script = """
 import numpy as np, threadpoolctl
 from bigpca.blocks import scatter
-from bigpca.engine.fit import Runner, Settings, fit
+from bigpca.engine.fit import fit
+from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
+from bigpca.engine.settings import Settings
 from bigpca.io.memory import MemorySource
 def watched(*parts, triangle=scatter.triangle):
     result = triangle(*parts)
     print(*(library["num_threads"] for library in threadpoolctl.threadpool_info()))
     return result
 scatter.triangle = watched
-with Runner(Runtime(n_jobs=2)) as passes:
-    fit(MemorySource(np.random.default_rng(0).random((500, 9))), Settings(2, "tsqr"), passes)
+with Runner(Runtime(n_jobs=2)) as runner:
+    fit(MemorySource(np.random.default_rng(0).random((500, 9))), Settings(2, "tsqr"), runner)
 """
     shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert set(shown) - set(" \n") == {"1"}

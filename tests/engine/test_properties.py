@@ -1,4 +1,4 @@
-"""Any shape, chunking, dtype, offset, scale, rank, gaps and solver gives the float64 SVD: dense, sparse or packed."""
+"""Any shape, chunking, dtype, offset, scale, rank, missing values, block kind and solver gives the float64 SVD."""
 
 import tempfile
 from pathlib import Path
@@ -60,7 +60,7 @@ def problems(draw):
 
 @st.composite
 def cohorts(draw):
-    """With copies of samples, which lower the rank, and variants that are fixed, uncalled or seen once."""
+    """Genotypes with copies of samples, which lower the rank, and variants that are fixed, uncalled or seen once."""
     n, m, seed = draw(st.integers(2, 150)), draw(st.integers(1, 300)), draw(st.integers(0, 2**32))
     x = genotypes(n, m, seed, draw(st.integers(1, 5)), draw(st.sampled_from([0, 0.02, 0.7])))
     x, random = x[np.arange(n) % draw(st.just(n) | st.integers(2, n))], np.random.default_rng(seed)

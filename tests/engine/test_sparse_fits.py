@@ -23,7 +23,7 @@ def awkward(level):
 
 
 @pytest.mark.parametrize("preprocessing", [{}, {"scale": "std"}, {"center": False}], ids=str)
-@pytest.mark.parametrize("level", [-1.5, -5.5], ids=["crowded", "thin"])
+@pytest.mark.parametrize("level", [-1.5, -5.5], ids=["well-filled", "sparse"])
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("form", FORMS)
 def test_fit_and_scores_equal_the_dense_ones(form, solver, level, preprocessing):
@@ -35,7 +35,7 @@ def test_fit_and_scores_equal_the_dense_ones(form, solver, level, preprocessing)
 
 
 @pytest.mark.parametrize("missing", ["mean", "median"])
-@pytest.mark.parametrize("level", [-1.5, -5.5], ids=["crowded", "thin"])
+@pytest.mark.parametrize("level", [-1.5, -5.5], ids=["well-filled", "sparse"])
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("form", FORMS)
 def test_stored_nan_is_missing(form, solver, level, missing):
@@ -133,10 +133,10 @@ def test_the_fused_product_equals_two_dense_ones(form, width):
     x, side = (x, FEATURES) if form == "csr" else (x.T, SAMPLES)
     source, preprocessing = bigpca.open(FORMS[form](x)), Preprocessing(scale="std")
     block = source.read(source.whole, Workspace())
-    present = block.moments(FLOAT32, False)
+    moments = block.moments(FLOAT32, False)
     z = standardise(x, scale="std") if side == FEATURES else standardise(x, scale="std").T
     vectors, out = np.random.default_rng(0).standard_normal((z.shape[1], width)), np.ones((z.shape[1], width))
-    block.standardised(preprocessing.scaling(present, preprocessing.fill(present)), FLOAT32).gram_times(
+    block.standardised(preprocessing.scaling(moments, preprocessing.fill(moments)), FLOAT32).gram_times(
         side, vectors, out
     )
     np.testing.assert_allclose(out - 1, z.T @ (z @ vectors), atol=2e-6 * np.abs(out).max())
