@@ -16,7 +16,6 @@ from bigpca.cli.options import (
     choice,
     fitting,
     flag,
-    given,
     model_argument,
     open_inputs,
     reading,
@@ -144,7 +143,8 @@ def plan(
         if shape:
             options = reading | preparing | filtering
             genotypes = options.pop("genotypes")
-            if unusable := given(options):
+            unusable = [name for name, value in options.items() if value not in (None, False, ())]
+            if unusable:
                 raise InputError(f"{flag(unusable[0])} needs an INPUT. Give --shape as it will be in the fit.")
             source = _source_without_values(shape, dtype, genotypes)
         else:

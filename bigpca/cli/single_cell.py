@@ -91,7 +91,7 @@ def annotate(
             "--model brings its own components and steps. Leave out the options for fitting and preparing."
         )
     with start_runner(running) as runner:
-        source = open_target(target, key, overwrite, skip_checks)
+        source = open_target(target, key, overwrite, skip_checks, runner.limits)
         if model_path:
             model = load_model(model_path, runner.limits)
         else:

@@ -172,6 +172,7 @@ def score_values(path: Path, model: Model, limits: ReadLimits) -> Source:
 
     return text.open_file(
         Location.of(path),
+        limits,
         columns=components,
         drop_columns=labels,
         delimiter=_delimiter(path),

@@ -44,7 +44,7 @@ class LabelTable:
     def label_batches(self, limits: ReadLimits, columns: Sequence[str] | None = None) -> Iterator[Labels]:
         """Yield the named `columns`, or all, as text, a block of rows at a time."""
         options = {} if columns is None else {"columns": columns}
-        return self.reader(self.location, **options)
+        return self.reader(self.location, limits=limits, **options)
 
 
 class _Found(NamedTuple):

@@ -14,7 +14,6 @@ from bigpca.engine.planner.layouts import beside, require_memory
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.io.labels import Labels
-from bigpca.io.limits import allowed
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import Storage
 from bigpca.io.source import Source
@@ -73,14 +72,13 @@ def _measure_scores(
     # Measuring holds no labels, and a reader's own refusal would name too small a budget for the report.
     limits = replace(runner.limits, whole_process=False)
     rows = storage.shape[0] if storage else model.n_samples
-    with allowed(limits):
-        rows, cell_bytes = _measure_labels(score_labels(scores, model, limits), rows, limits.budget)
-        row_bytes = sum(cell_bytes)
-        if cell_bytes or labels:
-            row_bytes += _PER_COLOURED_SAMPLE
-        if labels:
-            _, cell_bytes = _measure_labels(tables[-1].label_batches(replace(limits)), rows, limits.budget)
-            row_bytes += _PER_MATCHED_SAMPLE + 2 * max(cell_bytes, default=0)
+    rows, cell_bytes = _measure_labels(score_labels(scores, model, limits), rows, limits.budget)
+    row_bytes = sum(cell_bytes)
+    if cell_bytes or labels:
+        row_bytes += _PER_COLOURED_SAMPLE
+    if labels:
+        _, cell_bytes = _measure_labels(tables[-1].label_batches(limits), rows, limits.budget)
+        row_bytes += _PER_MATCHED_SAMPLE + 2 * max(cell_bytes, default=0)
     reader_bytes = min(_TABLE_READER, 8 * sum(table.location.size() for table in tables))
     storage = storage or Storage((rows, model.n_components), FLOAT64, (1, model.n_components))
     return storage, int(rows * row_bytes) + reader_bytes
