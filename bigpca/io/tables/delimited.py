@@ -10,10 +10,9 @@ import csv
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import AnyStr
+from typing import Any, AnyStr
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 
 def parse_records(
-    lines: Iterable[str] | Iterable[bytes],
-    dtype: DTypeLike,
+    lines: Iterable[AnyStr],
+    dtype: Any,
     delimiter: str | None = None,
     quote: str | None = None,
     columns: Sequence[int] | None = None,
@@ -61,18 +60,17 @@ def parse_records(
     The result is a matrix unless `dtype` has fields. Without a `delimiter`, any run of spaces or tabs is one.
     `columns` are the positions of the fields to read. Raises ValueError if a line does not suit `dtype`.
     """
-    dimensions = 1 if np.dtype(dtype).names else 2
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # NumPy warns of empty lines.
         warnings.simplefilter("error", DeprecationWarning)  # Before 2.3 it only warns of a fraction for an integer.
-        return np.loadtxt(  # type: ignore[call-overload]
+        return np.loadtxt(
             lines,
             dtype,
             comments=None,
             delimiter=delimiter,
             quotechar=quote,
             usecols=columns,
-            ndmin=dimensions,
+            ndmin=1 if np.dtype(dtype).names else 2,
             encoding="ascii",
         )
 

@@ -76,7 +76,7 @@ def open_file(
             parts.append(_with_partition_labels(part, path))
     if not parts:
         raise InputError(f"{location} has no rows.")
-    source = select_rows(join(parts, SAMPLES), location, drop_rows, keep_summaries)
+    source = select_rows(join(parts, SAMPLES, limits), location, drop_rows, keep_summaries)
     return source.described(files=tuple(dict.fromkeys((location, *source.traits.files))))
 
 

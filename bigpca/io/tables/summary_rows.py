@@ -10,6 +10,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -197,7 +198,7 @@ class SummaryFinder:
         if n_rows < 3 or not width:
             return False
 
-        def only_in_first(trait: np.ndarray) -> bool:
+        def only_in_first(trait: Any) -> bool:
             return bool(trait[0] and not trait[1:].any())
 
         steps = np.diff(rows)

@@ -269,8 +269,8 @@ def test_columns_that_may_be_no_features_are_named(read):
 def test_messages_name_the_remedy_that_fits(tmp_path):
     (path := tmp_path / "t.csv").write_text("a,b,Notes\n1,2,\n3,,\n")
     assert "without a value: 'Notes'." in bigpca.open(path).traits.notes[-1]
-    with pytest.raises(bigpca.InputError, match=r"sep does not apply.*delimiter"):
-        bigpca.open(path, sep=",")
+    with pytest.raises(bigpca.InputError, match=r"key does not apply.*delimiter"):
+        bigpca.open(path, key="a")
     path.write_text("a,b\n1,2\n3,58%\n")
     with pytest.raises(bigpca.InputError, match="Write it as a plain number"):
         bigpca.open(path)
