@@ -22,7 +22,7 @@ from bigpca.single_cell.genes import SKIP_SCALE_CHECK, checks_scale, with_unique
 
 
 class _CountStep(Step):
-    """One of the steps of `prepare`. `_Fused` repeats it, together with its neighbours."""
+    """A step that `prepare` applies to the fitted data. `_Fused` repeats it, together with its neighbours."""
 
     def fuse(self, following: Step) -> Step | None:
         return _Fused().extended(self).fuse(following)

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import bigpca
+from bigpca import single_cell
 from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
-from bigpca.single_cell import api
 from bigpca.single_cell.formats.anndata import label_batches
 from tests.io.sparse.matrices import FORMS, counts, make_anndata, write
 from tests.single_cell.test_single_cell import run
@@ -27,7 +27,7 @@ def cells(x, form="csr"):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("fitted", KINDS)
 def test_a_model_takes_only_the_kind_of_values_that_it_was_fitted_on(fitted, form, tmp_path):
-    prepared = api.prepare(cells(KINDS[fitted][:200], form), gene_column="marked")
+    prepared = single_cell.prepare(cells(KINDS[fitted][:200], form), gene_column="marked")
     bigpca.PCA(3).fit(prepared).save(tmp_path / "model.npz")
     pca = bigpca.load(tmp_path / "model.npz")
     for given, x in KINDS.items():
@@ -59,11 +59,11 @@ def test_the_commands_refuse_the_other_matrix_of_one_file(tmp_path):
 
 def test_raw_and_logged_cells_are_not_joined():
     joined = bigpca.open([cells(RAW), cells(LOG)])
-    pca = bigpca.PCA(2).fit(api.prepare(joined.select(slice(300)), log1p=True))
+    pca = bigpca.PCA(2).fit(single_cell.prepare(joined.select(slice(300)), log1p=True))
     for source in (
         joined,
         joined.select(slice(200, 400)),
-        api.prepare(joined, normalize_total=1e4, log1p=True),
+        single_cell.prepare(joined, normalize_total=1e4, log1p=True),
     ):
         with pytest.raises(bigpca.InputError, match="input 1 holds raw counts, and input 2 holds log-normalised"):
             bigpca.PCA(2).fit(source)
@@ -75,16 +75,16 @@ def test_fractional_counts_and_counts_that_are_normalised_again_go_with_raw_ones
     noise = np.random.default_rng(0).uniform(0.7, 1, RAW.shape).astype("f4")
     cleaned, estimated = RAW * noise, np.where(noise < 0.75, RAW / 3, RAW)
     for x, steps in ((cleaned, {}), (cleaned.round(2), {}), (estimated, {}), (LINEAR, {"normalize_total": 1e4})):
-        pca = bigpca.PCA(2).fit(api.prepare(cells(x), **steps))
+        pca = bigpca.PCA(2).fit(single_cell.prepare(cells(x), **steps))
         np.testing.assert_allclose(pca.transform(cells(RAW)), pca.transform(RAW), atol=0.01)
-        assert bigpca.PCA(2).fit(api.prepare([cells(RAW), cells(x)], **steps)).n_samples_ == 600
+        assert bigpca.PCA(2).fit(single_cell.prepare([cells(RAW), cells(x)], **steps)).n_samples_ == 600
 
 
 def test_few_cells_empty_cells_and_subsets_of_prepared_ones_are_not_misjudged():
     pca = bigpca.PCA(2).fit(cells(LOG))
     for x in (*LOG[:20, None], 0 * LOG):
         np.testing.assert_allclose(pca.transform(cells(x)), pca.transform(x), atol=1e-4)
-    pca = bigpca.PCA(2).fit(api.prepare(cells(RAW), normalize_total=1e4, log1p=True).select(slice(100)))
+    pca = bigpca.PCA(2).fit(single_cell.prepare(cells(RAW), normalize_total=1e4, log1p=True).select(slice(100)))
     np.testing.assert_allclose(pca.transform(cells(RAW)), (LOG - pca.mean_) @ pca.components_.T, atol=1e-4)
 
 
@@ -138,4 +138,4 @@ def test_columns_with_a_slash_in_their_names_are_read(tmp_path):
     path = write(adata, tmp_path / "a.h5ad")
     found, obs = next(label_batches(Location.of(path), ReadLimits())), anndata.read_h5ad(path).obs
     assert {name: found[name].tolist() for name in obs} == obs.astype(str).to_dict("list")
-    assert api.prepare(path, gene_column="up/down").shape == (300, 40)
+    assert single_cell.prepare(path, gene_column="up/down").shape == (300, 40)

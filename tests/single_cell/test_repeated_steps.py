@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import bigpca
+from bigpca import single_cell
 from bigpca.cli import commands
-from bigpca.single_cell import api
 from tests.io.sparse.matrices import FORMS, counts, make_anndata, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -36,17 +36,17 @@ def run(*args):
 def test_the_whole_file_gives_the_scores_of_a_fit_on_some_genes(order, form, tmp_path):
     x, adata = with_two_abundant_genes(form)
     prepared = {
-        "open": lambda: api.prepare(bigpca.open(adata, features=KEPT), **STEPS),
-        "slice": lambda: api.prepare(adata[:, KEPT].copy(), **STEPS),
-        "reversed": lambda: api.prepare(bigpca.open(adata, features=np.flatnonzero(KEPT)[::-1]), **STEPS),
-        "top genes": lambda: api.prepare(bigpca.open(adata, features=KEPT), top_genes=30, **STEPS),
-        "prepare first": lambda: bigpca.open(api.prepare(adata, **STEPS), features=KEPT),
+        "open": lambda: single_cell.prepare(bigpca.open(adata, features=KEPT), **STEPS),
+        "slice": lambda: single_cell.prepare(adata[:, KEPT].copy(), **STEPS),
+        "reversed": lambda: single_cell.prepare(bigpca.open(adata, features=np.flatnonzero(KEPT)[::-1]), **STEPS),
+        "top genes": lambda: single_cell.prepare(bigpca.open(adata, features=KEPT), top_genes=30, **STEPS),
+        "prepare first": lambda: bigpca.open(single_cell.prepare(adata, **STEPS), features=KEPT),
     }[order]()
     bigpca.PCA(3).fit(prepared).save(tmp_path / "model.npz")
     pca = bigpca.load(tmp_path / "model.npz")
     values = logged(x if order == "prepare first" else x * KEPT)[:, adata.var_names.get_indexer(pca.feature_names_in_)]
     scores = (values - values.mean(axis=0)) @ pca.components_.T
-    api.annotate(adata, pca)
+    single_cell.annotate(adata, pca)
     for found in (adata.obsm["X_pca"], pca.transform(adata), pca.transform(prepared)):
         np.testing.assert_allclose(found, scores, atol=1e-3)
     t2 = (scores**2 / pca.explained_variance_).sum(axis=1)
@@ -55,7 +55,7 @@ def test_the_whole_file_gives_the_scores_of_a_fit_on_some_genes(order, form, tmp
 
 def test_a_model_that_names_no_genes_in_its_steps_takes_totals_over_its_features():
     x, adata = with_two_abundant_genes()
-    model = bigpca.PCA(3).fit(api.prepare(adata[:, KEPT].copy(), **STEPS)).model_
+    model = bigpca.PCA(3).fit(single_cell.prepare(adata[:, KEPT].copy(), **STEPS)).model_
     old = replace(model, steps=tuple({k: v for k, v in step.items() if k != "genes"} for step in model.steps))
     fitted = bigpca.PCA.from_model(old)
     expected = (logged(x[:, KEPT]) - fitted.mean_) @ fitted.components_.T
@@ -64,9 +64,9 @@ def test_a_model_that_names_no_genes_in_its_steps_takes_totals_over_its_features
 
 def test_totals_over_other_genes_are_refused_unless_the_check_is_skipped():
     x, adata = with_two_abundant_genes()
-    pca = bigpca.PCA(3).fit(bigpca.open(api.prepare(adata, **STEPS), features=KEPT))
+    pca = bigpca.PCA(3).fit(bigpca.open(single_cell.prepare(adata, **STEPS), features=KEPT))
     fewer = adata[:, KEPT].copy()
-    for data in (fewer, x[:, KEPT], api.prepare(fewer, **STEPS)):
+    for data in (fewer, x[:, KEPT], single_cell.prepare(fewer, **STEPS)):
         with pytest.raises(bigpca.InputError, match=OPTION):
             pca.transform(data)
     with pytest.warns(bigpca.DataWarning, match="over 120 genes in the fit, and is over 118"):
@@ -94,5 +94,5 @@ def test_each_doubt_about_the_scale_names_the_option_that_overrides_it(tmp_path)
     pca = bigpca.load(model)
     scores = (np.log1p(x / 2) - pca.mean_) @ pca.components_.T
     np.testing.assert_allclose(anndata.read_h5ad(halves).obsm["X_pca"], scores, atol=1e-4)
-    api.annotate(paths[1], pca, skip_checks="value-scale")
-    assert api.pca(paths[1], 2, log1p=True, skip_checks="value-scale").n_components_ == 2
+    single_cell.annotate(paths[1], pca, skip_checks="value-scale")
+    assert single_cell.pca(paths[1], 2, log1p=True, skip_checks="value-scale").n_components_ == 2

@@ -13,8 +13,8 @@ import scanpy
 import scipy.sparse as sp
 
 import bigpca
+from bigpca import single_cell
 from bigpca.cli import commands
-from bigpca.single_cell import api
 from tests.io.sparse.matrices import FORMS, counts, dense, make_anndata, write
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
 from tests.samples import shared
@@ -49,7 +49,7 @@ def test_the_steps_are_scanpys_and_a_saved_model_repeats_them_on_shuffled_genes(
     shuffled = adata[:40, np.random.default_rng(0).permutation(x.shape[1])].copy()
     if form == "dask":
         adata.X = da.from_array(x, (70, -1)).map_blocks(sp.csr_matrix)
-    prepared = api.prepare(adata, **JOB)
+    prepared = single_cell.prepare(adata, **JOB)
     assert prepared.features.names.tolist() == list(kept.var_names)
     values = dense(prepared.to_dask().compute())
     np.testing.assert_allclose(values, kept.X, rtol=1e-6)
@@ -64,7 +64,7 @@ def test_the_steps_are_scanpys_and_a_saved_model_repeats_them_on_shuffled_genes(
 
 def test_logged_data_give_the_same_variable_genes():
     logged = by_scanpy(counts())
-    found = api.prepare(logged, top_genes=40).features.names
+    found = single_cell.prepare(logged, top_genes=40).features.names
     assert found.tolist() == list(logged.var_names[logged.var["highly_variable"]])
 
 
@@ -73,7 +73,7 @@ def test_genes_of_one_name_stay_apart(form):
     x = counts()
     adata = make_anndata(x, form)
     adata.var_names = [f"g{j // 6}" for j in range(x.shape[1])]
-    pca = api.pca(adata, 3, normalize_total=1e4, gene_column="marked")
+    pca = single_cell.pca(adata, 3, normalize_total=1e4, gene_column="marked")
     expected = (x / x.sum(axis=1, keepdims=True) * 1e4)[:, ::3]
     np.testing.assert_allclose(pca.transform(adata), (expected - pca.mean_) @ pca.components_.T, atol=0.02)
     np.testing.assert_array_equal(adata.varm["PCs"][::3], pca.components_.T)
@@ -81,18 +81,18 @@ def test_genes_of_one_name_stay_apart(form):
 
 def test_what_is_not_counts_is_refused():
     x = counts()
-    pca = bigpca.PCA(2).fit(api.prepare(x, log1p=True))
+    pca = bigpca.PCA(2).fit(single_cell.prepare(x, log1p=True))
     with pytest.raises(bigpca.InputError, match="fitted on raw counts"):
         pca.transform(np.log1p(x))
     with pytest.raises(bigpca.InputError, match="prepared by"):
-        pca.transform(api.prepare(x, normalize_total=10))
+        pca.transform(single_cell.prepare(x, normalize_total=10))
     with pytest.raises(bigpca.InputError, match="negative"):
-        bigpca.PCA(2).fit(api.prepare(x - 1, log1p=True))
+        bigpca.PCA(2).fit(single_cell.prepare(x - 1, log1p=True))
     with pytest.raises(bigpca.InputError, match="'marked'"):
-        api.prepare(make_anndata(x, "csr"), gene_column="highly_variable")
+        single_cell.prepare(make_anndata(x, "csr"), gene_column="highly_variable")
     for total in (0, -1, np.nan):
         with pytest.raises(bigpca.InputError, match="positive"):
-            api.prepare(x, normalize_total=total)
+            single_cell.prepare(x, normalize_total=total)
 
 
 @pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
@@ -129,16 +129,16 @@ def test_another_programs_pca_is_replaced_only_on_request(tmp_path):
     adata.obsm["X_pca"] = np.ones((adata.n_obs, 2))
     path = write(adata, tmp_path / "a.h5ad")
     with pytest.raises(bigpca.InputError, match="overwrite"):
-        api.pca(path, 3)
+        single_cell.pca(path, 3)
     with h5py.File(path), pytest.raises(bigpca.InputError, match="is open"):
-        api.pca(path, 3, overwrite=True)
-    api.pca(path, 3, overwrite=True)
+        single_cell.pca(path, 3, overwrite=True)
+    single_cell.pca(path, 3, overwrite=True)
     assert anndata.read_h5ad(path).obsm["X_pca"].shape[1] == 3
 
 
 def test_a_full_disk_leaves_the_file_as_it_was(tmp_path, monkeypatch):
     path = write(make_anndata(counts(), "csr"), tmp_path / "a.h5ad")
-    pca = api.pca(path, 20)
+    pca = single_cell.pca(path, 20)
     before, pwrite = path.read_bytes(), os.pwrite
 
     def limited(descriptor, data, at):
@@ -148,7 +148,7 @@ def test_a_full_disk_leaves_the_file_as_it_was(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "pwrite", limited)
     with pytest.raises(bigpca.InputError, match="No space"):
-        api.annotate(path, pca)
+        single_cell.annotate(path, pca)
     assert path.read_bytes() == before
 
 
@@ -159,7 +159,7 @@ def test_a_kill_after_any_write_leaves_the_old_file_or_the_new(layout, tmp_path,
     with h5py.File(path, "w", **layout) as file:
         anndata.io.write_elem(file, "/", adata)
         file["uns/alias"] = h5py.SoftLink("/obsm/other")
-    api.pca(path, 2)
+    single_cell.pca(path, 2)
     pca, states, pwrite = bigpca.PCA(3).fit(path), [path.read_bytes()], os.pwrite
 
     def recording(*arguments):
@@ -169,14 +169,14 @@ def test_a_kill_after_any_write_leaves_the_old_file_or_the_new(layout, tmp_path,
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "pwrite", recording)
-        api.annotate(path, pca)
+        single_cell.annotate(path, pca)
     assert len(states) > 5 and all(state.startswith(states[0]) for state in states[:-1])
     for state, width in ((states[-1], 3), (states[-2], 2)):
         killed.write_bytes(state)
         found = anndata.read_h5ad(killed)
         assert found.obsm["X_pca"].shape[1] == found.varm["PCs"].shape[1] == len(found.uns["pca"]["variance"]) == width
         assert found.uns["é19"] == "text 19" and found.uns["alias"].sum() == found.obsm["other"].sum() == 600
-    api.annotate(killed, pca)
+    single_cell.annotate(killed, pca)
     with h5py.File(killed, "r+") as file:  # Other programs can go on changing it.
         del file["obsm/other"], file["uns/alias"]
         anndata.io.write_elem(file["uns"], "later", np.arange(5000))
@@ -188,7 +188,7 @@ def test_large_empty_and_undecodable_attributes_outlast_annotation(tmp_path):
         anndata.io.write_elem(file, "/", make_anndata(counts(), "csr"))
         file.attrs["large"], file.attrs["empty"] = np.arange(20_000.0), h5py.Empty("f")
         file["uns"].attrs.create("odd", [b"\xff", b"a"], dtype=h5py.string_dtype("ascii"))
-    api.pca(path, 2)
+    single_cell.pca(path, 2)
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file.attrs["large"], np.arange(20_000.0))
         assert file["uns"].attrs["odd"].tolist() == ["\udcff", "a"] and file.attrs["empty"] == h5py.Empty("f")
@@ -202,16 +202,16 @@ def test_a_subset_of_an_anndata_and_its_matrix_are_read(form):
     for data in (view, view.X):
         np.testing.assert_allclose(bigpca.PCA(2).fit_transform(data), expected, atol=1e-3)
     with warnings.catch_warnings(action="ignore", category=anndata.ImplicitModificationWarning):
-        api.pca(view, 2)
+        single_cell.pca(view, 2)
     np.testing.assert_allclose(view.obsm["X_pca"], expected, atol=1e-3)
 
 
 def test_scores_replace_their_own_input_only_if_asked(tmp_path):
-    api.pca(path := write(make_anndata(counts(), "csr"), tmp_path / "a.h5ad"), 5)
+    single_cell.pca(path := write(make_anndata(counts(), "csr"), tmp_path / "a.h5ad"), 5)
     for key in ("obsm/X_pca", "X_pca"):
         with pytest.raises(bigpca.InputError, match="its own input"):
-            api.pca(path, 2, key=key)
-    api.pca(path, 2, key="X_pca", overwrite=True)
+            single_cell.pca(path, 2, key=key)
+    single_cell.pca(path, 2, key="X_pca", overwrite=True)
     assert anndata.read_h5ad(path).obsm["X_pca"].shape[1] == 2
 
 
@@ -219,14 +219,14 @@ def test_a_file_that_reuses_its_free_space_is_refused_before_the_fit(tmp_path):
     with h5py.File(tmp_path / "a.h5ad", "w", fs_strategy="fsm", fs_persist=True) as file:
         anndata.io.write_elem(file, "/", make_anndata(counts(), "csr"))
     with pytest.raises(bigpca.InputError, match="no safe addition"):
-        api.pca(tmp_path / "a.h5ad", 2)
+        single_cell.pca(tmp_path / "a.h5ad", 2)
 
 
 @pytest.mark.parametrize("form", ["csr", "csc"])
 def test_a_cluster_gives_the_same(form, client, tmp_path):
     path = write(make_anndata(counts(), form), tmp_path / "a.h5ad")
-    local = api.pca(path, 3, **JOB)
+    local = single_cell.pca(path, 3, **JOB)
     scores = anndata.read_h5ad(path).obsm["X_pca"]
-    remote = api.pca(path, 3, client=client, **JOB)
+    remote = single_cell.pca(path, 3, client=client, **JOB)
     np.testing.assert_allclose(remote.explained_variance_, local.explained_variance_, rtol=1e-5)
     np.testing.assert_allclose(anndata.read_h5ad(path).obsm["X_pca"], scores, atol=1e-4)
