@@ -1,4 +1,4 @@
-"""Finding related pairs by the KING-robust estimator of kinship.
+"""Finding related pairs by the KING-robust estimator of kinship, and choosing an unrelated set of samples.
 
 φ = 1/2 − D / (4H), where D = Σ (gᵢ − gⱼ)² and H is the lesser of the two samples' heterozygous calls, both over the
 variants called in both. A sample's heterozygous calls at all variants bound H, and so give a limit that the D of a
@@ -23,6 +23,7 @@ import numpy as np
 from bigpca.blocks.base import EVERY, FLOAT32, Workspace
 from bigpca.blocks.kernels import kinship as kernels
 from bigpca.blocks.kernels.simd import LANES
+from bigpca.engine.cache import cached_view
 from bigpca.engine.planner.layouts import MemoryNeed
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
@@ -33,26 +34,50 @@ from bigpca.genetics.sweeps import Sweeper, largest_band
 from bigpca.io.metadata import Storage, Tile, spans
 from bigpca.io.source import Source
 
-_WORDS = 64  # Of each sample's planes, compared at once: a group of 16 samples then stays in the first-level cache.
-_WIDEST_BAND = 8192
+_WORDS = 64  # Of each sample's bit planes, compared at once: a group of 16 samples then stays in the first-level cache.
+_LARGEST_BAND = 8192  # Samples on a side of a square of pairs.
 _PAIR_BYTES = 160  # For a pair that is counted in full, or kept.
 _LABEL = "finding relatives"
-_PARTS = 64  # Expected calls are summed as whole numbers of such parts, so that no layout changes the total.
-_INBRED = 0.2  # A sample with under this share of the expected heterozygosity is an inbred line...
-_STAND_IN = 0.5  # ...whose H is this share of it...
-_FEWEST_SHARED = 100  # ...in pairs that have so many calls in common. With fewer, two lines may agree by chance.
-_EXCESS = 0.0442  # The third degree. An excess of heterozygosity that adds less to a kinship is ordinary.
+_FIXED_POINT = 64  # Expected calls are summed as whole multiples of 1/64, so that no layout changes the total.
+_INBRED_SHARE = 0.2  # A sample with under this share of the expected heterozygosity is an inbred line.
+_INBRED_H_SHARE = 0.5  # An inbred line's H is this share of the expected heterozygosity.
+_FEWEST_SHARED = 100  # Calls in common that this H needs. With fewer, two lines may agree by chance.
+_ORDINARY_EXCESS = 0.0442  # The third degree. An excess of heterozygosity that adds less to a kinship is ordinary.
 _FEWEST_FALSE_RELATIVES = 3
-_FIRST, _SECOND, _HOMS, _HETS, _OPPOSITE, _HET_HOM, _HOM_HET = range(7)
+
+# The columns of a table of counts, which has a row for each pair: its two samples, and the variants at which both are
+# homozygous, both are heterozygous, they are opposite homozygotes, only the first is heterozygous, and only the second.
+_COLUMNS = 7
+_FIRST, _SECOND, _HOMS, _HETS, _OPPOSITE, _HET_HOM, _HOM_HET = range(_COLUMNS)
 
 
 @dataclass(frozen=True, eq=False)
 class Kinship:
-    """Related pairs, as indices with `first` above `second`.
+    """Related pairs of samples. Each attribute is an array with an entry for each pair.
 
-    `called` counts the variants that both have. `hethet` and `ibs0` are the shares of those at which both are
-    heterozygous, and at which they are opposite homozygotes. `excess` is the part of `kinship` that follows from the
-    first's heterozygosity being above the second's. It is negative if the second has the more.
+    Attributes
+    ----------
+    first, second : ndarray of int
+        The indices of the two samples, with `first` above `second`.
+    called : ndarray of int
+        The number of variants that both have a call for.
+    hethet, ibs0 : ndarray of float
+        The shares of those at which both are heterozygous, and at which they are opposite homozygotes.
+    kinship : ndarray of float
+        The KING-robust estimate: about 0.5 for duplicates, 0.25 for the first degree and 0.125 for the second.
+    excess : ndarray of float
+        The part of `kinship` that follows from the first's heterozygosity being above the second's. It is negative if
+        the second has the more.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> counts = np.random.default_rng(0).binomial(2, 0.4, (20, 2000))
+    >>> counts[7] = counts[3]
+    >>> pairs = bigpca.ancestry(bigpca.open(counts, genotypes=True), 2, ld_r2=None).kinship
+    >>> pairs.first, pairs.second, pairs.kinship
+    (array([7]), array([3]), array([0.5]))
     """
 
     first: np.ndarray
@@ -64,20 +89,12 @@ class Kinship:
     excess: np.ndarray
 
     @classmethod
-    def of(cls, counts: np.ndarray, stand_ins: np.ndarray) -> Kinship:
-        """From a row of counts for each pair. `stand_ins` is each inbred sample's H a variant, and 0 for others."""
-        counts = counts[np.lexsort((counts[:, _SECOND], counts[:, _FIRST]))]
-        first, second, called = counts[:, _FIRST].copy(), counts[:, _SECOND].copy(), _called(counts)
-        shares = counts[:, _HETS] / called, counts[:, _OPPOSITE] / called
-        surplus, outbred = counts[:, _HET_HOM] - counts[:, _HOM_HET], stand_ins[first] + stand_ins[second] == 0
-        excess = outbred * surplus / (4 * _least_heterozygous(counts, stand_ins))
-        return cls(first, second, called, *shares, _estimate(counts, stand_ins), excess)
-
-    @classmethod
     def empty(cls) -> Kinship:
-        return cls.of(np.empty((0, 7), np.int64), np.empty(0))
+        """No pairs."""
+        return _from_counts(np.empty((0, _COLUMNS), np.int64), np.empty(0))
 
     def take(self, index: np.ndarray) -> Kinship:
+        """The pairs that `index`, a mask or positions, selects."""
         return Kinship(*(column[index] for column in vars(self).values()))
 
     def __len__(self) -> int:
@@ -85,113 +102,98 @@ class Kinship:
 
 
 def plan_kinship(storage: Storage, resources: Resources) -> tuple[int, Layout, int]:
-    """For packed genotypes: the samples on a side of a square, a layout, and the most pairs that can be held."""
-    (n, m), lanes = storage.shape, resources.threads * max(1, resources.workers)
+    """Plan the search in packed genotypes: the samples on a side of a square, a layout, and the most pairs to hold."""
+    n, m = storage.shape
     most_pairs = max(1000, (resources.memory - resources.reserved) // (8 * _PAIR_BYTES))
+    held = min(most_pairs, n * n // 2) * _PAIR_BYTES + 16 * m
 
     def need(band: int) -> MemoryNeed:
-        square = 4 * band**2 + _batch(band) * 2 * _PAIR_BYTES + 2 * band * 24 * _WORDS
-        held = min(most_pairs, n * n // 2) * _PAIR_BYTES + 16 * m
+        square = 4 * band**2 + _batch_size(band) * 2 * _PAIR_BYTES + 2 * band * 24 * _WORDS
         return MemoryNeed(FLOAT32, lane=24 * n, thread=square + 48 * n, held=held, per_row=0.8 * n)
 
-    # Several squares a lane even the work out; larger ones read the genotypes fewer times.
-    wanted = min(_WIDEST_BAND, max(512, int(n / math.sqrt(8 * lanes)) + 1))
-    return *largest_band(storage, wanted, need, resources, "the search for relatives"), most_pairs
+    # Several squares a thread even the work out, and larger ones read the genotypes fewer times.
+    threads = resources.threads * max(1, resources.workers)
+    wanted = min(_LARGEST_BAND, max(512, int(n / math.sqrt(8 * threads)) + 1))
+    band, layout = largest_band(storage, wanted, need, resources, "the search for relatives")
+    return band, layout, most_pairs
+
+
+def _batch_size(band: int) -> int:
+    """How many candidate pairs are counted in full by one read of the genotypes."""
+    return band * max(16, band // 256)
 
 
 def related_pairs(source: Source, cutoff: float, runner: Runner) -> Kinship:
     """The pairs of samples whose kinship is above `cutoff`."""
-    calls, n = hard_calls(source), source.shape[0]
-    band, layout, most_pairs = plan_kinship(calls.storage, runner.resources(source))
-    sums = runner.run(calls, layout, _heterozygosity, operator.add, n, label=_LABEL, key=("heterozygosity",))
-    heterozygous, called, expected = sums[:n], sums[n : 2 * n], sums[-2] / max(sums[-1], 1)
-    stand_ins = np.where(heterozygous < _INBRED * expected * called, _STAND_IN * expected, 0)
-    limits = np.pad(np.ceil((2 - 4 * cutoff) * np.maximum(heterozygous, stand_ins * called)).astype(np.int32), (0, 32))
-    bands = spans([*range(0, n, band), n])
-    squares = [Tile(rows, columns) for rows in bands for columns in bands if columns.start <= rows.start]
-    search, key = _Search(limits, stand_ins, cutoff, band, most_pairs), ("related-pairs", limits, cutoff, band)
-    counts = Sweeper(calls, layout).run(runner, squares, search.fold, search.merge, label=_LABEL, key=key)
-    return Kinship.of(counts, stand_ins)
+    n = source.shape[0]
+    with cached_view(hard_calls(source)) as calls:
+        band, layout, most_pairs = plan_kinship(calls.storage, runner.resources(source))
+        sums = runner.run(calls, layout, _sum_heterozygosity, operator.add, n, label=_LABEL, key=("heterozygosity",))
+        heterozygous, called = sums[:-2].reshape(2, n)
+        expected_rate = sums[-2] / max(sums[-1], 1)
+        inbred_rates = np.where(
+            heterozygous < _INBRED_SHARE * expected_rate * called, _INBRED_H_SHARE * expected_rate, 0
+        )
+        limits = np.ceil((2 - 4 * cutoff) * np.maximum(heterozygous, inbred_rates * called)).astype(np.int32)
+        limits = np.pad(limits, (0, 32))  # The kernel reads whole groups of samples.
+
+        search = _Search(limits, inbred_rates, cutoff, band, most_pairs)
+        bands = spans([*range(0, n, band), n])
+        squares = [Tile(rows, columns) for rows in bands for columns in bands if columns.start <= rows.start]
+        key = "related-pairs", limits, cutoff, band
+        counts = Sweeper(calls, layout).run(runner, squares, search.reduce, search.merge, label=_LABEL, key=key)
+    return _from_counts(counts, inbred_rates)
 
 
-def without_excess_heterozygosity(pairs: Kinship, samples: int, cutoff: float) -> tuple[Kinship, np.ndarray]:
-    """A mask of the samples that seem related only because they are too heterozygous, and the pairs without that bias.
-
-    A mixture of two people's DNA is heterozygous wherever they differ, and so is close to everyone. If it has E more
-    such calls than a stranger's H, their kinship is E / (4H). A sample is marked if that is over half of its kinship
-    with several others. Its pairs lose that part, and those that stay above `cutoff` are kept.
-    """
-    excess, higher = np.abs(pairs.excess), np.where(pairs.excess > 0, pairs.first, pairs.second)
-    false = excess > np.maximum(_EXCESS, pairs.kinship / 2)
-    marked = np.bincount(higher[false], minlength=samples) >= _FEWEST_FALSE_RELATIVES
-    if not marked.any():
-        return pairs, marked
-    pairs = replace(pairs, kinship=pairs.kinship - excess * marked[higher])
-    # Between two marked samples both have the excess, so nothing measures it.
-    return pairs.take((pairs.kinship > cutoff) & ~(marked[pairs.first] & marked[pairs.second])), marked
-
-
-def _batch(band: int) -> int:
-    """Pairs that are counted in full by one sweep."""
-    return band * max(16, band // 256)
-
-
-def _called(counts: np.ndarray) -> np.ndarray:
-    return counts[:, _HOMS] + counts[:, _HETS] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
-
-
-def _least_heterozygous(counts: np.ndarray, stand_ins: np.ndarray) -> np.ndarray:
-    """H of each pair."""
-    called = _called(counts)
-    called[called < _FEWEST_SHARED] = 0
-    first = np.maximum(counts[:, _HETS] + counts[:, _HET_HOM], stand_ins[counts[:, _FIRST]] * called)
-    second = np.maximum(counts[:, _HETS] + counts[:, _HOM_HET], stand_ins[counts[:, _SECOND]] * called)
-    return np.minimum(first, second)
-
-
-def _estimate(counts: np.ndarray, stand_ins: np.ndarray) -> np.ndarray:
-    distance = 4 * counts[:, _OPPOSITE] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
-    heterozygous = _least_heterozygous(counts, stand_ins)
-    return 0.5 - np.divide(distance, 4 * heterozygous, out=np.full(len(counts), np.inf), where=heterozygous > 0)
-
-
-def _heterozygosity(blocks: Blocks, samples: int) -> np.ndarray:
-    """End to end: each sample's heterozygous calls; its calls; the heterozygous calls expected in all; all calls."""
+def _sum_heterozygosity(blocks: Blocks, samples: int) -> np.ndarray:
+    """One array of: each sample's heterozygous calls, each one's calls, all expected heterozygous calls, all calls."""
     sums = np.zeros(2 * samples + 2, np.int64)
     heterozygous, called = sums[:-2].reshape(2, samples)
     for tile, block in blocks:
         planes = kernels.planes_of(block)
-        het, hom = (
-            np.bitwise_count(planes[:, :, plane]).sum(axis=1, dtype=np.int64).ravel()[: tile.shape[0]]
-            for plane in (kernels.HET, kernels.HOM)
-        )
+        het = _count_bits(planes[:, :, kernels.HET], tile.shape[0])
+        hom = _count_bits(planes[:, :, kernels.HOM], tile.shape[0])
         heterozygous[tile.rows] += het
         called[tile.rows] += het + hom
         moments = block.moments(FLOAT32, True)
-        expected = np.rint(moments.count * moments.mean * (1 - moments.mean / 2) * _PARTS)
-        sums[-2:] += int(expected.sum()), _PARTS * int(moments.count.sum())
+        expected = np.rint(moments.count * moments.mean * (1 - moments.mean / 2) * _FIXED_POINT)
+        sums[-2] += int(expected.sum())
+        sums[-1] += _FIXED_POINT * int(moments.count.sum())
     return sums
+
+
+def _count_bits(plane: np.ndarray, samples: int) -> np.ndarray:
+    """Each sample's set bits in a (group, word, sample of the group) bit plane."""
+    return np.bitwise_count(plane).sum(axis=1, dtype=np.int64).ravel()[:samples]
 
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    """Lanes return a row of counts for each related pair."""
+    """The pass over squares of pairs. Its result is a table of counts with a row for each related pair.
+
+    `limits` bound each sample's D with a relative, and `inbred_rates` are H a call for inbred lines and 0 for others.
+    """
 
     limits: np.ndarray
-    stand_ins: np.ndarray
+    inbred_rates: np.ndarray
     cutoff: float
     band: int
     most_pairs: int
 
-    def fold(self, squares: Blocks, sweeper: Sweeper) -> np.ndarray:
-        related, waiting, count = np.empty((0, 7), np.int64), [], 0
-        for tile, task in squares:
-            for pairs in self._candidates(tile, sweeper, task.space):
-                waiting.append(pairs)
-                count += len(pairs)
-                if count >= _batch(self.band):
-                    related, waiting, count = self.merge(related, self._confirmed(waiting, sweeper, task.space)), [], 0
-        return self.merge(related, self._confirmed(waiting, sweeper, task.space)) if count else related
+    def reduce(self, squares: Blocks, sweeper: Sweeper) -> np.ndarray:
+        """Gather the candidates of `squares`, and confirm them a batch at a time."""
+        related = np.empty((0, _COLUMNS), np.int64)
+        batch, batch_size = [], 0
+        for square, task in squares:
+            for pairs in self._candidates(square, sweeper, task.space):
+                batch.append(pairs)
+                batch_size += len(pairs)
+                if batch_size >= _batch_size(self.band):
+                    related = self.merge(related, self._confirm(batch, sweeper, task.space))
+                    batch, batch_size = [], 0
+        if batch_size:
+            related = self.merge(related, self._confirm(batch, sweeper, task.space))
+        return related
 
     def merge(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         if len(earlier) + len(later) > self.most_pairs:
@@ -201,49 +203,111 @@ class _Search:
             )
         return np.concatenate([earlier, later])
 
-    def _candidates(self, tile: Tile, sweeper: Sweeper, space: Workspace) -> Iterator[np.ndarray]:
-        """The pairs in a square whose distance is under the limit, a few rows at a time."""
-        distances = self._distances(tile, sweeper, space)[: tile.shape[0], : tile.shape[1]]
-        row_limits, column_limits = self.limits[tile.rows, None], self.limits[tile.columns]
+    def _candidates(self, square: Tile, sweeper: Sweeper, space: Workspace) -> Iterator[np.ndarray]:
+        """Yield the (first, second) pairs of `square` whose D is under both samples' limits, a few rows at a time."""
+        distances = self._distances(square, sweeper, space)[: square.shape[0], : square.shape[1]]
+        row_limits, column_limits = self.limits[square.rows, None], self.limits[square.columns]
         for top in range(0, len(distances), LANES):
             rows = slice(top, top + LANES)
             close = np.argwhere(distances[rows] < np.minimum(row_limits[rows], column_limits))
-            close += (tile.rows.start + top, tile.columns.start)
+            close += (square.rows.start + top, square.columns.start)
             yield close[close[:, 0] > close[:, 1]]
 
-    def _distances(self, tile: Tile, sweeper: Sweeper, space: Workspace) -> np.ndarray:
-        diagonal, used = tile.rows == tile.columns, 0
-        rows = kernels.new_planes(space, "row planes", tile.shape[0], _WORDS)
-        columns = rows if diagonal else kernels.new_planes(space, "column planes", tile.shape[1], _WORDS)
+    def _distances(self, square: Tile, sweeper: Sweeper, space: Workspace) -> np.ndarray:
+        """D for each pair of `square`, summed only until it reaches the limit. The array is padded to whole groups."""
+        diagonal = square.rows == square.columns
+        rows = columns = kernels.new_planes(space, "row planes", square.shape[0], _WORDS)
+        sides = [(rows, square.rows)]
+        if not diagonal:
+            columns = kernels.new_planes(space, "column planes", square.shape[1], _WORDS)
+            sides.append((columns, square.columns))
         out = space.array("distances", (LANES * len(rows), LANES * len(columns)), np.int32)
         out[:] = 0
-        limits = self.limits[tile.rows.start :].copy(), self.limits[tile.columns.start :].copy()
-        left, both = tile.columns.start, slice(tile.columns.start, tile.rows.stop)
-        sides = [(rows, tile.rows)] + [(columns, tile.columns)] * (not diagonal)
-        for _, block in sweeper.blocks(both, sweeper.source.whole.columns, space):
-            codes = [block.take(slice(span.start - left, span.stop - left), EVERY).codes for _, span in sides]
+        limits = self.limits[square.rows.start :].copy(), self.limits[square.columns.start :].copy()
+
+        first = square.columns.start  # The blocks hold the samples from the first column to the last row.
+        filled = 0  # Words of the planes.
+        for _, block in sweeper.blocks(slice(first, square.rows.stop), sweeper.source.whole.columns, space):
+            codes = [block.take(slice(span.start - first, span.stop - first), EVERY).codes for _, span in sides]
             start = 0
             while start < block.shape[1]:
-                stop = min(block.shape[1], start + 64 * (_WORDS - used))
+                stop = min(block.shape[1], start + 64 * (_WORDS - filled))
                 for (planes, _), side in zip(sides, codes, strict=True):
-                    kernels.fill_planes(side[start:stop], planes, used)
-                start, used = stop, used + kernels.words_for(stop - start)
-                if used == _WORDS:
-                    kernels.add_distances(rows, columns, used, *limits, diagonal, out)
-                    used = 0
-        kernels.add_distances(rows, columns, used, *limits, diagonal, out)
+                    kernels.fill_planes(side[start:stop], planes, filled)
+                filled += kernels.words_for(stop - start)
+                start = stop
+                if filled == _WORDS:
+                    kernels.add_distances(rows, columns, filled, *limits, diagonal, out)
+                    filled = 0
+        kernels.add_distances(rows, columns, filled, *limits, diagonal, out)
         return out
 
-    def _confirmed(self, waiting: list[np.ndarray], sweeper: Sweeper, space: Workspace) -> np.ndarray:
-        """The counts of those pairs that are related."""
-        pairs = np.concatenate(waiting)
+    def _confirm(self, batch: list[np.ndarray], sweeper: Sweeper, space: Workspace) -> np.ndarray:
+        """Count the candidate pairs in `batch` in full, and return the rows of those that are related."""
+        pairs = np.concatenate(batch)
         samples, places = np.unique(pairs.T, return_inverse=True)
         first, second = np.ascontiguousarray(places.reshape(2, -1))
-        counts = np.zeros((len(pairs), 5), np.int64)
+        counts = np.zeros((len(pairs), _COLUMNS - 2), np.int64)
         for _, block in sweeper.blocks(*sweeper.source.whole, space):
             kernels.add_pair_counts(kernels.planes_of(block.take(samples, EVERY)), first, second, counts)
         counts = np.column_stack([pairs, counts])
-        return counts[_estimate(counts, self.stand_ins) > self.cutoff]
+        return counts[_estimate(counts, self.inbred_rates) > self.cutoff]
+
+
+def _from_counts(counts: np.ndarray, inbred_rates: np.ndarray) -> Kinship:
+    """The pairs in a table of counts, sorted by their samples."""
+    counts = counts[np.lexsort((counts[:, _SECOND], counts[:, _FIRST]))]
+    first, second = counts[:, _FIRST].copy(), counts[:, _SECOND].copy()
+    called = _shared_calls(counts)
+    outbred = inbred_rates[first] + inbred_rates[second] == 0
+    surplus = counts[:, _HET_HOM] - counts[:, _HOM_HET]
+    return Kinship(
+        first,
+        second,
+        called,
+        hethet=counts[:, _HETS] / called,
+        ibs0=counts[:, _OPPOSITE] / called,
+        kinship=_estimate(counts, inbred_rates),
+        excess=np.where(outbred, surplus / (4 * _least_heterozygous(counts, inbred_rates)), 0),
+    )
+
+
+def _estimate(counts: np.ndarray, inbred_rates: np.ndarray) -> np.ndarray:
+    """φ of each pair, or −∞ where H is 0."""
+    distance = 4 * counts[:, _OPPOSITE] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
+    heterozygous = _least_heterozygous(counts, inbred_rates)
+    return 0.5 - np.divide(distance, 4 * heterozygous, out=np.full(len(counts), np.inf), where=heterozygous > 0)
+
+
+def _least_heterozygous(counts: np.ndarray, inbred_rates: np.ndarray) -> np.ndarray:
+    """H of each pair."""
+    called = _shared_calls(counts)
+    called[called < _FEWEST_SHARED] = 0
+    first = np.maximum(counts[:, _HETS] + counts[:, _HET_HOM], inbred_rates[counts[:, _FIRST]] * called)
+    second = np.maximum(counts[:, _HETS] + counts[:, _HOM_HET], inbred_rates[counts[:, _SECOND]] * called)
+    return np.minimum(first, second)
+
+
+def _shared_calls(counts: np.ndarray) -> np.ndarray:
+    return counts[:, _HOMS] + counts[:, _HETS] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
+
+
+def without_excess_heterozygosity(pairs: Kinship, samples: int, cutoff: float) -> tuple[Kinship, np.ndarray]:
+    """The pairs without the bias of excess heterozygosity, and a mask of the samples that have that excess.
+
+    A mixture of two people's DNA is heterozygous wherever they differ, and so is close to everyone. If it has E more
+    such calls than a stranger's H, their kinship is E / (4H). A sample is marked if that is over half of its kinship
+    with several others. Its pairs lose that part, and those that stay above `cutoff` are kept.
+    """
+    excess = np.abs(pairs.excess)
+    more_heterozygous = np.where(pairs.excess > 0, pairs.first, pairs.second)
+    spurious = excess > np.maximum(_ORDINARY_EXCESS, pairs.kinship / 2)
+    marked = np.bincount(more_heterozygous[spurious], minlength=samples) >= _FEWEST_FALSE_RELATIVES
+    if not marked.any():
+        return pairs, marked
+    pairs = replace(pairs, kinship=pairs.kinship - np.where(marked[more_heterozygous], excess, 0))
+    # Between two marked samples both have the excess, so nothing measures it.
+    return pairs.take((pairs.kinship > cutoff) & ~(marked[pairs.first] & marked[pairs.second])), marked
 
 
 def unrelated(pairs: Kinship, samples: int) -> np.ndarray:
@@ -252,22 +316,26 @@ def unrelated(pairs: Kinship, samples: int) -> np.ndarray:
     The sample with the fewest undecided relatives is kept and those relatives are set aside, until none is left. That
     keeps the most wherever that sample's relatives are all related to each other, as in trios and sibships.
     """
-    ours, theirs = np.concatenate([pairs.first, pairs.second]), np.concatenate([pairs.second, pairs.first])
-    degrees = np.bincount(ours, minlength=samples)
-    relatives, edges = theirs[np.argsort(ours, kind="stable")], np.append(0, degrees.cumsum())
+    # The graph as adjacency lists: the relatives of sample i are relatives[edges[i]:edges[i + 1]].
+    tails = np.concatenate([pairs.first, pairs.second])
+    relatives = np.concatenate([pairs.second, pairs.first])[np.argsort(tails, kind="stable")]
+    degrees = np.bincount(tails, minlength=samples)
+    edges = np.append(0, degrees.cumsum())
     kept, undecided = np.ones(samples, bool), degrees > 0
-    queue = sorted((int(degrees[sample]), sample) for sample in np.flatnonzero(undecided).tolist())
 
-    def left_of(sample: int) -> np.ndarray:
+    def undecided_relatives(sample: int) -> np.ndarray:
         family = relatives[edges[sample] : edges[sample + 1]]
         return family[undecided[family]]
 
+    queue = sorted((int(degrees[sample]), sample) for sample in np.flatnonzero(undecided).tolist())
     while queue:
         _, sample = heapq.heappop(queue)
-        if undecided[sample]:
-            aside = left_of(sample)
-            kept[aside] = undecided[aside] = undecided[sample] = False
-            affected, losses = np.unique(np.concatenate([aside[:0], *map(left_of, aside)]), return_counts=True)
+        if not undecided[sample]:
+            continue
+        aside = undecided_relatives(sample)
+        kept[aside] = undecided[aside] = undecided[sample] = False
+        if len(aside):
+            affected, losses = np.unique(np.concatenate(list(map(undecided_relatives, aside))), return_counts=True)
             degrees[affected] -= losses
             for entry in zip(degrees[affected].tolist(), affected.tolist(), strict=True):
                 heapq.heappush(queue, entry)

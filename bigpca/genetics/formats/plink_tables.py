@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import io
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from bigpca.errors import InputError, listing, optional
 from bigpca.io.labels import Labels, extend
-from bigpca.io.limits import allowance
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
+from bigpca.io.tables.delimited import first_bad_line, parse_records
 from bigpca.resources import MB
 from bigpca.words import counted
 
@@ -31,61 +32,102 @@ _MOST_COLUMNS = 100_000
 _USUAL_BYTES = {"ID": 40, "FID": 40, "IID": 40, "CHROM": 8, "REF": 8, "ALT": 8}  # Longer text takes a slower route.
 _FAM = ["FID", "IID", "father", "mother", "sex", "phenotype"]
 _BIM = ["CHROM", "ID", "cM", "POS", "ALT", "REF"]
+VARIANT_COLUMNS = ["ID", "CHROM", "POS", "REF", "ALT"]
 _CHROMOSOME_SET = re.compile(r"^##chrSet=<.*?\b(?:autosomePairCt|haploidAutosomeCt)=(\d{1,4})\b", re.MULTILINE)
 
 
-def read_samples(location: Location) -> Labels:
-    """FID, where the file has it, and IID."""
-    first, pieces = _table(location)
-    upper = [field.upper().removeprefix("#") for field in first]
-    if headed := upper[0] == "IID" or upper[:2] == ["FID", "IID"]:
-        names = upper
+class _Piece(NamedTuple):
+    """Whole lines of a file, and the number of the first, counted from 1."""
+
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """The `names` of a table's columns, and those that are `wanted`.
+
+    With `header`, the first line is skipped. With `ragged`, what follows the last wanted column is not looked at.
+    """
+
+    names: list[str]
+    wanted: list[str]
+    header: bool
+    ragged: bool = False
+
+
+def sibling(location: Location, suffix: str) -> Location:
+    """The file of the same set as `location` with this `suffix`, which is in capitals if that of `location` is."""
+    plain = replace(location, path=location.path.removesuffix(".zst"))
+    given = plain.name.rpartition(".")[2]
+    if suffix == f".{given.lower()}":
+        return location
+    capitals = plain.with_suffix(suffix.upper())
+    return capitals if given.isupper() and capitals.exists() else plain.with_suffix(suffix)
+
+
+def read_samples(location: Location, limits: ReadLimits) -> Labels:
+    """The IID of each sample in a .fam or .psam, and its FID if the file has that."""
+    first, pieces = _open_table(location, limits)
+    headings = _as_headings(first)
+    if headings[0] == "IID" or headings[:2] == ["FID", "IID"]:
+        names, header = headings, True
     elif len(first) >= 5:
-        headed, names = upper[4] == "SEX", (_FAM + _FAM[-1:] * len(first))[: len(first)]
+        names = _FAM[: len(first)] + ["phenotype"] * (len(first) - len(_FAM))
+        header = headings[4] == "SEX"
     else:
         raise _wrong_width(location, first, _FAM)
     wanted = ["FID", "IID"] if names[0] == "FID" else ["IID"]
-    samples = Labels(_columns(location, pieces, names, wanted, headed), "IID")
+    samples = Labels(_read_columns(location, pieces, _Columns(names, wanted, header), limits), "IID")
     check_unique(samples, location)
     return samples
 
 
-def read_variants(location: Location) -> Labels:
-    """ID, CHROM, POS, REF and ALT."""
-    first, pieces = _table(location)
-    wanted, upper = ["ID", "CHROM", "POS", "REF", "ALT"], [field.upper().removeprefix("#") for field in first]
-    if headed := upper[0] == "CHROM" and first[0].startswith("#"):
-        names = upper
-        if absent := [name for name in wanted if name not in names]:
+def read_variants(location: Location, limits: ReadLimits) -> Labels:
+    """The `VARIANT_COLUMNS` of a .bim or .pvar."""
+    first, pieces = _open_table(location, limits)
+    headings = _as_headings(first)
+    if first[0].upper() == "#CHROM":
+        if absent := [name for name in VARIANT_COLUMNS if name not in headings]:
             raise InputError(f"The header of {location} lacks {listing(absent)}. It needs: #CHROM POS ID REF ALT")
+        columns = _Columns(headings, VARIANT_COLUMNS, header=True, ragged=True)
     elif len(first) in (5, 6):
-        headed = upper[0] in ("CHR", "CHROM", "CHROMOSOME") and not any(map(str.isdecimal, first))
-        names = [name for name in _BIM if name != "cM" or len(first) == 6]
+        names = _BIM if len(first) == 6 else [name for name in _BIM if name != "cM"]
+        header = headings[0] in ("CHR", "CHROM", "CHROMOSOME") and not any(map(str.isdecimal, first))
+        columns = _Columns(names, VARIANT_COLUMNS, header)
     else:
         raise _wrong_width(location, first, _BIM)
-    return Labels(_columns(location, pieces, names, wanted, headed, ragged=names is upper), "ID")
+    return Labels(_read_columns(location, pieces, columns, limits), "ID")
 
 
-def declared_autosomes(header: str) -> int | None:
-    """The count of autosomes in the ##chrSet line that PLINK 2 writes into a .pvar or VCF that is not human."""
-    return int(found[1]) if (found := _CHROMOSOME_SET.search(header)) else None
-
-
-def read_autosomes(location: Location) -> int | None:
-    """`declared_autosomes` of a .pvar, whose header may be longer than one piece."""
-    for _, piece in _pieces(location):
-        if (count := declared_autosomes(piece)) or not piece.rstrip().rpartition("\n")[2].startswith("##"):
+def read_autosomes(location: Location, limits: ReadLimits) -> int | None:
+    """The count of autosomes that the header of a .pvar declares, if it does."""
+    for piece in _read_pieces(location, limits):
+        count = declared_autosomes(piece.text)
+        header_goes_on = piece.text.rstrip().rpartition("\n")[2].startswith("##")
+        if count or not header_goes_on:
             return count
     return None
 
 
+def declared_autosomes(header: str) -> int | None:
+    """The count of autosomes in the ##chrSet line that PLINK 2 writes into a .pvar or VCF that is not human."""
+    found = _CHROMOSOME_SET.search(header)
+    return int(found[1]) if found else None
+
+
 def check_unique(samples: Labels, where: object) -> None:
-    """Results are joined to phenotypes by FID and IID, so no two samples may share both."""
+    """Refuse two samples with the same FID and IID, by which results are joined to phenotypes."""
     columns = [samples[name].tolist() for name in ("FID", "IID") if name in samples.columns]
-    if len(set(columns[-1])) < len(columns[-1]):
+    iids = columns[-1]
+    if len(set(iids)) < len(iids):
         counts = Counter(map(" ".join, zip(*columns, strict=True)))
         if twice := [name for name, count in counts.items() if count > 1]:
             raise InputError(f"{where} has more than one sample named {listing(twice)}. Give each its own ID.")
+
+
+def _as_headings(fields: list[str]) -> list[str]:
+    return [field.upper().removeprefix("#") for field in fields]
 
 
 def _wrong_width(location: Location, first: list[str], layout: list[str]) -> InputError:
@@ -95,39 +137,42 @@ def _wrong_width(location: Location, first: list[str], layout: list[str]) -> Inp
     )
 
 
-def _table(location: Location) -> tuple[list[str], Iterator[tuple[int, str]]]:
-    """The fields of the first line that is no comment, and from it on the pieces with their first lines' numbers."""
-    pieces = _pieces(location)
-    for number, piece in pieces:
-        lines = piece.split("\n")
+def _open_table(location: Location, limits: ReadLimits) -> tuple[list[str], Iterator[_Piece]]:
+    """The fields of the first line that is no comment, and the file's pieces from that line on."""
+    pieces = _read_pieces(location, limits)
+    for piece in pieces:
+        lines = piece.text.split("\n")
         for skipped, line in enumerate(lines):
             fields = [field.strip('"') for field in line.split(maxsplit=_MOST_COLUMNS)]
             if len(fields) > _MOST_COLUMNS:
                 raise InputError(f"{location} has over {_MOST_COLUMNS:,} columns. It is not one of PLINK's tables.")
             if fields and (not fields[0].startswith("#") or fields[0].upper() in ("#CHROM", "#FID", "#IID")):
-                return fields, chain([(number + skipped, "\n".join(lines[skipped:]))], pieces)
+                return fields, chain([_Piece(piece.line + skipped, "\n".join(lines[skipped:]))], pieces)
     raise InputError(f"{location} is empty. Copy or write it again.")
 
 
-def _pieces(location: Location) -> Iterator[tuple[int, str]]:
+def _read_pieces(location: Location, limits: ReadLimits) -> Iterator[_Piece]:
+    """Yield the text of the file in pieces, and tell `limits` how far it has been read."""
     if not location.exists():
         raise InputError(f"{location} is missing. PLINK's genotypes need their two tables beside them.")
-    number, size = 1, location.size()
-    with location.open() as file, io.TextIOWrapper(_decompressed(file, location), "utf-8-sig") as text:
+    line, size = 1, location.size()
+    limits.later = AFTER_READING
+    with location.open() as file, io.TextIOWrapper(_decompressed(file, location), "utf-8-sig") as reader:
         try:
-            while piece := text.read(_PIECE):
-                piece += (rest := text.readline(LONGEST_LINE))
-                if "\0" in piece:
+            while text := reader.read(_PIECE):
+                end_of_line = reader.readline(LONGEST_LINE)
+                text += end_of_line
+                if "\0" in text:  # As in UTF-16.
                     raise UnicodeError
-                if len(rest) == LONGEST_LINE:
+                if len(end_of_line) == LONGEST_LINE:
                     raise InputError(f"{location} has a line of over {LONGEST_LINE:,} characters, which is the limit.")
-                allowance().share_read, allowance().later = file.tell() / size, AFTER_READING
-                yield number, piece
-                number += piece.count("\n")
+                limits.share_read = file.tell() / size
+                yield _Piece(line, text)
+                line += text.count("\n")
         except UnicodeError:
             raise InputError(f"{location} is not UTF-8 text. Save it as that, or copy it again.") from None
         except Exception as error:
-            if type(error).__name__ != "ZstdError":
+            if type(error).__name__ != "ZstdError":  # By name, because zstandard is optional.
                 raise
             raise InputError(f"{location} is damaged ({error}). Copy or write it again.") from None
 
@@ -139,62 +184,54 @@ def _decompressed(file: IO[bytes], location: Location) -> IO[bytes]:
     return io.BufferedReader(file)  # type: ignore[type-var]
 
 
-def _columns(
-    location: Location,
-    pieces: Iterator[tuple[int, str]],
-    names: list[str],
-    wanted: list[str],
-    headed: bool,
-    ragged: bool = False,
+def _read_columns(
+    location: Location, pieces: Iterator[_Piece], columns: _Columns, limits: ReadLimits
 ) -> dict[str, np.ndarray]:
-    """The `wanted` of the columns `names`. With `ragged`, what follows the last of them is not looked at."""
-    places = {name: names.index(name) for name in wanted}
-    count = max(places.values()) + 1 if ragged else len(names)
-    columns: dict[str, np.ndarray] = {}
-    for number, piece in pieces:
-        lines = piece.split("\n")
-        if headed:
-            lines[0], headed = "", False
+    """The wanted columns of all `pieces`. The error for a line that cannot be read names that line."""
+    table: dict[str, np.ndarray] = {}
+    for index, piece in enumerate(pieces):
+        lines = piece.text.split("\n")
+        if index == 0 and columns.header:
+            lines[0] = ""
         try:
-            parsed = _parse(lines, places, count, ragged, piece.isascii())
+            parsed = _parse(lines, columns, fixed_width=piece.text.isascii())
         except ValueError:
-            low, high = 0, len(lines)
-            while high - low > 1:  # Find the first line at fault.
-                middle = (low + high) // 2
-                try:
-                    _parse(lines[low:middle], places, count, ragged, False)
-                    low = middle
-                except ValueError:
-                    high = middle
-            whole = ", with a whole number as POS" * ("POS" in wanted)
+            bad = first_bad_line(lines, lambda some: _parse(some, columns, fixed_width=False))
+            position_rule = ", with a whole number as POS" if "POS" in columns.wanted else ""
             raise InputError(
-                f"Cannot read line {number + low:,} of {location}: {lines[low][:80]!r}. Each line must have the "
-                f"{len(names)} columns {' '.join(names[:9])}, separated by spaces or tabs{whole}."
+                f"Cannot read line {piece.line + bad:,} of {location}: {lines[bad][:80]!r}. Each line must have the "
+                f"{len(columns.names)} columns {' '.join(columns.names[:9])}, separated by spaces or tabs"
+                f"{position_rule}."
             ) from None
-        extend(columns, parsed)
-    allowance().share_read = 1
-    if not len(columns[wanted[0]]):
+        extend(table, parsed, limits)
+    limits.share_read = 1
+    if not len(table[columns.wanted[0]]):
         raise InputError(f"{location} has a header and nothing else. Copy or write it again.")
-    return columns
+    return table
 
 
-def _parse(lines: list[str], places: dict[str, int], count: int, ragged: bool, narrow: bool) -> dict[str, np.ndarray]:
-    """With `narrow`, text is read as bytes of a fixed width, which is several times faster than making strings."""
+def _parse(lines: list[str], columns: _Columns, fixed_width: bool) -> dict[str, np.ndarray]:
+    """The wanted columns of `lines`. Raises ValueError if a line does not have them.
+
+    With `fixed_width`, text is read as ASCII bytes, which is several times faster than making strings. If a field
+    fills that width, the lines are parsed again without it.
+    """
+    places = {name: columns.names.index(name) for name in columns.wanted}
+    count = max(places.values()) + 1 if columns.ragged else len(columns.names)
     kinds = ["U1"] * count
-    for name, at in places.items():
-        kinds[at] = "f8" if name == "POS" else f"S{_USUAL_BYTES[name]}" if narrow else "O"
-    dtype = np.dtype([(str(at), kind) for at, kind in enumerate(kinds)])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # NumPy warns of empty lines and files.
-        table = np.loadtxt(
-            lines, dtype, comments=None, quotechar='"', usecols=range(count) if ragged else None, ndmin=1
-        )
-    if len(table) < len(lines) - 1 and len(table) < sum(not line.isspace() for line in lines if line):
+    for name, place in places.items():
+        if name == "POS":
+            kinds[place] = "f8"  # R writes 100000 as 1e+05.
+        else:
+            kinds[place] = f"S{_USUAL_BYTES[name]}" if fixed_width else "O"
+    dtype = np.dtype([(str(place), kind) for place, kind in enumerate(kinds)])
+    records = parse_records(lines, dtype, quote='"', columns=range(count) if columns.ragged else None)
+    if len(records) < len(lines) - 1 and len(records) < sum(not line.isspace() for line in lines if line):
         raise ValueError("a stray quote has joined lines")
-    columns = {name: table[str(at)] for name, at in places.items()}
-    for name, column in columns.items():
+    table = {name: records[str(place)] for name, place in places.items()}
+    for name, column in table.items():
         if name == "POS" and not np.all((column == np.rint(column)) & (np.abs(column) < 2**53)):
-            raise ValueError(name)
+            raise ValueError("a position is not a whole number")
         if column.dtype.kind == "S" and column[:, None].view(np.uint8)[:, -1].any():
-            return _parse(lines, places, count, ragged, False)
-    return columns
+            return _parse(lines, columns, fixed_width=False)
+    return table
