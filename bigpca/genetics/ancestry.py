@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import math
 import numbers
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bigpca.engine.cache import cached_view
 from bigpca.engine.fit import fit, request_for
 from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.planner.fit import plan_fit
@@ -22,7 +24,6 @@ from bigpca.errors import InputError, TooLittleMemory
 from bigpca.genetics import outliers
 from bigpca.genetics.ancestry_result import Ancestry
 from bigpca.genetics.filters import Filtered, Filters, apply_filters
-from bigpca.genetics.formats.kept_codes import KeptCodes
 from bigpca.genetics.kinship import Kinship, related_pairs, unrelated, without_excess_heterozygosity
 from bigpca.genetics.least_squares import least_squares_scores, shrinkage
 from bigpca.genetics.memory import MORE_KERNELS, held_beside_fits, plan_writing, require_ancestry_memory, variant_bytes
@@ -123,12 +124,7 @@ class _Workflow:
     def view(self, samples: np.ndarray | None, variants: np.ndarray, labels: Labels | None = None) -> Source:
         """A view of some samples and variants. The variants have only the `labels` given, as each copy takes memory."""
         view = self.source.described(features=Labels()).select(features=variants).select(samples=samples)
-        view = view.described(features=labels)
-        if view.storage.kind == "packed" and 4 * view.shape[1] < self.source.shape[1]:  # Else passes read much to skip.
-            kept = KeptCodes(view)
-            kept.derivation = view.derivation
-            return kept
-        return view
+        return view.described(features=labels)
 
     def settings_for(self, selection: _Selection) -> Settings:
         """The settings of a fit on `selection`. Raises if it is too small for the components asked for."""
@@ -156,7 +152,7 @@ def find_ancestry(
     If `settings` give no number of components, it is `default_components`, or all that the remaining samples and
     variants can have if that is fewer or `default_components` is None.
     """
-    if not source.traits.genotypes:
+    if source.traits.field != "genotypes":
         raise InputError(
             "Ancestry needs genotypes: .bed, .pgen, VCF, BCF or VCF Zarr. If this array holds allele counts, add "
             "--genotypes (genotypes=True)."
@@ -182,17 +178,18 @@ def _component_count(shape: tuple[int, int], settings: Settings, default: int | 
 def _run_steps(
     source: Source, filters: Filters, steps: Steps, settings: Settings, runner: Runner, default_components: int | None
 ) -> Ancestry:
-    filtered = apply_filters(source, filters, runner)
-    copied_labels = filtered.source.shape[1] if filtered.source.shape[1] < source.shape[1] else 0
-    with runner.holding(copied_labels * variant_bytes(source)):
+    with ExitStack() as scope:
+        filtered = apply_filters(scope.enter_context(cached_view(source)), filters, runner)
+        if filtered.source.shape[1] < source.shape[1]:  # The view then has its own copy of the variants' labels.
+            scope.enter_context(runner.holding(filtered.source.shape[1] * variant_bytes(source)))
         # All samples are checked here, since those with lost calls may pass for relatives and never reach a fit.
         genotypes = checked_for_lost_calls(filtered.source, runner)
         workflow = _Workflow(genotypes, steps, settings, default_components, runner)
         pruned = _prune(workflow)
         held = _check_memory(workflow, source, pruned)  # Before the search for relatives, which is the longest step.
         relatives = _find_relatives(workflow, pruned)
-        with runner.holding(held):
-            final = _fit_without_outliers(workflow, _Selection(relatives.unrelated, pruned), relatives.pairs)
+        scope.enter_context(runner.holding(held))
+        final = _fit_without_outliers(workflow, _Selection(relatives.unrelated, pruned), relatives.pairs)
     _add_final_notes(workflow, pruned, relatives, final)
     model = replace(final.model, notes=anonymous([*genotypes.traits.records, *workflow.notes]), scatter=None)
     return Ancestry(

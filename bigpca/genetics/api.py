@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -17,7 +16,7 @@ from bigpca.genetics.filters import Filters, apply_filters
 from bigpca.genetics.lists import Listed
 from bigpca.genetics.matching import Matching
 from bigpca.genetics.projection import FilePath, Projected, Reference, project_genotypes, stored_size
-from bigpca.io.open import open_source
+from bigpca.io.open import MatrixLike, open_input
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 
@@ -26,11 +25,9 @@ if TYPE_CHECKING:
 
     from bigpca.estimators.pca import PCA
 
-Genotypes = FilePath | Sequence[FilePath] | Source
-
 
 def filter_genotypes(
-    data: Genotypes,
+    data: MatrixLike,
     *,
     maf: float | None = None,
     geno: float | None = None,
@@ -91,11 +88,11 @@ def filter_genotypes(
     filters = Filters(maf, geno, mind, keep, remove, extract, exclude, exclude_regions, autosomes)
     runtime = Runtime(memory=memory, client=client, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress)
     with Runner(runtime) as runner:
-        return apply_filters(open_source(data), filters, runner).source
+        return apply_filters(open_input(data, runner.limits), filters, runner).source
 
 
 def ancestry(
-    genotypes: Genotypes,
+    genotypes: MatrixLike,
     n_components: int | Literal["auto"] | None = "auto",
     *,
     out: FilePath | None = None,
@@ -178,7 +175,7 @@ def ancestry(
     settings = Settings(None if n_components == "auto" else n_components, tol=tol, random_state=random_state)
     default_components = DEFAULT_COMPONENTS if n_components == "auto" else None
     with Runner(runtime) as runner:
-        source = open_source(genotypes)
+        source = open_input(genotypes, runner.limits)
         if out is None:
             return find_ancestry(source, filters, steps, settings, runner, default_components)
         with ancestry_folder(out, source) as stage:
@@ -189,7 +186,7 @@ def ancestry(
 
 def project(
     model: FilePath | PCA | Ancestry | Model,
-    genotypes: Genotypes,
+    genotypes: MatrixLike,
     *,
     out: FilePath | None = None,
     min_match: float = 0.1,
@@ -242,7 +239,9 @@ def project(
     runtime = Runtime(memory=memory, client=client, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress)
     with Runner(runtime) as runner:
         reference = _reference(model)
-        return project_genotypes(reference, open_source(genotypes), matching, correct_shrinkage, runner, out)
+        return project_genotypes(
+            reference, open_input(genotypes, runner.limits), matching, correct_shrinkage, runner, out
+        )
 
 
 def _reference(model: FilePath | PCA | Ancestry | Model) -> Reference | FilePath:

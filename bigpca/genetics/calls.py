@@ -42,7 +42,6 @@ def count_calls(source: Source, runner: Runner, by_sample: bool, layout: Layout 
     samples = source.shape[0] if by_sample else 0
     key = "count-calls", by_sample
     pieces, missing = runner.run(source, layout, _count, _merge, samples, label="counting calls", key=key)
-    runner.release()
     called, alleles = np.concatenate([pieces.pop(start) for start in sorted(pieces)], axis=1)
     return CallCounts(called, alleles, missing)
 

@@ -83,7 +83,7 @@ def apply_filters(source: Source, filters: Filters, runner: Runner) -> Filtered:
 
     The rates take one pass, or two if `mind` drops a sample. Each sample and variant counts under its first reason.
     """
-    if not source.traits.genotypes and filters.given:
+    if source.traits.field != "genotypes" and filters.given:
         raise InputError(
             f"{filters.given[0]} filters genotypes, and the input is not genotypes. Leave it out, or add --genotypes "
             "(genotypes=True) if the values are allele counts."
@@ -102,7 +102,7 @@ def apply_filters(source: Source, filters: Filters, runner: Runner) -> Filtered:
 
 def for_fit(source: Source) -> Source:
     """`source` without its sex chromosomes and mitochondria, if it is genotypes that name their chromosomes."""
-    if not source.traits.genotypes:
+    if source.traits.field != "genotypes":
         return source
     filtering = _Filtering(source)
     filtering.by_chromosome(None)
@@ -120,7 +120,7 @@ class _Filtering:
 
     def by_chromosome(self, autosomes: int | None) -> None:
         """Drop the variants on X, Y and MT."""
-        if not self.source.traits.genotypes or "CHROM" not in self.source.features.columns:
+        if self.source.traits.field != "genotypes" or "CHROM" not in self.source.features.columns:
             return
         mask, count = autosomal(self.source, autosomes)
         if not mask.any():

@@ -83,7 +83,6 @@ def least_squares_scores(source: Source, model: Model, runner: Runner) -> LeastS
         result.called[rows] = m - missing[:, -1]
         _solve(gram, missing[:, :-1], plain, result.scores[rows])
         del plain, missing  # The next pass needs their memory.
-    runner.release()
     result.scores[result.called < min(2 * k, m)] = np.nan
     return result
 

@@ -13,9 +13,8 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64
 from bigpca.engine.fit import request_for
-from bigpca.engine.planner.commands import Step, beside, require_memory
 from bigpca.engine.planner.fit import plan_fit
-from bigpca.engine.planner.layouts import USABLE, too_little_memory
+from bigpca.engine.planner.layouts import Step, beside, require_memory, require_room
 from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runtime import Resources
 from bigpca.engine.settings import Settings
@@ -31,6 +30,7 @@ from bigpca.resources import MB
 MORE_KERNELS = 40 * MB  # What compiling the kernels of pruning, kinship and projection takes, beyond those of a fit.
 _MATCHED_BYTES = 120  # For each of the model's variants, once they are matched. The allocator keeps them.
 _MATCHING_BYTES = 80  # For each of the input's variants, while they are matched.
+_TABLES = "the tables of variants"
 
 
 def variant_bytes(source: Source) -> int:
@@ -45,7 +45,7 @@ def held_beside_fits(source: Source, variants: int, k: int) -> int:
 
 def plan_writing(source: Source, variants: int, k: int, resources: Resources) -> None:
     """Refuse a budget that cannot hold a model of so many `variants`, its weights, and each variant's status."""
-    _require_room(variants * (variant_bytes(source) + 8 * k + 120) + 32 * source.shape[1], resources)
+    require_room(variants * (variant_bytes(source) + 8 * k + 120) + 32 * source.shape[1], _TABLES, resources)
 
 
 def require_ancestry_memory(
@@ -83,16 +83,10 @@ def require_projection_memory(source: Source, shape: tuple[int, int], model_byte
     matched = min(m, model_variants)
     storage = replace(_with_view_buffers(source, 1).storage, shape=(n, matched))
     held = model_bytes + _MATCHED_BYTES * model_variants + matched * (variant_bytes(source) + 4 * k)
-    matching = partial(_require_room, held + _MATCHING_BYTES * m)
+    matching = partial(require_room, held + _MATCHING_BYTES * m, _TABLES)
     passes = _holding(held, [partial(plan_least_squares, storage, k), partial(plan_screening, storage)])
     require_memory([matching, *passes], resources, "the projection")
     return held
-
-
-def _require_room(size: int, resources: Resources) -> None:
-    """Plan a step that reads nothing and holds `size` bytes."""
-    if size / USABLE > resources.memory - resources.reserved:
-        raise too_little_memory([(int(size / USABLE), 0)], resources, "the tables of variants")
 
 
 def _holding(size: int, steps: list[Step]) -> list[Step]:

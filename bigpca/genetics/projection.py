@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bigpca.engine.cache import cached_view
 from bigpca.engine.matching import match
 from bigpca.engine.output.write import input_paths
 from bigpca.engine.runner import Runner
@@ -171,12 +172,13 @@ def _project(
 ) -> Projected:
     """Match the variants, solve for each sample's scores, check its calls, and undo the shrinkage."""
     model = reference.model
-    matched, view, notes = _match_variants(model, source, matching)
-    refuse_absent_sites(view, matched, model.n_features - view.shape[1], runner)
-    solution = least_squares_scores(view, matched, runner)
+    matched, view, notes = _match_variants(model, source, matching, runner)
+    with cached_view(view) as view:
+        refuse_absent_sites(view, matched, model.n_features - view.shape[1], runner)
+        solution = least_squares_scores(view, matched, runner)
+        lost = screen_calls(view, runner, matched).lost
 
     unplaced = np.isnan(solution.scores[:, 0])
-    lost = screen_calls(view, runner, matched).lost
     if lost.any() and np.all(lost | unplaced):
         raise InputError(lost_calls_message(source, lost))
     solution.scores[lost] = solution.plain[lost] = np.nan
@@ -207,14 +209,16 @@ def _project(
     return Projected(source.samples, unit_scores(scores, model), scores, solution.called, corrected, sentences)
 
 
-def _match_variants(model: Model, source: Source, matching: Matching) -> tuple[Model, Source, list[Note]]:
+def _match_variants(
+    model: Model, source: Source, matching: Matching, runner: Runner
+) -> tuple[Model, Source, list[Note]]:
     """A model and a view of `source` whose variants correspond one to one, and the notes on reading and matching."""
     if not model.genotypes:
         raise InputError("The model was not fitted on genotypes. Use transform (bigpca transform) for other data.")
-    if not source.traits.genotypes:
+    if source.traits.field != "genotypes":
         raise InputError("The input is not genotypes. If it holds allele counts, add --genotypes (genotypes=True).")
     by_alleles = has_alleles(model) and "ALT" in source.features.columns
-    matched, view = line_up(model, source, matching) if by_alleles else match(model, source)
+    matched, view = line_up(model, source, matching) if by_alleles else match(model, source, runner)
     notes = list(view.traits.records)
     if by_alleles and view.traits.records == source.traits.records:  # Else the matching has noted its counts.
         notes.append(Note(f"Matched all {model.n_features:,} of the model's variants."))

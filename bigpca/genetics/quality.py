@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, Block, ceil_div
 from bigpca.blocks.packing import ALLELE_COUNTS
+from bigpca.engine.cache import cached_view
 from bigpca.engine.planner.layouts import MemoryNeed, any_direction, quickest_to_read
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
@@ -144,19 +145,19 @@ def screen_calls(source: Source, runner: Runner, model: Model | None = None) -> 
     bands, layout = plan_screening(source.storage, runner.resources(source))
     all_tiles = layout.tiles(source)
     lost, uncalled = np.zeros(n, bool), np.zeros(n, bool)
-    for rows in spans([n * band // bands for band in range(bands + 1)]):
-        for width in widths:
-            tiles, key = _cropped(all_tiles, rows, width), ("sums-by-call", rows, mean)
-            sums = runner.run(
-                source, layout, _sum_by_call, operator.add, rows, mean, label=_LABEL, tiles=tiles, key=key
-            )
-            uncalled[rows] = ~sums[~np.isnan(ALLELE_COUNTS), _ALL].any(axis=0)
-            doubt = False
-            if check_lost:
-                lost[rows], doubt = _find_lost(sums)
-            if not doubt and not uncalled[rows].any():
-                break
-    runner.release()
+    with cached_view(source) if bands > 1 else nullcontext(source) as view:  # Each band decodes the same variants.
+        for rows in spans([n * band // bands for band in range(bands + 1)]):
+            for width in widths:
+                tiles, key = _cropped(all_tiles, rows, width), ("sums-by-call", rows, mean)
+                sums = runner.run(
+                    view, layout, _sum_by_call, operator.add, rows, mean, label=_LABEL, tiles=tiles, key=key
+                )
+                uncalled[rows] = ~sums[~np.isnan(ALLELE_COUNTS), _ALL].any(axis=0)
+                doubt = False
+                if check_lost:
+                    lost[rows], doubt = _find_lost(sums)
+                if not doubt and not uncalled[rows].any():
+                    break
     return Screening(lost, uncalled)
 
 

@@ -84,9 +84,7 @@ class Sweeper:
         shape = max(task.rows.stop for task in tasks), max(task.columns.stop for task in tasks)
         layout = replace(self.layout, tile=shape, step=shape[FEATURES], lanes=8)
         grid = _TaskGrid(shape, self.source).derived("task-plane", self.source)
-        result = runner.run(grid, layout, reduce, merge, self, *args, label=label, tiles=tasks, key=key)
-        runner.release()
-        return result
+        return runner.run(grid, layout, reduce, merge, self, *args, label=label, tiles=tasks, key=key)
 
 
 class _TaskGrid(Source):

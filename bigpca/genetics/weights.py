@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bigpca.engine.fields import LARGEST_SHARES
 from bigpca.errors import InputError
+from bigpca.genetics.field import LARGEST_SHARES
 from bigpca.genetics.formats.eigenvec import by_component, read_rows, unit_scores, write_table
 from bigpca.genetics.outliers import REVEALING_SHARE
 from bigpca.io.labels import TEXT, Labels

@@ -1,4 +1,3 @@
-import gc
 import gzip
 import shutil
 import sys
@@ -11,6 +10,7 @@ import zarr
 import bigpca
 from bigpca.blocks.base import Workspace
 from bigpca.cli import commands
+from bigpca.engine.cache import cached_view
 from bigpca.io.metadata import Tile
 from tests.genetics.making import tool, values, write_records, write_vcf, write_vcz
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
@@ -42,20 +42,18 @@ def test_workers_read_subsets_of_every_format(formats, counts, client, name):
     assert_matches_svd(bigpca.PCA(3, client=client).fit(source), counts[rows][:, columns], **RECIPE)
 
 
-def test_decoded_genotypes_are_kept_from_the_second_pass_and_deleted_after(formats, counts, tmp_path, monkeypatch):
+def test_decoded_genotypes_are_cached_from_the_second_pass_and_deleted_after(formats, counts, tmp_path, monkeypatch):
     monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path))
-    source = bigpca.open(formats / "g.pgen")
-    values(source)
-    assert not list(tmp_path.iterdir())
-    values(source)
-    assert [file.stat().st_size for file in tmp_path.glob("*/*")] == [400 * 26]
-    del source
-    gc.collect()
+    with cached_view(bigpca.open(formats / "g.pgen")) as source:
+        values(source)
+        assert not list(tmp_path.iterdir())
+        values(source)
+        assert [file.stat().st_size for file in tmp_path.glob("*/*")] == [400 * 26]
     assert not list(tmp_path.iterdir())
     monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path / "absent"))
-    source = bigpca.open(formats / "g.pgen")
-    for _ in range(3):
-        np.testing.assert_array_equal(values(source), counts)
+    with cached_view(bigpca.open(formats / "g.pgen")) as source:
+        for _ in range(3):
+            np.testing.assert_array_equal(values(source), counts)
 
 
 def test_dosages_are_used_where_a_pgen_has_them(tmp_path, counts):

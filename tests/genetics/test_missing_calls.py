@@ -30,7 +30,9 @@ def test_so_is_one_in_a_zarr_store(tmp_path):
     x, depths = genotypes(50, 200), np.random.default_rng(0).integers(-1, 3, (200, 50), np.int16)
     zarr.open_group(write_vcz(tmp_path / "g.vcz", x)).create_array("call_DP", data=depths, chunks=(70, 23))
     expected = np.where((x == 0) & (depths.T == 0), np.nan, x)
-    np.testing.assert_array_equal(values(bigpca.open(tmp_path / "g.vcz")), expected)
+    with pytest.warns(bigpca.DataWarning, match="0/0 with DP=0"):
+        source = bigpca.open(tmp_path / "g.vcz")
+    np.testing.assert_array_equal(values(source), expected)
 
 
 def with_uncalled(m):

@@ -118,7 +118,8 @@ def _decode(reader: Any, file: IO[bytes], location: Location, limits: ReadLimits
     records = _Records(reader, location)
     columns: dict[str, np.ndarray] = {}
     m = 0
-    for batch in with_progress(records.batches(min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n))), file, location):
+    batches = records.batches(min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n)))
+    for batch in with_progress(batches, file, location, limits):
         variants, calls = zip(*batch, strict=True)
         codes = np.zeros((len(batch), packed_width(n)), np.uint8)
         pack_counts(_alt_counts(variants, calls, samples, location), codes, space)

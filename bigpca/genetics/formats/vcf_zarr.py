@@ -42,10 +42,10 @@ def from_group(group: Any, limits: ReadLimits, key: str | None, location: Locati
     variants, multiallelic = _read_variants(group, m, where, limits)
 
     alleles, depths = zarr_array(calls), None
-    notes = [Note(note, "change") for note in alleles.notes]
+    notes = list(alleles.records)
     if "call_DP" in group:
         depths = zarr_array(_array(group, "call_DP", (m, n), where))
-        notes += [Note(note, "change") for note in depths.notes]
+        notes += depths.records
         notes.append(Note("Took any call of 0/0 with DP=0 as missing.", "change"))  # A count would take a pass.
     counts = _AltCounts(alleles, depths, multiallelic, where)
     counts.traits = Traits(files=(location,) if location else (), local=location is None, records=tuple(notes))
