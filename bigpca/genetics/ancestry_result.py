@@ -63,16 +63,12 @@ class Ancestry:
 
     Examples
     --------
-    >>> import os
     >>> import numpy as np
     >>> import bigpca
     >>> counts = np.random.default_rng(0).binomial(2, 0.4, (40, 200))
     >>> result = bigpca.ancestry(bigpca.open(counts, genotypes=True), 2, ld_r2=None, king_cutoff=None)
     >>> result.eigenvec.shape, result.eigenval.shape
     ((40, 2), (2,))
-    >>> result.save("results")
-    >>> os.path.exists("results/covariates.tsv")
-    True
     """
 
     model: Model
@@ -107,6 +103,17 @@ class Ancestry:
         ----------
         folder : path
             The folder for the results. It is made if it does not exist.
+
+        Examples
+        --------
+        >>> import os
+        >>> import numpy as np
+        >>> import bigpca
+        >>> counts = np.random.default_rng(0).binomial(2, 0.4, (40, 200))
+        >>> result = bigpca.ancestry(bigpca.open(counts, genotypes=True), 2, ld_r2=None, king_cutoff=None)
+        >>> result.save("results")
+        >>> os.path.exists("results/covariates.tsv")
+        True
         """
         with ancestry_folder(folder, self.source) as stage:
             self.write(stage)

@@ -72,7 +72,6 @@ class Projected:
     >>> projected = bigpca.project(pca, bigpca.open(counts[:3], genotypes=True))
     >>> projected.called.tolist()
     [190, 200, 200]
-    >>> projected.save("new.eigenvec")
     """
 
     samples: Labels
@@ -89,6 +88,17 @@ class Projected:
         ----------
         path : path
             The file to write. Its name ends in .eigenvec, .tsv or .txt.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> import numpy as np
+        >>> import bigpca
+        >>> counts = np.random.default_rng(0).binomial(2, 0.4, (40, 200))
+        >>> pca = bigpca.PCA(2).fit(bigpca.open(counts[3:], genotypes=True))
+        >>> bigpca.project(pca, bigpca.open(counts[:3], genotypes=True)).save("new.eigenvec")
+        >>> Path("new.eigenvec").read_text().split()[:3]
+        ['#IID', 'PC1', 'PC2']
         """
         with staged(_output_path(path, [])) as temporary:
             write_eigenvec(temporary, self.samples, self.eigenvec)

@@ -139,10 +139,9 @@ class _CheckedCounts:
 
     def _missing(self, values: np.ndarray) -> np.ndarray:
         code = self.missing_code
-        if code is None:
-            missing = values < 0
-        else:  # As a Python integer the code is compared in the values' own type, which is faster.
-            missing = values == (int(code) if float(code).is_integer() else code)
+        if code is not None and float(code).is_integer():
+            code = int(code)  # A Python integer is compared in the values' own type, which is faster.
+        missing = values < 0 if code is None else values == code
         if values.dtype.kind == "f":
             missing |= np.isnan(values)
         return missing
