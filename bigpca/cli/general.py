@@ -203,7 +203,7 @@ def transform(
 ) -> None:
     """Write the scores of INPUT under MODEL, to .zarr, .h5, .npy, .parquet, .tsv, .csv or .eigenvec."""
     from bigpca.cli.results import scores_writer
-    from bigpca.engine.output.write import input_paths, write
+    from bigpca.engine.output.write import write
     from bigpca.engine.transform import reconstruction
     from bigpca.io.atomic import refuse_inputs, staged
     from bigpca.model.file import load_model
@@ -216,7 +216,7 @@ def transform(
         if inverse:
             write(reconstruction(source, model), out, runner)
         else:
-            write_scores = scores_writer(out, input_paths(source))
+            write_scores = scores_writer(out, source.traits.paths)
             with staged(out) as temporary:
                 notes = write_scores(source, model, temporary, runner)
             for note in notes:
@@ -256,7 +256,7 @@ def score(
     from bigpca.analysis.monitoring import Chart
     from bigpca.cli.checking import check_samples
     from bigpca.engine.cache import cached_view
-    from bigpca.engine.output.write import input_paths, writer_for
+    from bigpca.engine.output.write import writer_for
     from bigpca.model.file import load_model
 
     if out and contributions and out.resolve() == contributions.resolve():
@@ -266,7 +266,7 @@ def score(
         source = open_inputs(inputs, reading, running, runner)
         normal = open_inputs(reference, reading, running, runner) if reference else None
         model_file = model_path / "model.npz" if model_path.is_dir() else model_path
-        protected = [*input_paths(source), *(input_paths(normal) if normal else []), str(model_file)]
+        protected = [*source.traits.paths, *(normal.traits.paths if normal else []), str(model_file)]
         for path in filter(None, (out, contributions)):
             writer_for(path, protected)  # An output that cannot be written is refused before any pass.
         if components is not None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from bigpca.engine import fit, transform
 from bigpca.engine.fields import find_field
 from bigpca.engine.output.arrays import to_numpy
-from bigpca.engine.output.write import input_paths, writer_for
+from bigpca.engine.output.write import writer_for
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.io.atomic import refuse_inputs
@@ -34,7 +34,7 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
 
     The scores go to the file `scores_name` in that folder. None writes no scores.
     """
-    inputs = input_paths(source)
+    inputs = source.traits.paths
     names = [scores_name] if scores_name else []
     with rescuing(folder) as fitted, results_folder(folder, names, inputs) as stage:
         if scores_name:
