@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from bigpca.errors import InputError, listing
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.io.tables.columns import (
+    NAMES_AT_ONCE,
     Column,
     Names,
     Roles,
@@ -29,7 +29,6 @@ from bigpca.io.tables.columns import (
 )
 from bigpca.notes import Note
 
-_NAMES_AT_ONCE = 65_536
 _SAMPLED_CELLS = 2000  # Taken from all over a column of labels to confirm its role.
 _LARGE_INTEGER = re.compile(r" *[-+]?\d{16,20} *")
 # Rounding errors as shares of a column's range: above the first is a note, and above the second an error.
@@ -111,11 +110,7 @@ def refuse_tally_rows(labels: Labels, where: object) -> None:
     names = list(labels.columns)
     first = names.index(labels.key) if labels.key else 0
     for name in names[first : first + 2]:
-        if name in labels.typed and not str(labels.typed[name].type).startswith("dictionary"):
-            continue  # It holds numbers or dates.
-        cells = labels[name]
-        batches = (cells[start : start + _NAMES_AT_ONCE].tolist() for start in range(0, len(cells), _NAMES_AT_ONCE))
-        refuse_tallies(chain.from_iterable(batches), where, "rows")
+        refuse_tallies(labels[name], where, "rows")
 
 
 class RowFilter:
@@ -134,8 +129,8 @@ class RowFilter:
         """Return a mask of the rows that have no name to be dropped in any of the columns `labels`."""
         dropped = np.zeros(n_rows, bool)
         for column in labels:
-            for start in range(0, n_rows, _NAMES_AT_ONCE):
-                cells = column[start : start + _NAMES_AT_ONCE].tolist()
+            for start in range(0, n_rows, NAMES_AT_ONCE):
+                cells = column[start : start + NAMES_AT_ONCE].tolist()
                 matches = self._names.intersection(cells)
                 self._found |= matches
                 for pattern in self._patterns:

@@ -38,7 +38,7 @@ _FEWEST_ROW_NUMBERS = 8  # It takes so many consecutive integers to show that a 
 
 def open_file(
     location: Location,
-    limits: ReadLimits | None = None,
+    limits: ReadLimits,
     id_column: str | None = None,
     columns: Names = None,
     drop_columns: Names = None,
@@ -52,7 +52,6 @@ def open_file(
     drop_rows: Names = None,
 ) -> Source:
     """Parse a text table, and return its rows of data as a source. The options are those of `bigpca.open`."""
-    limits = limits or ReadLimits()
     if header_rows is not None:
         _check_count("header_rows", header_rows, 1)
     _check_count("footer_rows", footer_rows, 0)
@@ -190,7 +189,3 @@ def label_batches(
             if plain is not cells and name not in unescaped_columns():  # Only then is the file read a second time.
                 batch[name] = plain
         yield Labels(batch)
-
-
-def read_labels(location: Location) -> Labels:
-    return Labels.concatenate(list(label_batches(location)), ReadLimits())
