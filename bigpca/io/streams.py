@@ -37,11 +37,8 @@ def in_order(items: Iterable[A], work: Callable[[A, Workspace], B], use: Callabl
             use(pending.popleft().result())
 
 
-def with_progress(
-    pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits | None = None
-) -> Iterator[A]:
+def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits) -> Iterator[A]:
     """Yield `pieces`, which come from the open `file`. Show the share that has been read, and note it in `limits`."""
-    limits = limits or ReadLimits()
     position, size = 0, location.size()
     with closing(Progress(limits.progress)) as progress:
         progress.begin(f"reading {location.name}")
