@@ -190,7 +190,7 @@ def project(
 
     matching = Matching(min_match, ambiguous)
     with start_runner(running) as runner:
-        stored_size(model_path)  # A wrong path is refused before a long read of the genotypes.
+        stored_size(model_path, runner.limits)  # Refuses a wrong path before a long read of the genotypes.
         source = open_inputs(inputs, reading, running, runner)
         result = project_genotypes(model_path, source, matching, not no_correction, runner, out)
     click.echo("\n".join([*result.notes, f"Wrote {counted(source.shape[0], 'sample')} to {out}"]))
