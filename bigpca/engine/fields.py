@@ -79,6 +79,3 @@ def find_field(name: str | None) -> Field:
 def shared_field(model: Model, source: Source) -> Field:
     """Return the field of both `model` and `source`, or that of a plain matrix if they differ."""
     return find_field(model.field if model.field == source.traits.field else None)
-
-
-LARGEST_SHARES = "largest_shares"

@@ -15,14 +15,13 @@ from bigpca.model.nystrom import feature_map
 from bigpca.model.steps import Records, repeat_steps
 
 
-def match(model: Model, source: Source, runner: Runner | None = None) -> tuple[Model, Source]:
+def match(model: Model, source: Source, runner: Runner) -> tuple[Model, Source]:
     """Return a model and a view of `source` whose features correspond one to one.
 
     The view is preprocessed as the fitted data were. The model is `model` itself, unless its field matches features
     in a way of its own, which may leave some out.
     """
-    if runner:
-        find_field(source.traits.field).check_input(source, model, runner)
+    find_field(source.traits.field).check_input(source, model, runner)
     if matched := find_field(model.field).match(model, source):
         return matched
     inputs = feature_map(model)
@@ -31,9 +30,7 @@ def match(model: Model, source: Source, runner: Runner | None = None) -> tuple[M
     return model, inputs.view(source)
 
 
-def match_input(
-    source: Source, features: Labels, count: int, steps: Records, estimator: str, runner: Runner | None
-) -> Source:
+def match_input(source: Source, features: Labels, count: int, steps: Records, estimator: str, runner: Runner) -> Source:
     """Return a view of `source` under `steps`, with the `count` `features` that `estimator` was fitted on.
 
     Features are matched by name if both sides have names, by coordinates if both are grids, and else by position.

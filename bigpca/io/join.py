@@ -23,12 +23,11 @@ from bigpca.io.source import Source, densely
 from bigpca.notes import Note, merge_notes
 
 
-def join(sources: Sequence[Source], axis: int | None, limits: ReadLimits | None = None) -> Source:
+def join(sources: Sequence[Source], axis: int | None, limits: ReadLimits) -> Source:
     """Return `sources` end to end along `axis` or, if that is None, along the one that fits.
 
     The other axis is matched by name. The joined labels count against `limits`.
     """
-    limits = limits or ReadLimits()
     if len(sources) == 1:
         return sources[0]
     names = part_names(sources)

@@ -30,7 +30,7 @@ _DICT = {"encoding-type": "dict", "encoding-version": "0.1.0"}
 
 
 def open_target(
-    target: Any, key: str | None, overwrite: bool, skip_checks: str | Sequence[str], limits: ReadLimits | None = None
+    target: Any, key: str | None, overwrite: bool, skip_checks: str | Sequence[str], limits: ReadLimits
 ) -> Source:
     """Open the matrix `key` of an AnnData object or path, after checking that a result can be written there."""
     if not overwrite and str(key).strip("/").removeprefix("obsm/") == _PLACES["obsm"]:
@@ -44,7 +44,7 @@ def open_target(
             _check_target(Path(target).expanduser(), overwrite)
     elif not hasattr(target, "obsm"):
         raise TypeError(f"The target must be an AnnData or the path of one, not {type(target).__name__}.")
-    return open_input(target, limits or ReadLimits(), key=key, skip_checks=skip_checks)
+    return open_input(target, limits, key=key, skip_checks=skip_checks)
 
 
 def annotate(target: Any, source: Source, model: Model, runner: Runner) -> tuple[str, ...]:

@@ -75,9 +75,8 @@ def gene_names(target: Any, limits: ReadLimits) -> np.ndarray:
         return made_unique(_frame_labels(groups.member(root, "var", location), "gene", location, limits))["gene"]
 
 
-def label_batches(location: Location, limits: ReadLimits | None = None) -> Iterator[Labels]:
+def label_batches(location: Location, limits: ReadLimits) -> Iterator[Labels]:
     """Yield the columns of obs in an .h5ad file as text, with "" where missing, for a batch of cells at a time."""
-    limits = limits or ReadLimits()
     with _open_root(location, is_zarr=False) as root:
         obs = groups.member(root, "obs", location)
         if not groups.is_group(obs) or "__categories" in obs:
