@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from bigpca.engine.output.write import input_paths
 from bigpca.genetics.formats import eigenvec as tables
 from bigpca.genetics.formats.eigenvec import EIGENVAL, EIGENVEC
 from bigpca.genetics.kinship import Kinship
@@ -136,7 +135,7 @@ class Ancestry:
 def ancestry_folder(folder: str | os.PathLike[str], source: Source) -> AbstractContextManager[Path]:
     """A context that gives a staging folder, whose files move into `folder` if the block ends without an error."""
     names = [EIGENVEC, EIGENVAL, WEIGHTS, FREQUENCIES, *_TABLES]
-    return results_folder(Path(folder).expanduser(), names, input_paths(source))
+    return results_folder(Path(folder).expanduser(), names, source.traits.paths)
 
 
 def _input_ids(result: Ancestry) -> Columns:

@@ -16,6 +16,7 @@ from bigpca.genetics.filters import Filters, apply_filters
 from bigpca.genetics.lists import Listed
 from bigpca.genetics.matching import Matching
 from bigpca.genetics.projection import FilePath, Projected, Reference, project_genotypes, stored_size
+from bigpca.io.limits import ReadLimits
 from bigpca.io.open import MatrixLike, open_input
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -238,16 +239,16 @@ def project(
     matching = Matching(min_match, ambiguous)
     runtime = Runtime(memory=memory, client=client, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress)
     with Runner(runtime) as runner:
-        reference = _reference(model)
+        reference = _reference(model, runner.limits)
         return project_genotypes(
             reference, open_input(genotypes, runner.limits), matching, correct_shrinkage, runner, out
         )
 
 
-def _reference(model: FilePath | PCA | Ancestry | Model) -> Reference | FilePath:
+def _reference(model: FilePath | PCA | Ancestry | Model, limits: ReadLimits) -> Reference | FilePath:
     """The `model` argument of `project` as a `Reference`. A path stays one, so that it is loaded within the budget."""
     if isinstance(model, str | os.PathLike):
-        stored_size(model)  # A wrong path is refused before a long read of the genotypes.
+        stored_size(model, limits)  # A wrong path is refused before a long read of the genotypes.
         return model
     if isinstance(model, Ancestry):
         return Reference(model.model, zip(*model.samples.columns.values(), *model.eigenvec.T, strict=True))

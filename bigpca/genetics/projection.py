@@ -14,7 +14,6 @@ import numpy as np
 
 from bigpca.engine.cache import cached_view
 from bigpca.engine.matching import match
-from bigpca.engine.output.write import input_paths
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.genetics.formats.eigenvec import EIGENVEC, read_rows, sample_ids, unit_scores, write_eigenvec
@@ -25,6 +24,7 @@ from bigpca.genetics.quality import lost_calls_message, refuse_absent_sites, scr
 from bigpca.genetics.weights import has_alleles
 from bigpca.io.atomic import refuse_inputs, staged
 from bigpca.io.labels import Labels
+from bigpca.io.limits import ReadLimits
 from bigpca.io.npy_format import UNREADABLE
 from bigpca.io.source import Source
 from bigpca.model.file import load_model
@@ -117,16 +117,16 @@ class Reference:
     files: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, path: FilePath) -> Reference:
+    def read(cls, path: FilePath, limits: ReadLimits) -> Reference:
         """Load a model's file or folder, with the .eigenvec beside the model if there is one."""
         path = _model_file(path)
-        eigenvec = path.parent / EIGENVEC
+        model, eigenvec = load_model(path, limits), path.parent / EIGENVEC
         if eigenvec.is_file():
-            return cls(load_model(path), read_rows(eigenvec), (str(path), str(eigenvec)))
-        return cls(load_model(path), None, (str(path),))
+            return cls(model, read_rows(eigenvec), (str(path), str(eigenvec)))
+        return cls(model, None, (str(path),))
 
 
-def stored_size(path: FilePath) -> tuple[tuple[int, int], int]:
+def stored_size(path: FilePath, limits: ReadLimits | None = None) -> tuple[tuple[int, int], int]:
     """The shape of a stored model's components, and about the bytes that it will take, without loading it."""
     path = _model_file(path)
     with suppress(*UNREADABLE, OSError), zipfile.ZipFile(path) as archive, archive.open("components.npy") as file:
@@ -135,7 +135,7 @@ def stored_size(path: FilePath) -> tuple[tuple[int, int], int]:
         size = path.stat().st_size
         if 0 < k * variants < size:
             return (k, variants), size + _LABEL_BYTES * variants
-    model = load_model(path)  # It says what is wrong with the file.
+    model = load_model(path, limits)  # It says what is wrong with the file.
     return (model.n_components, model.n_features), 0
 
 
@@ -165,12 +165,12 @@ def project_genotypes(
     if isinstance(reference, Reference):
         shape, model_bytes = (reference.model.n_components, reference.model.n_features), 0
     else:
-        shape, model_bytes = stored_size(reference)
+        shape, model_bytes = stored_size(reference, runner.limits)
     with runner.holding(require_projection_memory(source, shape, model_bytes, runner.resources(source))):
         if not isinstance(reference, Reference):
-            reference = Reference.read(reference)
+            reference = Reference.read(reference, runner.limits)
         if out is not None:
-            _output_path(out, [*input_paths(source), *reference.files])  # Refused before the work.
+            _output_path(out, [*source.traits.paths, *reference.files])  # Refused before the work.
         result = _project(reference, source, matching, correct_shrinkage, runner)
     if out is not None:
         result.save(out)

@@ -42,14 +42,13 @@ def test_workers_read_subsets_of_every_format(formats, counts, client, name):
     assert_matches_svd(bigpca.PCA(3, client=client).fit(source), counts[rows][:, columns], **RECIPE)
 
 
-def test_decoded_genotypes_are_cached_from_the_second_pass_and_deleted_after(formats, counts, tmp_path, monkeypatch):
-    monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path))
-    with cached_view(bigpca.open(formats / "g.pgen")) as source:
-        values(source)
-        assert not list(tmp_path.iterdir())
-        values(source)
-        assert [file.stat().st_size for file in tmp_path.glob("*/*")] == [400 * 26]
-    assert not list(tmp_path.iterdir())
+def test_a_pgen_is_decoded_only_twice_if_there_is_scratch_space(formats, counts, tmp_path, monkeypatch):
+    for suffix in ("pgen", "pvar", "psam"):
+        shutil.copy(formats / f"g.{suffix}", tmp_path)
+    with cached_view(bigpca.open(tmp_path / "g.pgen")) as source:
+        values(source), values(source)
+        (tmp_path / "g.pgen").write_bytes(b"")
+        np.testing.assert_array_equal(values(source), counts)
     monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path / "absent"))
     with cached_view(bigpca.open(formats / "g.pgen")) as source:
         for _ in range(3):

@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import bigpca
-from tests.genetics.cohorts import hapmap
+from bigpca.engine.settings import Settings
+from bigpca.genetics.ancestry import Steps, find_ancestry
+from bigpca.genetics.filters import Filters
+from tests.genetics.cohorts import hapmap, runner
 from tests.genetics.making import values, write_records, write_vcf
 from tests.samples import genotypes, write_bed
 
@@ -42,7 +45,7 @@ def test_a_merge_of_variant_sites_is_refused(pca, call, count, tmp_path):
 @pytest.mark.parametrize("form", ["packed", "floats", "dask", "cluster"])
 def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, request):
     source = write_bed(tmp_path / "mixed.bed", MIXED)
-    source = bigpca.open(MIXED).described(genotypes=True) if form == "floats" else source
+    source = bigpca.open(MIXED).described(field="genotypes") if form == "floats" else source
     source = bigpca.open(da.from_array(MIXED, (20, 700)), genotypes=True) if form == "dask" else source
     options = {"client": request.getfixturevalue("client")} if form == "cluster" else {}
     found, expected = bigpca.project(pca, source, **options), bigpca.project(pca, write_bed(tmp_path / "g.bed", NEW))
@@ -51,6 +54,16 @@ def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, requ
     assert "1 of the 30 samples" in found.notes[-1] and "too few" not in " ".join(found.notes)
     with pytest.raises(bigpca.InputError, match=r"1 of the 30 samples \('s?7'\)"):
         bigpca.PCA(2, **options).fit(source)
+
+
+def test_ancestry_reads_all_variants_only_once_to_clear_a_doubtful_sample(tmp_path):
+    path = write_bed(tmp_path / "g.bed", np.vstack([X[:40], with_gaps(np.ones((1, 3000)), 0.2)]))  # An F1 hybrid.
+    steps, passes = Steps(ld_r2=None, king_cutoff=None, outlier_sd=None), []
+    for skipped in ([], ["variant-sites"]):
+        with runner() as running:
+            find_ancestry(bigpca.open(path, skip_checks=skipped), Filters(), steps, Settings(2), running)
+        passes.append(running.count)
+    assert passes[0] - passes[1] == pytest.approx(1)
 
 
 def test_a_merge_whose_alleles_plink_1_has_exchanged_is_refused(pca, tmp_path):
