@@ -26,7 +26,7 @@ from bigpca.blocks.base import EVERY, Block, Workspace, ceil_div
 from bigpca.io.labels import Labels
 from bigpca.io.location import bytes_of, write_bytes
 from bigpca.io.metadata import PLAIN_RATE, Storage, Tile
-from bigpca.io.source import Source
+from bigpca.io.source import Source, Subset
 from bigpca.resources import permitted_memory, scratch_folder, trim_heap
 
 # Rates are bytes of blocks a second from one thread, as in `Storage.rate`.
@@ -342,7 +342,9 @@ class CachedSource(Source):
         return block.take(tile.rows, EVERY)
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
-        """Until something is stored, select from `parent`, which may then decode less."""
-        if self._cache.has_scratch_file:
-            return super()._subset(axis, index)
-        return CachedSource(self.parent.described(**vars(self.traits))._subset(axis, index), self._scope)
+        """Select from the cached blocks, unless nothing is stored yet and `parent` can decode the selection alone."""
+        if not self._cache.has_scratch_file:
+            selection = self.parent.described(**vars(self.traits))._subset(axis, index)
+            if not isinstance(selection, Subset):
+                return CachedSource(selection, self._scope)
+        return super()._subset(axis, index)

@@ -121,3 +121,14 @@ def test_packed_data_are_decoded_twice_in_any_layout_and_selection(tmp_path):
         for _ in range(2):
             assert_pass_gives(counts, view, runner, Layout(1, (37, 200), 200, 2))
         assert len(source.reads()) == 4 + 2 + 2
+
+
+def test_selections_share_what_was_decoded(tmp_path):
+    counts = np.random.default_rng(0).integers(0, 3, (37, 200)).astype(np.int8)
+    np.save(tmp_path / "g.npy", counts)
+    source = Spy(tmp_path / "g.npy", tmp_path / "log", genotypes=True)
+    with Runner(Runtime()) as runner, cached_view(source) as view:
+        for first in range(1, 5):
+            part = view.select(samples=slice(first, None))
+            assert_pass_gives(counts[first:], part, runner, Layout(1, (37, 200), 200, 1))
+    assert len(source.reads()) == 2
