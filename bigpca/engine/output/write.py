@@ -56,11 +56,6 @@ def check_output(out: Any, source: Source) -> None:
         refuse_inputs(Path(root) / out.path, source.traits.paths)
 
 
-def input_paths(source: Source) -> list[str]:
-    """Return the local paths that `source` reads, which no output may replace."""
-    return source.traits.paths
-
-
 def writer_for(path: Path, inputs: list[str]) -> Writer:
     """Return the writer for the ending of `path`. Raise if writing there would lose more than an earlier result."""
     writer = _WRITERS.get(path.suffix.lower())
