@@ -380,7 +380,7 @@ def _add_final_notes(workflow: _Workflow, pruned: np.ndarray, relatives: _Relati
         )
     if uncalled := np.isnan(final.scores[:, 0]).sum():
         workflow.note(f"The scores of {counted(uncalled, 'sample')} with too few calls are NA.")
-    revealing = outliers.revealing(final.scores[selection.samples], model).any(axis=0)
+    revealing = outliers.revealing(final.scores[selection.samples], model).max(axis=0)
     if revealing.any():
         workflow.note(f"{on_revealing(revealing)} {DO_NOT_SHARE}")
 

@@ -17,7 +17,7 @@ from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
 from tests.samples import genotypes, shared
 
 NAMES = ["g.bed", "g.pgen", "z.pvar.zst", "g.vcf", "g.vcf.gz", "g.bcf", "2.vcz", "3.vcz"]
-RECIPE = {"scale": "binomial", "missing": "mean"}
+PREPROCESSING = {"scale": "binomial", "missing": "mean"}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -31,7 +31,7 @@ def test_every_format_gives_the_same_calls_labels_and_components(formats, counts
         np.testing.assert_array_equal(values(source), counts)
         part = source.read(Tile(slice(7, 90), slice(65, 143)), Workspace())
         np.testing.assert_array_equal(part.to_array(), counts[7:90, 65:143])
-    assert_matches_svd(bigpca.PCA(3, svd_solver="randomized").fit(formats / name), counts, **RECIPE)
+    assert_matches_svd(bigpca.PCA(3, svd_solver="randomized").fit(formats / name), counts, **PREPROCESSING)
 
 
 @pytest.mark.parametrize("name", ["g.pgen", "g.bcf", "3.vcz"])
@@ -39,7 +39,7 @@ def test_workers_read_subsets_of_every_format(formats, counts, client, name):
     rows, columns = np.arange(101) % 7 > 0, np.random.default_rng(0).permutation(400)[:300]
     source = bigpca.open(formats / name).select(rows, columns)
     assert not source.traits.local
-    assert_matches_svd(bigpca.PCA(3, client=client).fit(source), counts[rows][:, columns], **RECIPE)
+    assert_matches_svd(bigpca.PCA(3, client=client).fit(source), counts[rows][:, columns], **PREPROCESSING)
 
 
 def test_a_pgen_is_decoded_only_twice_if_there_is_scratch_space(formats, counts, tmp_path, monkeypatch):
@@ -62,7 +62,7 @@ def test_dosages_are_used_where_a_pgen_has_them(tmp_path, counts):
     tool("plink2", "--vcf", vcf, "dosage=DS", "--make-pgen", "--out", tmp_path / "d")
     source = bigpca.open(tmp_path / "d.pgen")
     np.testing.assert_allclose(values(source), dosages, atol=1e-4)
-    assert_matches_svd(bigpca.PCA(3).fit(source), values(source), **RECIPE)
+    assert_matches_svd(bigpca.PCA(3).fit(source), values(source), **PREPROCESSING)
     with pytest.raises(bigpca.InputError, match=r"no genotypes .* dosage=DS"):
         bigpca.open(vcf)
 

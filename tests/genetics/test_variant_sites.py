@@ -23,7 +23,7 @@ def pca(tmp_path_factory):
     return bigpca.PCA(3).fit(write_bed(tmp_path_factory.mktemp("sites") / "fitted.bed", X[:100]))
 
 
-def with_gaps(calls, share):
+def with_missing(calls, share):
     return np.where(np.random.default_rng(1).random(calls.shape) < share, np.nan, calls)
 
 
@@ -57,7 +57,7 @@ def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, requ
 
 
 def test_ancestry_reads_all_variants_only_once_to_clear_a_doubtful_sample(tmp_path):
-    path = write_bed(tmp_path / "g.bed", np.vstack([X[:40], with_gaps(np.ones((1, 3000)), 0.2)]))  # An F1 hybrid.
+    path = write_bed(tmp_path / "g.bed", np.vstack([X[:40], with_missing(np.ones((1, 3000)), 0.2)]))  # An F1 hybrid.
     steps, passes = Steps(ld_r2=None, king_cutoff=None, outlier_sd=None), []
     for skipped in ([], ["variant-sites"]):
         with runner() as running:
@@ -78,7 +78,7 @@ def test_the_rarer_of_two_species_whose_loci_drop_out_is_fitted_and_placed(tmp_p
     fixed, kind = random.random(3000) < 0.3, (np.arange(75) >= 5)[:, None]
     calls = random.binomial(2, np.where(fixed, kind, random.beta(0.3, 3, (2, 3000))[kind[:, 0] * 1])).astype(float)
     calls[:5, fixed & (random.random(3000) < 0.6)] = np.nan
-    pca = bigpca.PCA(2).fit(path := write_bed(tmp_path / "species.bed", with_gaps(calls, 0.1)))
+    pca = bigpca.PCA(2).fit(path := write_bed(tmp_path / "species.bed", with_missing(calls, 0.1)))
     assert np.isfinite(bigpca.project(pca, bigpca.open(path, samples=[0, 1])).scores).all()
 
 
@@ -86,7 +86,9 @@ def test_inbred_lines_and_their_parents_pass_despite_reference_bias_and_absent_s
     random = np.random.default_rng(0)
     lines = np.vstack([2.0 * random.integers(0, 2, (100, 3000)), np.repeat(np.c_[[0.0, 1, 2]], 3000, axis=1)])
     biased = (lines == 2) & (random.random(3000) < 0.2) & (random.random(lines.shape) < 0.5)
-    pca = bigpca.PCA(2).fit(path := write_bed(tmp_path / "lines.bed", with_gaps(np.where(biased, np.nan, lines), 0.15)))
+    pca = bigpca.PCA(2).fit(
+        path := write_bed(tmp_path / "lines.bed", with_missing(np.where(biased, np.nan, lines), 0.15))
+    )
     for row in (101, 102):
         alone = bigpca.open(path, samples=[row], features=slice(60, None))
         assert np.isfinite(pca.transform(alone).compute()).all()
@@ -130,10 +132,10 @@ def test_samples_with_few_calls_or_without_one_genotype_are_placed_and_fitted(pc
     haploid, frequency = 2.0 * np.random.default_rng(2).binomial(1, NEW[:4] / 2), X.mean(axis=0) / 2
     uniform = np.repeat(np.c_[[0.0, 1, 2]], 3000, axis=1)  # The reference strain, an F1 and its other parent.
     odd = [
-        *(with_gaps(haploid, share) for share in (0.5, 0.9, 0.98)),
-        with_gaps(haploid / 2, 0.5),
-        with_gaps(uniform, 0.4),
-        with_gaps(np.maximum(NEW[:2], 1), 0.4),  # Backcrosses.
+        *(with_missing(haploid, share) for share in (0.5, 0.9, 0.98)),
+        with_missing(haploid / 2, 0.5),
+        with_missing(uniform, 0.4),
+        with_missing(np.maximum(NEW[:2], 1), 0.4),  # Backcrosses.
         np.where(frequency < 0.5, np.nan, NEW[:2]),  # From an array of the commoner variants.
         np.where(frequency > 0.5, np.nan, uniform[:1]),
     ]
