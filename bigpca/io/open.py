@@ -113,7 +113,7 @@ def open_source(
     columns, drop_columns : str or list of str, optional
         The columns of a table that are the features, or those to leave out.
     drop_rows : str or list of str, optional
-        The names of the rows of a text table to leave out.
+        The names of the rows of a table to leave out.
     delimiter, decimal : str, optional
         The field separator and the decimal mark of a text table, where the file leaves a doubt.
     header : bool, optional
@@ -123,7 +123,7 @@ def open_source(
     encoding : str, optional
         The encoding of a text table. By default, UTF-8.
     keep_summaries : bool, optional
-        Take rows and columns of a text table that look like totals or means as data.
+        Take rows and columns of a table that look like totals or means as data.
     genotypes : bool, default False
         Take an array or table of 0, 1 and 2 as allele counts.
     missing_code : float, optional
