@@ -1,18 +1,24 @@
-"""Principal component analysis of data larger than memory."""
+"""Principal component analysis of data larger than memory.
+
+`PCA`, `RobustPCA` and `KernelPCA` are scikit-learn estimators that also take paths. `open` describes a file as a
+matrix, `plan` says how a fit would run, and `load` reads a saved model. `filter_genotypes`, `ancestry` and `project`
+are for genotypes, `single_cell` is for counts of cells, and `plot` draws a fit.
+"""
 
 from __future__ import annotations
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bigpca import registry
 from bigpca.errors import ConvergenceError, DataWarning, InputError
 
 if TYPE_CHECKING:
-    from bigpca.estimators.functions import filter_genotypes, load, plan
+    from bigpca.estimators.functions import load, plan
     from bigpca.estimators.kernel import KernelPCA
     from bigpca.estimators.pca import PCA
     from bigpca.estimators.robust import RobustPCA
-    from bigpca.genetics.api import ancestry, project
+    from bigpca.genetics.api import ancestry, filter_genotypes, project
     from bigpca.io.open import open_source as open
 
 __version__ = "0.3.0"
@@ -33,17 +39,17 @@ __all__ = [
     "single_cell",
 ]
 
-# Imported on first use: workers and the command line do without scikit-learn.
+# These are imported on first use, so that workers and the command line do without scikit-learn.
 _LAZY = {
-    "KernelPCA": "estimators.kernel:KernelPCA",
     "PCA": "estimators.pca:PCA",
     "RobustPCA": "estimators.robust:RobustPCA",
-    "ancestry": "genetics.api:ancestry",
-    "project": "genetics.api:project",
-    "filter_genotypes": "estimators.functions:filter_genotypes",
-    "load": "estimators.functions:load",
+    "KernelPCA": "estimators.kernel:KernelPCA",
     "open": "io.open:open_source",
     "plan": "estimators.functions:plan",
+    "load": "estimators.functions:load",
+    "filter_genotypes": "genetics.api:filter_genotypes",
+    "ancestry": "genetics.api:ancestry",
+    "project": "genetics.api:project",
 }
 
 
@@ -52,8 +58,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"bigpca.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'bigpca' has no attribute {name!r}")
-    module, attribute = _LAZY[name].split(":")
-    return getattr(importlib.import_module(f"bigpca.{module}"), attribute)
+    return registry.load(_LAZY[name])
 
 
 def __dir__() -> list[str]:

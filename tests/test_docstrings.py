@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+from types import FunctionType
 
 import pytest
 
@@ -31,7 +32,8 @@ RETURNED = {
 def own_methods(kind):
     """The names of the public methods that `kind` defines, or inherits from another class of bigpca's."""
     bases = [base for base in kind.__mro__ if base.__module__.startswith("bigpca.")]
-    names = {name for base in bases for name, value in vars(base).items() if inspect.isfunction(value)}
+    members = [member for base in bases for member in vars(base).items()]
+    names = {name for name, value in members if isinstance(value, FunctionType | classmethod)}
     return sorted(name for name in names if not name.startswith("_"))
 
 

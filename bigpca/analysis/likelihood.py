@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bigpca.analysis.coordinates import coordinates, map_rows
+from bigpca.analysis.coordinates import coordinates, map_rows, reduce_rows
 from bigpca.engine.matching import match
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
@@ -43,6 +43,16 @@ def log_likelihoods(source: Source, model: Model, runner: Runner, lazy: bool = F
     constant = float(log_determinant + model.n_features * np.log(2 * np.pi))
     density = partial(_log_density, variances, noise, constant)
     return map_rows(coordinates(source, model, runner, lazy), density, 1)
+
+
+def mean_log_likelihood(source: Source, model: Model, runner: Runner) -> float:
+    """Return the mean log density of the samples, from one pass."""
+    densities = log_likelihoods(source, model, runner)
+    return float(reduce_rows(densities, runner, _total, np.add)) / densities.shape[0]
+
+
+def _total(first_row: int, values: np.ndarray) -> np.float64:
+    return values.sum()
 
 
 def _variances(model: Model) -> np.ndarray:

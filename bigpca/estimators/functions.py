@@ -1,11 +1,14 @@
-"""`bigpca.load`, `bigpca.plan` and `bigpca.filter_genotypes`."""
+"""`bigpca.load` and `bigpca.plan`."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
-import bigpca
+import numpy as np
+
+from bigpca import registry
+from bigpca.engine.fields import find_field
 from bigpca.engine.fit import request_for
 from bigpca.engine.planner.fit import plan_fit
 from bigpca.engine.planner.plan import Plan
@@ -13,36 +16,116 @@ from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings
 from bigpca.errors import InputError
-from bigpca.estimators.options import sort_options
-from bigpca.genetics.filters import Filters, apply_filters, for_fit
-from bigpca.io.open import open_source
-from bigpca.io.source import Source
+from bigpca.io.limits import ReadLimits
+from bigpca.io.open import MatrixLike, open_input
 from bigpca.model.file import load_model
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator that `save` or `bigpca fit` wrote to `path`."""
-    model = load_model(path)
-    kind = getattr(bigpca, model.estimator, None) if model.estimator in bigpca.__all__ else None
-    if kind is None or not hasattr(kind, "from_model"):
-        raise InputError(f"{path} holds a {model.estimator[:40]!r}, which this bigpca does not have. Upgrade bigpca.")
-    return kind.from_model(model)
+    from bigpca.estimators.kernel import KernelPCA
+    from bigpca.estimators.pca import PCA
+    from bigpca.estimators.robust import RobustPCA
 
-
-def plan(data: Any, n_components: int | float | None = None, **parameters: Any) -> Plan:
-    """How `PCA(n_components, **parameters).fit(data)` would run, worked out from metadata alone."""
-    settings, runtime = sort_options("plan", parameters | {"n_components": n_components}, Settings, Runtime)
-    with Runner(runtime) as runner:
-        source = for_fit(open_source(data))
-        return plan_fit(request_for(source.storage, source.traits, settings), runner.resources(source))
+# The classes by the names that model files hold. They load scikit-learn, which `plan` does without.
+_ESTIMATORS = {
+    "PCA": "estimators.pca:PCA",
+    "RobustPCA": "estimators.robust:RobustPCA",
+    "KernelPCA": "estimators.kernel:KernelPCA",
+}
 
 
-def filter_genotypes(data: Any, **options: Any) -> Source:
-    """A view of the genotypes in `data` that pass the filters, to fit or transform like any other source.
+def load(path: str | os.PathLike[str]) -> PCA | RobustPCA | KernelPCA:
+    """Read a fitted estimator from a model file. No pickle is involved, so the file can run no code.
 
-    `options` are those of `Filters` (maf, geno, mind, keep, remove, extract, exclude, exclude_regions, autosomes),
-    and memory, client, n_jobs and progress as in `PCA`. The view's `traits.notes` count what was left out.
+    Parameters
+    ----------
+    path : str or path-like
+        A file that an estimator's `save` wrote, or a folder of results from `bigpca fit` or `bigpca ancestry`.
+
+    Returns
+    -------
+    estimator : PCA, RobustPCA or KernelPCA
+        An estimator of the class that was saved. `memory`, `client`, `n_jobs` and `progress` have their defaults.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))
+    >>> bigpca.PCA(2, scale="std").fit(X).save("model.npz")
+    >>> bigpca.load("model.npz")
+    PCA(n_components=2, scale='std')
     """
-    filters, runtime = sort_options("filter_genotypes", options, Filters, Runtime)
+    model = load_model(path)
+    if model.estimator not in _ESTIMATORS:
+        raise InputError(f"{path} holds a {model.estimator[:40]!r}, which this bigpca does not have. Upgrade bigpca.")
+    return registry.load(_ESTIMATORS[model.estimator]).from_model(model)
+
+
+def plan(
+    data: MatrixLike,
+    n_components: int | float | None = None,
+    *,
+    svd_solver: str = "auto",
+    center: bool = True,
+    whiten: bool = False,
+    scale: str | None = "auto",
+    missing: str = "auto",
+    tol: float = 1e-4,
+    random_state: int | np.random.Generator | np.random.RandomState | None = 0,
+    memory: str | float | None = None,
+    client: Client | None = None,
+    n_jobs: int | None = None,
+    device: str = "cpu",
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Plan:
+    """Work out how `PCA` with these parameters would fit `data`, without making a pass over them.
+
+    Parameters
+    ----------
+    data : path, array-like, data frame or Source of shape (n_samples, n_features)
+        Anything that `bigpca.open` takes, or its result.
+    n_components : int, float or None, default=None
+        The number of components, or the share of the variance that they are to explain. None is all.
+    svd_solver, center, whiten, scale, missing, tol, random_state
+        What is to be computed, as for `PCA`.
+    memory, client, n_jobs, device, checkpoint, progress
+        Where the fit would run and what it may use, as for `PCA`.
+
+    Returns
+    -------
+    plan : Plan
+        The `solver`, `passes`, `bytes_read` and `peak_memory`. Print it for a summary.
+
+    Raises
+    ------
+    InputError
+        If the fit would be refused, as when `memory` is too small. The message then names the least that would do.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> plan = bigpca.plan(np.zeros((10_000, 20)), 3, memory="200MB")
+    >>> plan.solver, plan.peak_memory <= 200e6
+    ('covariance', True)
+    """
+    settings = Settings(
+        n_components=n_components,
+        svd_solver=svd_solver,
+        center=center,
+        whiten=whiten,
+        scale=scale,
+        missing=missing,
+        tol=tol,
+        random_state=random_state,
+    )
+    runtime = Runtime(
+        memory=memory, client=client, n_jobs=n_jobs, device=device, checkpoint=checkpoint, progress=progress
+    )
     with Runner(runtime) as runner:
-        return apply_filters(open_source(data), filters, runner).source
+        source = open_input(data, ReadLimits.of(runtime))
+        source = find_field(source.traits.field).select_for_fit(source)
+        return plan_fit(request_for(source.storage, source.traits, settings), runner.resources(source))

@@ -2,33 +2,70 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from bigpca.analysis.robust import fit_robustly
+from bigpca.engine.incremental import Stream
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.estimators.linear import LinearEstimator
 from bigpca.io.source import Source
 from bigpca.model.model import Model
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 class RobustPCA(LinearEstimator):
-    """PCA of the rows that are not outliers. `outliers_` names the others.
+    """The exact PCA of the samples that are not outliers, after Hubert, Rousseeuw and Vanden Branden's ROBPCA.
+
+    Whole samples are left out, not single entries. It usually costs one fit and three more passes, and needs 144 bytes
+    of `memory` a sample.
 
     Parameters
     ----------
-    max_contamination
-        The largest share of the rows, up to 0.5, that may be left out.
-    confidence
-        A row is an outlier when its distance along the components, or from them, is beyond this quantile of what
+    n_components : int, float or None, default=None
+        The number of components, or the share of the inliers' variance that they are to explain. None keeps all.
+    max_contamination : float, default=0.25
+        The largest share of the samples, up to 0.5, that may be left out.
+    confidence : float, default=0.9999
+        A sample is an outlier when its distance along the components, or from them, is beyond this quantile of what
         Gaussian inliers would have.
+    random_state : int, Generator, RandomState or None, default=0
+        The seed that draws the samples for the first estimate, and the "randomized" solver's start.
+    svd_solver, whiten, scale, missing, tol
+        How the inliers are fitted, as for `PCA`.
+    memory, client, n_jobs, progress
+        Where the work runs and what it may use, as for `PCA`.
 
-    The other parameters are those of `PCA`. `random_state` also draws the sample that gives the first estimate.
+    Attributes
+    ----------
+    outliers_ : ndarray of shape (n_outliers,)
+        The positions of the samples that were left out.
+    outlier_names_ : ndarray of shape (n_outliers,)
+        Their names. It is defined only if the data named their samples, and is neither saved nor pickled.
+    components_, explained_variance_, explained_variance_ratio_, singular_values_, residuals_, noise_variance_
+        The components of the inliers, as for `PCA`.
+    mean_, scale_, shaped_components_, n_components_, n_features_in_, feature_names_in_, solver_, n_passes_, model_
+        As for `PCA`.
+    n_samples_ : int
+        The number of inliers.
+    notes_ : tuple of str
+        Sentences on what was left out of the fit. They say if `max_contamination` was reached.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bigpca
+    >>> X = np.random.default_rng(0).normal(size=(200, 4)) * [9, 5, 1, 1]
+    >>> X[[10, 20]] += 100
+    >>> bigpca.RobustPCA(2).fit(X).outliers_.tolist()
+    [10, 20]
     """
 
-    _outlier_names: np.ndarray | None = None  # Not in the model, which may be shared.
+    _outlier_names: np.ndarray | None = None  # Kept out of the model, so that sharing that names no sample.
 
     def __init__(
         self,
@@ -42,9 +79,9 @@ class RobustPCA(LinearEstimator):
         missing: str = "auto",
         tol: float = 1e-4,
         memory: str | float | None = None,
-        client: Any = None,
+        client: Client | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.Generator | np.random.RandomState | None = 0,
         progress: bool | None = None,
     ) -> None:
         self.n_components = n_components
@@ -63,24 +100,39 @@ class RobustPCA(LinearEstimator):
 
     @property
     def outliers_(self) -> np.ndarray:
-        """The positions of the rows that were left out."""
+        """The positions of the samples that were left out."""
         return self.model_.extras["outliers"]
 
     @property
     def outlier_names_(self) -> np.ndarray:
-        """Their names, if the input names its samples. A saved model has none, unless version 0.2.0 saved it."""
-        names = self.model_.extras.get("outlier_names", self._outlier_names)
+        """The names of the samples that were left out, if the data named them. They are neither saved nor pickled."""
+        names = self.model_.extras.get("outlier_names", self._outlier_names)  # Version 0.2.0 did save them.
         if names is None:
             raise AttributeError("The fitted data had no sample names, or the model was saved. Use outliers_.")
         return names.astype(object)
 
     def _fit(self, source: Source, runner: Runner) -> Model:
-        model = fit_robustly(source, self._collect(Settings), self.max_contamination, self.confidence, runner)
+        settings = Settings(
+            n_components=self.n_components,
+            svd_solver=self.svd_solver,
+            whiten=self.whiten,
+            scale=self.scale,
+            missing=self.missing,
+            tol=self.tol,
+            random_state=self.random_state,
+        )
+        model = fit_robustly(source, settings, self.max_contamination, self.confidence, runner)
         names = source.samples.names
         self._outlier_names = None if names is None else names[model.extras["outliers"]]
-        return self._signed(model, "RobustPCA", "max_contamination", "confidence")
+        return self._tagged(model, "RobustPCA", "max_contamination", "confidence")
 
-    def _holding(self, state: Any) -> Self:
-        twin = super()._holding(state)
-        twin._outlier_names = self._outlier_names
-        return twin
+    def _clone_with(self, state: Model | Stream) -> Self:
+        clone = super()._clone_with(state)
+        clone._outlier_names = self._outlier_names
+        return clone
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the outliers' names out of a pickle, as they are left out of a model file."""
+        state = super().__getstate__()
+        state.pop("_outlier_names", None)
+        return state

@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bigpca
@@ -30,3 +31,14 @@ def test_a_copy_takes_more_rows_after_fit_and_a_pickle_does_not():
         pickle.loads(pickle.dumps(pca)).partial_fit(X[300:])
     for twin in (copy.copy(pca), copy.deepcopy(pca), pca):
         assert_matches_svd(twin.partial_fit(X[300:]), X)
+
+
+def test_a_pickle_of_a_robust_fit_names_no_sample_and_a_copy_does():
+    frame = pd.DataFrame(X[:, :8].copy(), index=[f"patient{i}" for i in range(len(X))])
+    frame.iloc[17] += 1e4
+    robust = bigpca.RobustPCA(2).fit(frame)
+    assert b"patient" not in pickle.dumps(robust) + pickle.dumps(robust.monitor())
+    loaded = pickle.loads(pickle.dumps(robust))
+    np.testing.assert_array_equal(loaded.outliers_, robust.outliers_)
+    assert not hasattr(loaded, "outlier_names_")
+    assert "patient17" in robust.outlier_names_ and "patient17" in copy.deepcopy(robust).outlier_names_
