@@ -14,16 +14,15 @@ from bigpca.analysis.coordinates import coordinates, reduce_rows
 from bigpca.analysis.limits import Limits
 from bigpca.analysis.monitoring import Chart, faulty_features, t2_and_spe
 from bigpca.analysis.rows import read_dense, read_dense_layout, rows_that_fit
-from bigpca.blocks.base import FLOAT64, SAMPLES, Workspace
+from bigpca.blocks.base import FLOAT64, Workspace
 from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.statistics import Preprocessing
-from bigpca.engine.heap import free_memory
-from bigpca.engine.operator import GramOperator
+from bigpca.engine.fields import find_field
 from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
+from bigpca.engine.statistics import measure_features
 from bigpca.errors import InputError
-from bigpca.genetics.quality import on_uncalled
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -185,13 +184,14 @@ def drift(source: Source, chart: Chart, runner: Runner) -> Drift:
     `source` and `chart` must be those that `Chart.matched` returns.
     """
     model, count = chart.model, source.shape[0]
-    if (uncalled := chart.uncalled(source, runner)).any():  # They lie at the origin, and add nothing to any sum.
-        source, count = source.noted(on_uncalled(source, uncalled)), count - int(uncalled.sum())
+    unscorable = chart.unscorable(source, runner)
+    if unscorable.any():  # They lie at the origin, and add nothing to any sum.
+        source = source.noted(find_field(source.traits.field).note_unscorable(source, unscorable))
+        count -= int(unscorable.sum())
         if not count:
             raise InputError("No sample has a call at any of the model's variants. Is this the right input?")
     summary = partial(_Tally.of, model.variances, chart.limits)
     tally = reduce_rows(coordinates(source, model, runner), runner, summary, _Tally.merge)
-    free_memory(runner)
     shifts, std_ratios = _feature_changes(source, model, runner)
     room = rows_that_fit(source.storage, runner.resources(source))
     return Drift(
@@ -212,8 +212,7 @@ def drift(source: Source, chart: Chart, runner: Runner) -> Drift:
 def _feature_changes(source: Source, model: Model, runner: Runner) -> tuple[np.ndarray, np.ndarray]:
     """Return `Drift.feature_shifts` and `Drift.feature_spreads`, from one pass."""
     layout = product_layout(source.storage, 1, FLOAT64, False, runner.resources(source))
-    moments = GramOperator(source, Preprocessing(missing="mean"), runner, layout, SAMPLES, FLOAT64).stats.moments
-    free_memory(runner)
+    moments = measure_features(source, Preprocessing(missing="mean"), runner, layout, FLOAT64).moments
     shift = moments.mean - model.mean
     # Imputing narrows a feature, so both standard deviations are taken over the values that were not missing.
     old_std = model.std * np.sqrt((model.n_samples - 1) / np.maximum(model.count - 1, 1))

@@ -12,13 +12,13 @@ from bigpca.analysis.coordinates import coordinates, map_rows, reduce_rows
 from bigpca.analysis.limits import Limits, check_confidence, gaussian_limits, rounding_floor
 from bigpca.blocks.base import FLOAT64, SAMPLES, Block
 from bigpca.blocks.dense import DenseBlock
+from bigpca.engine.fields import find_field, shared_field
 from bigpca.engine.matching import match
 from bigpca.engine.planner.single_pass import product_layout, view_height
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
-from bigpca.engine.transform import _blanked
+from bigpca.engine.transform import blank_rows
 from bigpca.errors import InputError
-from bigpca.genetics.quality import plan_screening, screen_calls
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -43,7 +43,7 @@ class Chart:
         `has_reference` says that the caller will replace the limits by those from `reference_limits`.
         """
         check_confidence(confidence)
-        if "landmarks" in model.extras or not model.preprocessing.center:
+        if not model.is_linear or not model.preprocessing.center:
             raise InputError("Monitoring needs a linear model of centred data. Fit a PCA with centring left on.")
         if not model.variances.any():
             raise InputError("The model's data did not vary, so it has no control limits. Fit it on more samples.")
@@ -64,13 +64,11 @@ class Chart:
     def plan_statistics(self, source: Source, resources: Resources) -> None:
         """Raise `TooLittleMemory` if `statistics` could not be computed and written."""
         product_layout(source.storage, self.model.n_components + 1, FLOAT64, True, resources)
-        if source.traits.genotypes:
-            plan_screening(source.storage, resources)
+        find_field(source.traits.field).plan_unscorable(source, resources)
 
-    def uncalled(self, source: Source, runner: Runner) -> np.ndarray:
-        """A mask of the samples with no genotype call, which have no statistics. It is empty for other data."""
-        genotypes = self.model.genotypes and source.traits.genotypes
-        return screen_calls(source, runner, self.model).uncalled if genotypes else np.zeros(0, bool)
+    def unscorable(self, source: Source, runner: Runner) -> np.ndarray:
+        """Return a mask of the samples that have no values to compute statistics from. It may be empty if none."""
+        return shared_field(self.model, source).unscorable(source, self.model, runner)
 
     def plan_contributions(self, source: Source, resources: Resources) -> int:
         """Return how many samples' `contributions` to compute at once, or raise `TooLittleMemory`."""
@@ -80,10 +78,10 @@ class Chart:
 
     def statistics(self, source: Source, runner: Runner, lazy: bool = False) -> Source:
         """Return a view of three columns: T², the SPE, and 1 where either is over its limit."""
-        model, uncalled = self.model, self.uncalled(source, runner)
+        model = self.model
+        unscorable = self.unscorable(source, runner)
         view = map_rows(coordinates(source, model, runner, lazy), partial(_flag, model.variances, self.limits), 3)
-        view = _blanked(view, uncalled) if uncalled.any() else view
-        return view.described(features=Labels.named(["T2", "SPE", "flagged"]))
+        return blank_rows(view, unscorable).described(features=Labels.named(["T2", "SPE", "flagged"]))
 
     def contributions(self, source: Source, statistic: str, runner: Runner) -> Source:
         """Return a view of each feature's part in a statistic. Each row sums to the sample's "spe" or "t2"."""
@@ -91,17 +89,18 @@ class Chart:
             raise InputError(f"statistic must be 'spe' or 't2', not {statistic!r}.")
         parts = partial(_contributions, replace(self.model, scatter=None, features=Labels()), statistic)
         height = self.plan_contributions(source, runner.resources(source))
-        view, uncalled = source.map(parts, source.shape[1], FLOAT64, height), self.uncalled(source, runner)
-        view = _blanked(view, uncalled) if uncalled.any() else view
-        return view.described(features=self.model.features)
+        view = source.map(parts, source.shape[1], FLOAT64, height)
+        unscorable = self.unscorable(source, runner)
+        return blank_rows(view, unscorable).described(features=self.model.features)
 
     def reference_limits(self, reference: Source, runner: Runner) -> Limits:
         """Return the limits that the share 1 − confidence of `reference` exceeds.
 
         A new sample exceeds the r-th largest of n like it with probability r/(n + 1), whatever their law.
         """
-        if (uncalled := self.uncalled(reference, runner)).any():
-            reference = reference.select(samples=~uncalled)
+        unscorable = self.unscorable(reference, runner)
+        if unscorable.any():
+            reference = reference.select(samples=~unscorable)
         risk = 1 - self.limits.confidence
         count = reference.shape[0]
         rank = int(risk * (count + 1) + 1e-9)

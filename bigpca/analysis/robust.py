@@ -65,7 +65,6 @@ def fit_robustly(
     if sample is not view:  # Work on a sample in memory does not read the data.
         first_pass += runner.count - passes_before
     del sample
-    runner.release()
 
     fitted = np.zeros(source.shape[0], bool)
     fitted[rows[sample_inliers]] = True

@@ -18,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from bigpca.analysis import choosing
+from bigpca.engine.cache import cached_view
 from bigpca.engine.fields import find_field
 from bigpca.engine.incremental import Stream
 from bigpca.engine.output.write import check_output
@@ -58,7 +59,7 @@ def runtime_of(estimator: Estimator) -> Runtime:
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """The base of bigpca's estimators. A subclass implements `_fit`, and all fitted attributes are read from `model_`."""
+    """The base of bigpca's estimators. A subclass implements `_fit`. Fitted attributes are read from `model_`."""
 
     _fitted: Model | Stream  # A stream comes from `partial_fit`. Its model is computed when it is first needed.
     whiten: bool
@@ -200,7 +201,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         source = open_data(X, runtime_of(self))
         if out is not None:
             check_output(out, source)
-        return self.fit(source)._transform(X, out, source)
+        with cached_view(source) as source:  # Data that are slow to decode are decoded once for both steps.
+            return self.fit(source)._transform(X, out, source)
 
     def choose_k(self, fraction: float = 0.95) -> dict[str, int | None]:
         """Suggest how many of the fitted components to keep, by three rules.
@@ -375,7 +377,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _html_repr(self) -> str:
         if not self.__sklearn_is_fitted__():
             return estimator_html_repr(self)
-        from bigpca.report.notebook import model_html
+        from bigpca.report.summary import model_html
 
         return model_html(self.model_)
 

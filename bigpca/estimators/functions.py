@@ -16,7 +16,6 @@ from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings
 from bigpca.errors import InputError
-from bigpca.io.limits import ReadLimits
 from bigpca.io.open import MatrixLike, open_input
 from bigpca.model.file import load_model
 
@@ -126,6 +125,6 @@ def plan(
         memory=memory, client=client, n_jobs=n_jobs, device=device, checkpoint=checkpoint, progress=progress
     )
     with Runner(runtime) as runner:
-        source = open_input(data, ReadLimits.of(runtime))
+        source = open_input(data, runner.limits)
         source = find_field(source.traits.field).select_for_fit(source)
         return plan_fit(request_for(source.storage, source.traits, settings), runner.resources(source))

@@ -157,8 +157,9 @@ class KernelPCA(Estimator):
         try:
             model = fit_kernel(source, kernel, self.n_landmarks, settings, runner)
         except BadValue as error:
-            cause = str(error).rpartition(". ")[0]
-            raise InputError(f"{cause}. KernelPCA needs finite values: impute or drop the others first.") from None
+            raise InputError(
+                f"{error.finding} KernelPCA needs finite values: impute or drop the others first."
+            ) from None
         return self._tagged(model, "KernelPCA", "kernel", "gamma", "degree", "coef0", "n_landmarks")
 
     def __sklearn_tags__(self) -> Tags:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from functools import reduce
-from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 import numpy as np

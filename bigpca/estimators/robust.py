@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bigpca.analysis.robust import fit_robustly
+from bigpca.engine.cache import cached_view
 from bigpca.engine.incremental import Stream
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
@@ -121,7 +122,8 @@ class RobustPCA(LinearEstimator):
             tol=self.tol,
             random_state=self.random_state,
         )
-        model = fit_robustly(source, settings, self.max_contamination, self.confidence, runner)
+        with cached_view(source) as cached:
+            model = fit_robustly(cached, settings, self.max_contamination, self.confidence, runner)
         names = source.samples.names
         self._outlier_names = None if names is None else names[model.extras["outliers"]]
         return self._tagged(model, "RobustPCA", "max_contamination", "confidence")
