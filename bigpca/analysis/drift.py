@@ -189,7 +189,7 @@ def drift(source: Source, chart: Chart, runner: Runner) -> Drift:
         source = source.noted(find_field(source.traits.field).note_unscorable(source, unscorable))
         count -= int(unscorable.sum())
         if not count:
-            raise InputError("No sample has a call at any of the model's variants. Is this the right input?")
+            raise InputError("No sample has a value for any of the model's features. Is this the right input?")
     summary = partial(_Tally.of, model.variances, chart.limits)
     tally = reduce_rows(coordinates(source, model, runner), runner, summary, _Tally.merge)
     shifts, std_ratios = _feature_changes(source, model, runner)
