@@ -193,9 +193,6 @@ class Runner:
             self._free()
         self._inputs.check(source)
 
-    def release(self) -> None:
-        pass
-
     def _plan_cache(self, source: Source, peak: int, worker_peak: int) -> CachePolicy:
         resources = self.resources(source)
         storage = source.storage
