@@ -214,16 +214,6 @@ class GramOperator:
             self.known_stats = FeatureStats.of(self._preprocessing, reductions.join_moments(moments))
         return result
 
-    # OLD-FORMS
-    stats = property(compute_stats)
-    trace = property(compute_trace)
-    multiply = _product
-
-    def multiply_later(self, side: int, vectors: np.ndarray, dtype: np.dtype, squares: bool) -> Source:
-        return self.matmul_later(vectors, dtype, squares)
-
-    # END-OLD-FORMS
-
 
 def _assemble_product(dtype: np.dtype, result: tuple[reductions.RowPieces, reductions.MomentPieces]) -> np.ndarray:
     """The product in a result of `standardising`, which is left unchanged."""

@@ -441,7 +441,7 @@ def _memory_need(request: Request, method: _Method) -> MemoryNeed:
         squares_to_solve = 3.2 if is_partial(size, request.wanted) else 6.2  # The matrix, and LAPACK's copies.
         need = MemoryNeed(
             method.dtype,
-            lane=square,
+            partial_result=square,
             thread=size**2 * method.dtype.itemsize,
             held=stats,
             after=max(stats + square * squares_to_solve + vectors, result + square),
@@ -479,7 +479,7 @@ def _krylov_need(storage: Storage, method: _Method) -> MemoryNeed:
         thread_vectors, step = 0, 1024
     return MemoryNeed(
         method.dtype,
-        lane=block if method.panels else max(block, halfway),
+        partial_result=block if method.panels else max(block, halfway),
         thread=storage.shape[1 - method.axis] * method.dtype.itemsize * thread_vectors if method.panels else 0,
         held=basis + projections + 5 * block + 2 * halfway + ritz_vectors,
         per_row=3 * 8 * max(method.width, method.n_components),

@@ -52,8 +52,8 @@ class MemoryNeed:
     ----------
     dtype
         The precision in which it works on blocks.
-    lane
-        The partial result of one task.
+    partial_result
+        What one task accumulates and returns.
     thread
         Whatever else a running task holds.
     held
@@ -73,7 +73,7 @@ class MemoryNeed:
     """
 
     dtype: np.dtype
-    lane: float = 0
+    partial_result: float = 0
     thread: float = 0
     held: float = 0
     after: float = 0
@@ -82,6 +82,11 @@ class MemoryNeed:
     per_row: float = 0
     step: int = 256
     blas: float = 0
+    lane: float = 0  # OLD
+
+    def __post_init__(self) -> None:  # OLD
+        if self.lane:  # OLD
+            object.__setattr__(self, "partial_result", self.lane)  # OLD
 
 
 class Traversal(NamedTuple):
@@ -98,9 +103,9 @@ class Traversal(NamedTuple):
 def peaks(storage: Storage, layout: Layout, need: MemoryNeed, resources: Resources) -> tuple[int, int]:
     """The peak bytes of the calling process, and of each worker or 0 if there are none."""
     results = _RESULTS_ONE_TASK if layout.lanes == 1 else _RESULTS_MANY_TASKS
-    running = layout.threads * (_thread_bytes(storage, layout, need) + need.blas + need.lane * results)
+    running = layout.threads * (_thread_bytes(storage, layout, need) + need.blas + need.partial_result * results)
     if resources.workers:
-        merging = _RESULTS_MERGING * need.lane
+        merging = _RESULTS_MERGING * need.partial_result
         caller = max(need.held + merging, need.after)
         worker = running + merging + 2 * need.gathered
     else:
@@ -206,7 +211,7 @@ def _shrinking(
         tile = (height, breadth) if axis == SAMPLES else (breadth, height)
         return Layout(axis, tile, height if height < 1.5 * step else step, threads, tasks)  # No short last block.
 
-    cheap_tasks = need.lane < _SMALL_RESULT and length >= _TILES_PER_THREAD * height * threads * workers
+    cheap_tasks = need.partial_result < _SMALL_RESULT and length >= _TILES_PER_THREAD * height * threads * workers
     yield layout(height, breadth, step, _TASKS_PER_THREAD if cheap_tasks else 1)
 
     # Steps shrink first, then tiles narrow. Cutting chunks comes last, because each is then read more than once.

@@ -46,7 +46,7 @@ def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool,
         per_row=4 * 8 * width,  # Four float64 copies of a row of the result.
     )
     result = 8 * n_samples * width
-    summed = replace(streamed, lane=result, thread=result, held=model + result, step=512)
+    summed = replace(streamed, partial_result=result, thread=result, held=model + result, step=512)
     traversals = [
         Traversal(axis, panels, streamed if axis == SAMPLES and panels else summed)
         for axis, panels, _ in any_direction(storage, summed)
@@ -118,7 +118,9 @@ def qr_need(size: int) -> MemoryNeed:
     Each block is stacked on the factor so far, so blocks are to be several times as tall as that.
     """
     square = 8 * size**2
-    return MemoryNeed(FLOAT64, lane=square, thread=6 * square, after=10 * square, dense_copies=2.5, step=8 * size)
+    return MemoryNeed(
+        FLOAT64, partial_result=square, thread=6 * square, after=10 * square, dense_copies=2.5, step=8 * size
+    )
 
 
 def streaming_layout(storage: Storage, resources: Resources) -> Layout:
@@ -129,6 +131,6 @@ def streaming_layout(storage: Storage, resources: Resources) -> Layout:
     def seconds(layout: Layout) -> float:
         return costs.reading(storage, layout) + costs.qr(storage, layout)
 
-    traversal = Traversal(SAMPLES, True, replace(need, held=need.lane))
+    traversal = Traversal(SAMPLES, True, replace(need, held=need.partial_result))
     work = f"partial_fit, which keeps a {n_features:,}-square matrix"
     return best_layout(storage, [traversal], resources, seconds, work)
