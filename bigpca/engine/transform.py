@@ -124,9 +124,6 @@ def blank_rows(source: Source, mask: np.ndarray) -> Source:
     return view
 
 
-_blanked = blank_rows
-
-
 class _ScaledRows(Source):
     """The dense `parent` with each row multiplied by its entry of the column `factors`."""
 
