@@ -16,7 +16,7 @@ out = Path("gwas-example")
 
 
 def write_plink(prefix, counts):
-    """A .bed has four calls a byte, coded 11, 10 and 00 for none, one and two of the first allele."""
+    """Write a PLINK fileset. A .bed has four calls a byte, coded 11, 10 and 00 for none, one and two of the first allele."""
     samples, variants = counts.shape
     codes = np.uint8([3, 2, 0])[counts.T].reshape(variants, -1, 4) << np.uint8([0, 2, 4, 6])
     prefix.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + codes.sum(axis=2, dtype=np.uint8).tobytes())
@@ -26,7 +26,7 @@ def write_plink(prefix, counts):
 
 
 def inflation(counts, trait, covariates):
-    """The median χ² of the variants over its expectation. It is 1 when nothing is confounded."""
+    """Return the median χ² of the variants over its expectation. It is 1 when nothing is confounded."""
     basis = np.linalg.qr(np.column_stack([np.ones(len(trait)), covariates]))[0]
     g, y = (values - basis @ (basis.T @ values) for values in (counts, trait))
     return np.median(len(y) * (y @ g) ** 2 / (y @ y) / np.sum(g * g, axis=0)) / 0.455
@@ -35,12 +35,14 @@ def inflation(counts, trait, covariates):
 if sys.argv[1:]:
     result = bigpca.ancestry(sys.argv[1], 10, out=out)
 else:
-    random, population = np.random.default_rng(0), np.arange(400) % 3
+    random = np.random.default_rng(0)
+    population = np.arange(400) % 3
     frequencies = np.clip(random.uniform(0.2, 0.8, 4000) + random.normal(0, 0.08, (3, 4000)), 0.02, 0.98)
     counts = random.binomial(2, frequencies[population])
     trait = population + random.standard_normal(400)  # No variant causes it.
     result = bigpca.ancestry(write_plink(Path("gwas-example-cohort"), counts), 4, out=out)
-    before, after = inflation(counts, trait, np.empty((400, 0))), inflation(counts, trait, result.eigenvec)
+    before = inflation(counts, trait, np.empty((400, 0)))
+    after = inflation(counts, trait, result.eigenvec)
     print(f"Genomic inflation is {before:.2f} without the components, and {after:.2f} with them.")
 
 print(*result.notes, sep="\n")

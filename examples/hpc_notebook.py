@@ -29,7 +29,8 @@ print(bigpca.plan(path, n_components=20, memory="1GB", client=client))
 
 # %% After a kill, the same call resumes from the checkpoint.
 pca = bigpca.PCA(20, memory="1GB", client=client, checkpoint=out / "checkpoint").fit(path)
-print(choices := pca.choose_k())
+choices = pca.choose_k()
+print(choices)
 
 # %% Keep what stands above the noise. The workers write the scores.
 pca = pca.leading(max(choices["noise_edge"], 1))

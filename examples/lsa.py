@@ -21,13 +21,18 @@ TOPICS = (
     "market price bank trade bond profit currency loan",
 )
 if sys.argv[1:]:
-    documents, query, k = Path(sys.argv[1]).read_text().splitlines(), " ".join(sys.argv[2:]), 100
+    documents = Path(sys.argv[1]).read_text().splitlines()
+    query = " ".join(sys.argv[2:])
+    k = 100
 else:
     random = np.random.default_rng(0)
-    documents, query, k = [" ".join(random.choice(TOPICS[i % 3].split(), 4)) for i in range(300)], "telescope", 3
+    documents = [" ".join(random.choice(TOPICS[i % 3].split(), 4)) for i in range(300)]
+    query = "telescope"
+    k = 3
 
-# center=False makes it the truncated SVD. The matrix stays sparse either way.
-lsa = make_pipeline(terms := TfidfVectorizer(stop_words="english"), svd := bigpca.PCA(k, center=False), Normalizer())
+terms = TfidfVectorizer(stop_words="english")
+svd = bigpca.PCA(k, center=False)  # Without centring it is the truncated SVD. The matrix stays sparse either way.
+lsa = make_pipeline(terms, svd, Normalizer())
 vectors = lsa.fit_transform(documents)
 for number, component in enumerate(svd.components_[:5], 1):
     print(f"Topic {number}:", *terms.get_feature_names_out()[np.argsort(-component)[:5]])

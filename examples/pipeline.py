@@ -18,5 +18,5 @@ accuracy = search.fit(train, train_digits).score(test, test_digits)
 print(f"{search.best_params_} classifies {accuracy:.1%} of new digits correctly.")
 
 embedding = make_pipeline(PCA(30), TSNE(method="exact", max_iter=300, random_state=0)).fit_transform(test)
-kept = trustworthiness(test, embedding)
-print(f"t-SNE of 30 components has trustworthiness {kept:.2f}.")
+trust = trustworthiness(test, embedding)
+print(f"t-SNE of 30 components has trustworthiness {trust:.2f}.")

@@ -12,16 +12,17 @@ import numpy as np
 import scipy.sparse
 from sklearn.cluster import KMeans
 
-from bigpca.single_cell import api
+import bigpca
 
 path = sys.argv[1] if sys.argv[1:] else "single-cell-example.h5ad"
 if not sys.argv[1:]:
-    random, kind = np.random.default_rng(0), np.arange(900) % 3
+    random = np.random.default_rng(0)
+    kind = np.arange(900) % 3
     rates = random.gamma(0.5, 1, 600) * np.where(random.random((3, 600)) < 0.1, 6, 1)  # Each kind has its markers.
     counts = random.poisson(rates[kind] * random.lognormal(0, 0.4, (900, 1)))
     anndata.AnnData(scipy.sparse.csr_matrix(counts, dtype=np.float32)).write_h5ad(path)
 
-pca = api.pca(path, 20, normalize_total=True, log1p=True, top_genes=300)
+pca = bigpca.single_cell.pca(path, 20, normalize_total=True, log1p=True, top_genes=300)
 print(pca.choose_k())
 print("The strongest genes of PC1:", *pca.feature_names_in_[np.argsort(-np.abs(pca.components_[0]))[:5]])
 

@@ -125,7 +125,7 @@ def test_nothing_is_inherited_from_scikit_learns_decompositions():
     assert clone(make_pipeline(bigpca.PCA(2))).fit(x).transform(x).shape == (50, 2)
 
 
-def test_looking_for_gaps_costs_no_pass(tmp_path):
+def test_looking_for_missing_values_costs_no_pass(tmp_path):
     x = matrix(2000, 30)
     assert bigpca.PCA(3).fit(npy(x, tmp_path)).n_passes_ == 1
     x[np.random.default_rng(0).random(x.shape) < 0.05], x[:, 7] = np.nan, np.nan

@@ -55,4 +55,4 @@ def test_lsa_finds_documents_of_the_querys_topic(run):
 
 def test_the_pipelines_classify_and_embed_the_digits(run):
     found = run("pipeline.py")
-    assert found["accuracy"] > 0.95 and found["kept"] > 0.9
+    assert found["accuracy"] > 0.95 and found["trust"] > 0.9
