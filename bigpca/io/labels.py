@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from bigpca.blocks.base import ceil_div
 from bigpca.errors import InputError, listing
-from bigpca.io.limits import ReadLimits, allowance
+from bigpca.io.limits import ReadLimits
 
 # Some samples or features: names, indices, a boolean mask or a slice.
 Selection: TypeAlias = ArrayLike | slice | set[str] | set[int] | frozenset[str] | frozenset[int]
@@ -65,16 +65,16 @@ class Labels:
         return cls({key: as_text(names)}, key)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Labels], limits: ReadLimits | None = None) -> Labels:
+    def concatenate(cls, parts: Sequence[Labels], limits: ReadLimits) -> Labels:
         """Join the columns that all `parts` have end to end, and count the copy in `limits`."""
         shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
-        (limits or allowance()).take_labels(sum(_size(part[name]) for part in parts for name in shared))
+        limits.take_labels(sum(_size(part[name]) for part in parts for name in shared))
         columns = {name: np.concatenate([part[name] for part in parts]) for name in shared}
         typed = {name: [part.typed.get(name) for part in parts] for name in shared}
         return cls._from_pieces(columns, parts[0].key if parts[0].key in columns else None, typed)
 
     @classmethod
-    def collect(cls, batches: Iterable[Labels], limits: ReadLimits | None = None) -> Labels:
+    def collect(cls, batches: Iterable[Labels], limits: ReadLimits) -> Labels:
         """Join batches of the same text columns end to end, holding one batch at a time. The result has no key."""
         columns: dict[str, np.ndarray] = {}
         typed: dict[str, list[Any]] = {}
@@ -259,7 +259,7 @@ def _take(array: Any, index: np.ndarray | slice) -> Any:
     return array.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
 
 
-def _share_dictionary(array: Any, previous: Any, limits: ReadLimits | None) -> Any:
+def _share_dictionary(array: Any, previous: Any, limits: ReadLimits) -> Any:
     """Count `array` in `limits` and return it, sharing its categories with the `previous` batch if they are equal."""
     if array is None:
         return None
@@ -272,11 +272,11 @@ def _share_dictionary(array: Any, previous: Any, limits: ReadLimits | None) -> A
         if array.num_chunks == 1 and new.dictionary.equals(known):
             array = pa.chunked_array([pa.DictionaryArray.from_arrays(new.indices, known, ordered=new.type.ordered)])
             size = new.indices.nbytes
-    (limits or allowance()).take_labels(size)
+    limits.take_labels(size)
     return array
 
 
-def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray], limits: ReadLimits | None = None) -> None:
+def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray], limits: ReadLimits) -> None:
     """Append `more` to `columns` in place, which takes half the memory of joining pieces, and count it in `limits`.
 
     A column that is new holds text, unless it is named POS.
@@ -285,7 +285,7 @@ def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray], limits: 
         column = columns.setdefault(name, np.empty(0, np.int64 if name == "POS" else TEXT))
         known = len(column)
         piece = piece.astype(column.dtype, copy=False)
-        (limits or allowance()).take_labels(_size(piece))
+        limits.take_labels(_size(piece))
         column.resize(known + len(piece), refcheck=False)
         column[known:] = piece
 

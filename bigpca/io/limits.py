@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -64,10 +61,6 @@ class ReadLimits:
         return cls(runtime.budget, runtime.threads, runtime.progress, runtime.whole_process)
 
     @property
-    def lanes(self) -> int:
-        return self.decoders
-
-    @property
     def decoders(self) -> int:
         """How many pieces of a table may be decoded at once."""
         return max(1, min(self.threads, self.budget // _BUDGET_PER_DECODER))
@@ -105,30 +98,3 @@ class ReadLimits:
             f"Reading alone takes {format_size(needed)}, {why}. Raise memory (--memory){remedy}.",
             enough,
         )
-
-
-_current: ContextVar[ReadLimits | None] = ContextVar("allowance", default=None)
-
-
-def allowance() -> ReadLimits:
-    return _current.get() or ReadLimits()
-
-
-@contextmanager
-def allowed(limits: Limits) -> Iterator[ReadLimits]:
-    """Hold what is opened within the block to these `limits`. Its labels count for outer blocks too."""
-    outer, inner = _current.get(), ReadLimits(limits.budget, limits.threads, limits.progress, limits.whole_process)
-    token = _current.set(inner)
-    try:
-        yield inner
-    finally:
-        _current.reset(token)
-        if outer:
-            outer.labels += inner.labels
-
-
-def transitional(function, *arguments, **options):
-    import inspect
-
-    names = inspect.signature(function).parameters
-    return function(*arguments, **{name: value for name, value in options.items() if name in names})

@@ -74,7 +74,6 @@ class Traits:
     files: tuple[Location, ...] = ()  # The files and folders that it reads.
     behind: tuple[str, ...] = ()  # Paths that a user's own array reads. They too are never overwritten.
     local: bool = False  # Only this process can read it.
-    genotypes: bool = False  # Entries count an allele.
     field: str | None = None  # The kind of data, as a key of `registry.FIELDS`.
     autosomes: int | None = None  # How many the species has, if the file or the user has said so.
     masked: bool = False  # Features that are missing everywhere are expected, like land in a map of the ocean.
@@ -83,11 +82,6 @@ class Traits:
     steps: tuple[dict[str, Any], ...] = ()  # Preprocessing, as JSON, for a model to repeat.
     records: tuple[Note, ...] = ()  # What was left out or changed, and why.
     skip_checks: frozenset[str] = frozenset()  # The checks of `CHECKS` that the user has overridden.
-
-    def __post_init__(self) -> None:
-        if self.genotypes or self.field == "genotypes":
-            object.__setattr__(self, "genotypes", True)
-            object.__setattr__(self, "field", "genotypes")
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError, listing
 from bigpca.io.arrays.base import STORED_ROWS
 from bigpca.io.labels import Selection
-from bigpca.io.limits import ReadLimits, allowance, allowed, thread_count, transitional
+from bigpca.io.limits import ReadLimits, thread_count
 from bigpca.io.location import Location
 from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import CHECKS
@@ -157,7 +157,7 @@ def open_source(
     """
     return open_input(
         data,
-        allowance(),
+        ReadLimits(),
         transpose=transpose,
         sample_dims=sample_dims,
         samples=samples,
@@ -210,12 +210,10 @@ def open_input(
     options = {name: value for name, value in format_options.items() if value is not None}
 
     own_limits = replace(limits, threads=limits.threads if n_jobs is None else thread_count(n_jobs))
-    before = limits.labels
-    with allowed(own_limits) as own_limits:
-        try:
-            parts = _open_parts(data, own_limits, storage_options, options)
-        finally:
-            limits.labels = before + own_limits.labels
+    try:
+        parts = _open_parts(data, own_limits, storage_options, options)
+    finally:
+        limits.labels += own_limits.labels
 
     if skipped:
         parts = [part.described(skip_checks=part.traits.skip_checks | skipped) for part in parts]
@@ -227,7 +225,9 @@ def open_input(
         parts = [load(AS_GENOTYPES)(part, missing_code) for part in parts]
     source = parts[0]
     if len(parts) > 1:
-        source = transitional(load("io.join:join"), parts, axis, limits=limits)
+        from bigpca.io.join import join as join_sources  # It loads much that a single input does not need.
+
+        source = join_sources(parts, axis, limits)
     warn_of_changes(source.traits.records)
     if transpose:
         source = source.T
@@ -298,12 +298,12 @@ def _open_object(data: Any, limits: ReadLimits, options: dict[str, Any]) -> Sour
 
 def _call_opener(opener: Callable[..., Source], data: object, limits: ReadLimits, options: dict[str, Any]) -> Source:
     """Call a format's function. An option that it does not take is refused rather than ignored."""
-    accepted = [name for name in list(inspect.signature(opener).parameters)[1:] if name != "limits"]
+    accepted = list(inspect.signature(opener).parameters)[2:]
     if others := _given(options).difference(accepted):
         what = data if isinstance(data, Location) else f"a {type(data).__name__}"
         remedy = f"Its own options are {', '.join(accepted)}" if accepted else "Leave it out"
         raise InputError(f"The option {min(others)} does not apply to {what}. {remedy}.")
-    return transitional(opener, data, limits=limits, **{name: options[name] for name in accepted if name in options})
+    return opener(data, limits, **{name: options[name] for name in accepted if name in options})
 
 
 def _given(options: dict[str, Any]) -> set[str]:

@@ -22,7 +22,7 @@ import numpy as np
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Block, Index, Workspace, ceil_div
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import BadValue
-from bigpca.io.labels import Labels, Selection, as_index, positions  # noqa: F401
+from bigpca.io.labels import Labels, Selection, as_index
 from bigpca.io.metadata import Storage, Tile, Traits, spans
 from bigpca.notes import Note
 
@@ -114,10 +114,6 @@ class Source(ABC):
     def described(self, samples: Labels | None = None, features: Labels | None = None, **traits: Any) -> Self:
         """Return the same matrix with other labels, or other values for the named fields of `Traits`."""
         result = copy.copy(self)
-        if "field" in traits:
-            traits["genotypes"] = traits["field"] == "genotypes"
-        elif "genotypes" in traits:
-            traits["field"] = "genotypes" if traits["genotypes"] else None
         result.traits = replace(self.traits, **traits)
         if samples is not None:
             result.samples = samples
@@ -137,10 +133,9 @@ class Source(ABC):
         result.derivation = (step, *parts) if known else None
         return result
 
-    def noted(self, *notes: Note | str) -> Self:
+    def noted(self, *notes: Note) -> Self:
         """Return the same matrix with more notes."""
-        records = (note if isinstance(note, Note) else Note(note) for note in notes)
-        return self.described(records=(*self.traits.records, *records))
+        return self.described(records=(*self.traits.records, *notes))
 
     def select(self, samples: Selection | None = None, features: Selection | None = None) -> Source:
         """Return a view of some samples and features. Nothing is read or copied.
@@ -195,7 +190,6 @@ class Source(ABC):
         With a `width` the results are dense, and have that many new features. Without one they have the kind and shape
         of the input. `height` is the most samples to read at once.
         """
-
         return Mapped(self, function, width, dtype or self.dtype, height)
 
     def to_dask(self, chunk_bytes: int = 32_000_000) -> dask.array.Array:
@@ -457,7 +451,7 @@ class Mapped(Source):
                 stored, dtype=dtype, chunk_shape=chunk_shape, axes=(SAMPLES,), copies=stored.copies + 1
             )
         else:
-            self.traits = replace(parent.traits, genotypes=False, field=None, masked=False, feature_shape=None)
+            self.traits = replace(parent.traits, field=None, masked=False, feature_shape=None)
             self.storage = mapped_storage(stored, width, dtype, self.height)
 
     def cuts(self, axis: int, size: int) -> list[int]:

@@ -68,10 +68,6 @@ class StoredArray(ABC):
     linked: tuple[Location, ...] = ()  # Files that hold its entries, other than the one that was opened.
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        return tuple(map(str, self.records))
-
-    @property
     def held(self) -> int:
         """The number of entries that stay decoded from one read to the next."""
         return 0

@@ -10,7 +10,7 @@ from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError
 from bigpca.io.arrays.base import STORED_ROWS, ArraySource, SampleDims, StoredArray
 from bigpca.io.labels import as_text, extend
-from bigpca.io.limits import ReadLimits, transitional
+from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.source import Source
 from bigpca.registry import FORMATS
@@ -26,18 +26,9 @@ def open_known_layout(
     if sparse_axis(group) is not None:
         return matrix(group, location)
     for entry in FORMATS.values():
-        if container in entry.inside and _recognises(entry, group, key):
-            return transitional(entry.function("from_group"), group, limits=limits, key=key, location=location)
+        if container in entry.inside and entry.function("recognises")(group, key):
+            return entry.function("from_group")(group, limits, key, location)
     return None
-
-
-def _recognises(entry: Any, group: Any, key: str | None) -> bool:
-    try:
-        return transitional(entry.function("recognises"), group, key=key)
-    except AttributeError:
-        if "tenx" in entry.module:
-            return bool(entry.function("matrices")(group))
-        return key is None and "call_genotype" in group
 
 
 def is_group(node: Any) -> bool:
@@ -105,7 +96,7 @@ def by_rows(source: Source, sample_dims: SampleDims) -> Source:
     return source
 
 
-def text_column(array: Any, limits: ReadLimits | None = None) -> np.ndarray:
+def text_column(array: Any, limits: ReadLimits) -> np.ndarray:
     """Read an array of names as compact text. It is read in parts, because h5py makes a Python object of each."""
     column = {"names": as_text([])}
     for start in range(0, array.shape[0], _NAMES_AT_ONCE):
