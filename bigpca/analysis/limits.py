@@ -68,9 +68,8 @@ def gaussian_limits(model: Model, confidence: float) -> Limits:
     largest = min(known[-1], unseen_variance)
     sums = _unbiased_power_sums(_power_sums(rest) + unseen_variance * largest ** np.arange(3), n - k, d - k)
     overfit = (fitted - out_of_sample).clip(0)
-    missed = np.minimum(
-        overfit / 2, out_of_sample
-    )  # Of each true component, which the fitted one does not quite follow.
+    # A fitted component does not quite follow the true one, and misses some of its variance.
+    missed = np.minimum(overfit / 2, out_of_sample)
     sums += np.array([overfit.sum(), *_power_sums(missed)[1:]])
     spe = unit * _weighted_chi2_quantile(sums, confidence) * (n + 2) / (n + 1)
     if sums[1] > 0:  # Its mean is itself an estimate, which turns χ² into F.
