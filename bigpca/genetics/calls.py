@@ -32,7 +32,7 @@ class CallCounts:
 def plan_counting(storage: Storage, resources: Resources) -> Layout:
     """A layout for `count_calls` that leaves room for what the filters hold afterwards: masks, and a copy of labels."""
     n, m = storage.shape
-    need = MemoryNeed(FLOAT64, lane=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
+    need = MemoryNeed(FLOAT64, partial_result=8 * n, held=32 * m, after=160 * m, dense_copies=storage.kind != "packed")
     return quickest_to_read(storage, any_direction(storage, need), resources, "the filters")
 
 

@@ -109,7 +109,7 @@ def plan_kinship(storage: Storage, resources: Resources) -> tuple[int, Layout, i
 
     def need(band: int) -> MemoryNeed:
         square = 4 * band**2 + _batch_size(band) * 2 * _PAIR_BYTES + 2 * band * 24 * _WORDS
-        return MemoryNeed(FLOAT32, lane=24 * n, thread=square + 48 * n, held=held, per_row=0.8 * n)
+        return MemoryNeed(FLOAT32, partial_result=24 * n, thread=square + 48 * n, held=held, per_row=0.8 * n)
 
     # Several squares a thread even the work out, and larger ones read the genotypes fewer times.
     threads = resources.threads * max(1, resources.workers)

@@ -51,7 +51,7 @@ def plan_least_squares(storage: Storage, k: int, resources: Resources) -> tuple[
 
     def need(band: int) -> MemoryNeed:
         sums = 8 * band * (terms + k)
-        packed = MemoryNeed(FLOAT64, lane=sums, held=held, per_row=32 * terms)
+        packed = MemoryNeed(FLOAT64, partial_result=sums, held=held, per_row=32 * terms)
         return packed if storage.kind == "packed" else replace(packed, thread=sums, dense_copies=2)
 
     return largest_band(storage, n, need, resources, "the projection")

@@ -129,7 +129,9 @@ def plan_screening(storage: Storage, resources: Resources) -> tuple[int, Layout]
 
 
 def _layout(storage: Storage, resources: Resources, result_bytes: int) -> Layout:
-    need = MemoryNeed(FLOAT32, lane=result_bytes, held=result_bytes, dense_copies=0 if storage.kind == "packed" else 4)
+    need = MemoryNeed(
+        FLOAT32, partial_result=result_bytes, held=result_bytes, dense_copies=0 if storage.kind == "packed" else 4
+    )
     return quickest_to_read(storage, any_direction(storage, need), resources, _LABEL)
 
 
