@@ -16,7 +16,7 @@ out = Path("gwas-example")
 
 
 def write_plink(prefix, counts):
-    """Write a PLINK fileset. A .bed has four calls a byte, coded 11, 10 and 00 for none, one and two of the first allele."""
+    """Write PLINK files. A .bed has four calls a byte, coded 11, 10 and 00 for 0, 1 and 2 of the first allele."""
     samples, variants = counts.shape
     codes = np.uint8([3, 2, 0])[counts.T].reshape(variants, -1, 4) << np.uint8([0, 2, 4, 6])
     prefix.with_suffix(".bed").write_bytes(b"\x6c\x1b\x01" + codes.sum(axis=2, dtype=np.uint8).tobytes())
