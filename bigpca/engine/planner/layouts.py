@@ -82,11 +82,6 @@ class MemoryNeed:
     per_row: float = 0
     step: int = 256
     blas: float = 0
-    lane: float = 0  # OLD
-
-    def __post_init__(self) -> None:  # OLD
-        if self.lane:  # OLD
-            object.__setattr__(self, "partial_result", self.lane)  # OLD
 
 
 class Traversal(NamedTuple):
