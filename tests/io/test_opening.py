@@ -115,7 +115,7 @@ def test_a_fit_leaves_room_for_the_labels_that_it_has_read(tmp_path):
     frame = pd.DataFrame({"who": [f"s{i:0120}" for i in range(100_000)], "a": np.arange(100_000.0)})
     frame.to_parquet(path := tmp_path / "t.parquet")
     with Runner(Runtime(memory="1GB")) as runner:
-        assert 12e6 < runner.resources(bigpca.open(path)).reserved < 40e6
+        assert 12e6 < runner.resources(open_input(path, runner.limits)).reserved < 40e6
 
 
 def test_slight_rounding_gets_a_note_and_unsigned_numbers_are_quoted_as_they_are(tmp_path):
