@@ -67,7 +67,7 @@ def test_an_array_that_the_user_opened_on_s3_is_read_and_sees_later_changes(buck
     with pytest.raises(InputError, match="is now missing"):
         read(array)
     assert array.location.fingerprint() != before
-    assert "1 of 9" in zarr_array(node).notes[0]
+    assert "1 of 9" in zarr_array(node).records[0].text
 
 
 def test_the_summary_counts_absent_chunks_and_no_output_holds_credentials(bucket, tmp_path, capsys, monkeypatch):
