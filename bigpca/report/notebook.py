@@ -1,1 +1,0 @@
-from bigpca.report.summary import model_html as model_html
