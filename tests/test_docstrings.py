@@ -9,7 +9,7 @@ import pytest
 
 import bigpca
 from bigpca.analysis.drift import Drift, Fault
-from bigpca.engine.planner.plan import Plan
+from bigpca.engine.planner.fit import Plan
 from bigpca.estimators.monitor import Monitor
 from bigpca.genetics.ancestry_result import Ancestry
 from bigpca.genetics.projection import Projected

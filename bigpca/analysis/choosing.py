@@ -18,7 +18,7 @@ from bigpca.model.model import Model
 _TRACY_WIDOM_99 = 2.0234  # The 99% point of the law of the largest eigenvalue of real noise.
 
 
-def for_variance(model: Model, fraction: float = 0.95) -> int | None:
+def components_for_variance(model: Model, fraction: float = 0.95) -> int | None:
     """Return the fewest components that explain `fraction` of the variance, or None if the model has too few."""
     if not 0 < fraction <= 1:
         raise InputError(f"The fraction of variance must be above 0 and at most 1, not {fraction!r}.")

@@ -186,7 +186,7 @@ def drift(source: Source, chart: Chart, runner: Runner) -> Drift:
     model, count = chart.model, source.shape[0]
     unscorable = chart.unscorable(source, runner)
     if unscorable.any():  # They lie at the origin, and add nothing to any sum.
-        source = source.noted(find_field(source.traits.field).note_unscorable(source, unscorable))
+        source = source.with_notes(find_field(source.traits.field).note_unscorable(source, unscorable))
         count -= int(unscorable.sum())
         if not count:
             raise InputError("No sample has a value for any of the model's features. Is this the right input?")

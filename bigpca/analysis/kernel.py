@@ -13,8 +13,8 @@ from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
 from bigpca.errors import BadValue, InputError
 from bigpca.io.source import Source
+from bigpca.model.feature_maps import Kernel, Nystrom
 from bigpca.model.model import Model
-from bigpca.model.nystrom import Kernel, Nystrom
 from bigpca.resources import format_size
 
 

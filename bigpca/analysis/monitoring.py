@@ -81,7 +81,7 @@ class Chart:
         model = self.model
         unscorable = self.unscorable(source, runner)
         view = map_rows(coordinates(source, model, runner, lazy), partial(_flag, model.variances, self.limits), 3)
-        return blank_rows(view, unscorable).described(features=Labels.named(["T2", "SPE", "flagged"]))
+        return blank_rows(view, unscorable).with_metadata(features=Labels.named(["T2", "SPE", "flagged"]))
 
     def contributions(self, source: Source, statistic: str, runner: Runner) -> Source:
         """Return a view of each feature's part in a statistic. Each row sums to the sample's "spe" or "t2"."""
@@ -91,7 +91,7 @@ class Chart:
         height = self.plan_contributions(source, runner.resources(source))
         view = source.map(parts, source.shape[1], FLOAT64, height)
         unscorable = self.unscorable(source, runner)
-        return blank_rows(view, unscorable).described(features=self.model.features)
+        return blank_rows(view, unscorable).with_metadata(features=self.model.features)
 
     def reference_limits(self, reference: Source, runner: Runner) -> Limits:
         """Return the limits that the share 1 − confidence of `reference` exceeds.

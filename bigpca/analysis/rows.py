@@ -13,7 +13,7 @@ from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError
-from bigpca.io.memory import MemorySource
+from bigpca.io.arrays.base import MemorySource
 from bigpca.io.metadata import PLAIN_RATE, Storage, Tile, Traits
 from bigpca.io.source import Source
 from bigpca.resources import format_size
@@ -68,7 +68,7 @@ def load_if_room(source: Source, runner: Runner) -> Source:
     else:
         copy = _read_as_one_block(source, runner)
     copy.storage = replace(copy.storage, scratch=copy.storage.nbytes)  # So that plans count it.
-    return copy.described(field=traits.field, masked=traits.masked)
+    return copy.with_metadata(field=traits.field, masked=traits.masked)
 
 
 def _read_as_one_block(source: Source, runner: Runner) -> Source:

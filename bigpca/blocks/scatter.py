@@ -13,11 +13,11 @@ from bigpca.blocks.statistics import Moments, Scaling
 _PENDING = 64  # Rank-one corrections saved up for one matrix product.
 
 
-def triangle(*parts: np.ndarray) -> np.ndarray:
+def stacked_r_factor(*parts: np.ndarray) -> np.ndarray:
     """Return the R factor of `parts` stacked. SciPy is imported only now, as that takes longer than a small fit."""
     from bigpca.blocks.kernels import householder
 
-    return householder.triangle(*parts)
+    return householder.stacked_r_factor(*parts)
 
 
 def _between(a: Moments, b: Moments) -> np.ndarray:
@@ -95,13 +95,13 @@ class ScatterFactor:
             moments = block.moments(dtype, False)
             exact = Scaling(moments.origin, moments.offset, np.zeros(block.shape[1]))
             rows = cls(moments, block.standardised(exact, dtype).dense())
-            total = cls(moments, triangle(rows.factor)) if total is None else total.merge(rows)
+            total = cls(moments, stacked_r_factor(rows.factor)) if total is None else total.merge(rows)
         assert total is not None
         return total
 
     def merge(self, other: ScatterFactor) -> ScatterFactor:
         """Return the factor of both sets of rows together."""
-        factor = triangle(self.factor, _between(self.moments, other.moments)[None], other.factor)
+        factor = stacked_r_factor(self.factor, _between(self.moments, other.moments)[None], other.factor)
         return ScatterFactor(self.moments.merge(other.moments), factor)
 
     def r_factor(self, scaling: Scaling) -> np.ndarray:

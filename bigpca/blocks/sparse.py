@@ -205,7 +205,7 @@ class SparseBlock(Block):
             starts, owned = starts - starts[0], self.owned
         else:
             index, edges = np.arange(count)[index], self.starts.view(np.int64)
-            (entries, starts), owned = stretches(edges[index], edges[index + 1]), True
+            (entries, starts), owned = concatenated_ranges(edges[index], edges[index + 1]), True
         lines = self.data[entries], self.indices[entries], starts.view(np.uint64)
         return type(self)(lines, self._shape(len(starts) - 1, breadth), self.axis, self.space, owned)
 
@@ -235,7 +235,7 @@ class SparseBlock(Block):
         return type(self)(lines, matrix.shape, self.axis, self.space, owned=True)
 
 
-def stretches(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def concatenated_ranges(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the ranges from each of `first` to each of `last`, concatenated, and the offset at which each starts."""
     starts = np.append(0, np.cumsum(last - first))
     entries = np.repeat(first - starts[:-1], last - first)

@@ -225,12 +225,12 @@ def weights(model_path: Path, folder: Path, skip_check: str | None) -> None:
 def _check_privacy(model: Model, path: Path) -> None:
     """Refuse a model, stored at `path`, whose weights would reveal one person's genotypes."""
     from bigpca.genetics.formats.eigenvec import EIGENVEC
-    from bigpca.genetics.weights import DO_NOT_SHARE, on_revealing, revealing_components
+    from bigpca.genetics.weights import DO_NOT_SHARE, revealing_components, revealing_sentence
 
     folder = path if path.is_dir() else path.parent
     revealing = revealing_components(model, folder / EIGENVEC)
     if revealing is not None:
-        finding = on_revealing(revealing) if revealing.any() else None
+        finding = revealing_sentence(revealing) if revealing.any() else None
     else:  # A model of 0.2.0 records this only as a sentence.
         finding = next((note for note in model.notes if note.endswith(DO_NOT_SHARE)), None)
     if revealing is None and not finding:

@@ -125,13 +125,13 @@ def open_inputs(inputs: tuple[str, ...], reading: Options, running: Options, run
 
 def _in_order(inputs: tuple[str, ...]) -> list[str]:
     """Return `inputs` as given, or in natural order (chr2 before chr10) if a shell seems to have sorted them."""
-    from bigpca.io.open import natural
+    from bigpca.words import natural_key
 
     names = list(inputs)
     in_c_locale = sorted(names)
     in_other_locales = sorted(names, key=lambda name: re.sub(r"[\W_]", "", name).casefold())
     if names in (in_c_locale, in_other_locales):
-        return sorted(names, key=natural)
+        return sorted(names, key=natural_key)
     return names
 
 

@@ -30,7 +30,7 @@ from bigpca.io.source import Source, Subset
 from bigpca.resources import permitted_memory, scratch_folder, trim_heap
 
 # Rates are bytes of blocks a second from one thread, as in `Storage.rate`.
-SLOW_ENOUGH_TO_KEEP = PLAIN_RATE / 2  # On one machine, faster storage is left to the page cache.
+SLOW_ENOUGH_TO_CACHE = PLAIN_RATE / 2  # On one machine, faster storage is left to the page cache.
 _SLOW_PACKED = PLAIN_RATE / 4  # A scratch file beats decoding packed blocks at this rate or less...
 _SLOW_UNPACKED = PLAIN_RATE / 10  # ...and dense or sparse ones, which are far larger, at this.
 _SCRATCH_RATE = 2e9  # Of a scratch file that the page cache holds.
@@ -305,7 +305,7 @@ class CachedSource(Source):
     _POLICY = CachePolicy(memory=0, scratch=True)
 
     def __init__(self, parent: Source, scope: _Scope) -> None:
-        self.parent = parent.described(Labels(), Labels())
+        self.parent = parent.with_metadata(Labels(), Labels())
         self.storage = replace(parent.storage, rate=_SCRATCH_RATE)
         self.traits, self.derivation = parent.traits, parent.derivation
         self.samples, self.features = parent.samples, parent.features
@@ -344,7 +344,7 @@ class CachedSource(Source):
     def _subset(self, axis: int, index: np.ndarray) -> Source:
         """Select from the cached blocks, unless nothing is stored yet and `parent` can decode the selection alone."""
         if not self._cache.has_scratch_file:
-            selection = self.parent.described(**vars(self.traits))._subset(axis, index)
+            selection = self.parent.with_metadata(**vars(self.traits))._subset(axis, index)
             if not isinstance(selection, Subset):
                 return CachedSource(selection, self._scope)
         return super()._subset(axis, index)

@@ -15,7 +15,7 @@ from bigpca.engine.cache import cached_view
 from bigpca.engine.checkpoint.krylov import plan_to_resume
 from bigpca.engine.fields import find_field
 from bigpca.engine.finish import Solution, finish, first_over, raw_loadings, surely_over
-from bigpca.engine.planner.fit import Plan, Request, described, natural_dtype, plan_fit
+from bigpca.engine.planner.fit import Plan, Request, describe_request, natural_dtype, plan_fit
 from bigpca.engine.planner.layouts import Step, require_memory
 from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runner import Runner
@@ -80,7 +80,7 @@ def plan_with_scores(
         return [partial(plan_fit, replace(request, dtype=dtype)), *scoring, *later]
 
     first = steps(request.dtype or natural_dtype(source.storage))
-    plans = require_memory(first, resources, *described(request), fallbacks=steps(FLOAT64))
+    plans = require_memory(first, resources, *describe_request(request), fallbacks=steps(FLOAT64))
     return cast(Plan, plans[0])
 
 

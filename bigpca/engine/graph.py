@@ -130,7 +130,7 @@ class LocalExecutor:
 
         threads = job.layout.threads
         cached = self._pool.cache if job.cache else ()
-        graph = build_graph(source, job.layout, tiles, threads * job.layout.lanes, task, [], merge, cached)
+        graph = build_graph(source, job.layout, tiles, threads * job.layout.tasks_per_thread, task, [], merge, cached)
         with blas_threads(1):
             try:
                 if len(graph.tasks) == 1:
@@ -171,7 +171,7 @@ def deferred(
 
     name = f"bigpca-{uuid.uuid4().hex}"
     job = DataNode(f"job-{name}", Job.over(source, layout, reduce, args))
-    count = max(1, workers) * layout.threads * layout.lanes
+    count = max(1, workers) * layout.threads * layout.tasks_per_thread
     task = partial(_deferred_task, host=os.uname().nodename)
     graph = build_graph(source, layout, layout.tiles(source), count, task, [TaskRef(job.key)], merge)
     tasks = graph.tasks | {job.key: job, (name, 0, 0): Task((name, 0, 0), finish, TaskRef(graph.result))}

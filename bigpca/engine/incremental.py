@@ -41,7 +41,7 @@ class Stream:
     features: Labels
     feature_shape: tuple[int, ...] | None
     steps: tuple[dict[str, Any], ...]
-    squared_in: float = 0.0  # The precision of any rows that came as a covariance, or 0 if none did.
+    scatter_epsilon: float = 0.0  # The precision of any rows that came as a covariance, or 0 if none did.
 
     @classmethod
     def of(cls, source: Source, settings: Settings, runner: Runner) -> Stream:
@@ -107,7 +107,7 @@ class Stream:
             scatter=self.scatter.merge(later.scatter),
             settings=later.settings,
             epsilon=max(self.epsilon, later.epsilon),
-            squared_in=max(self.squared_in, later.squared_in),
+            scatter_epsilon=max(self.scatter_epsilon, later.scatter_epsilon),
         )
 
     @cached_property
@@ -120,9 +120,11 @@ class Stream:
         wanted = settings.wanted((rows, self.n_features))
         spectrum = tsqr.from_r_factor(self.scatter.r_factor(stats.scaling), wanted, stats.trace)
         extras = spectrum_extras(spectrum, stats, self.epsilon)
-        if self.squared_in:
+        if self.scatter_epsilon:
             values, vectors = spectrum.values, spectrum.vectors
-            errors = spectrum.errors + self.squared_in * values[0] + rounding(values, vectors, self.squared_in)
+            errors = (
+                spectrum.errors + self.scatter_epsilon * values[0] + rounding(values, vectors, self.scatter_epsilon)
+            )
             spectrum = Spectrum(values, vectors, errors)
         count = len(spectrum.values) if wanted.fraction else wanted.count
         return replace(
@@ -131,7 +133,7 @@ class Stream:
             feature_shape=self.feature_shape,
             steps=self.steps,
             scatter=self.scatter,
-            scatter_epsilon=self.squared_in,
+            scatter_epsilon=self.scatter_epsilon,
             extras=extras,
         )
 
@@ -141,7 +143,7 @@ class Stream:
             return self.model
         finding, fewer = first_over(self.model, tol)
         advice = "Raise"
-        if self.squared_in:
+        if self.scatter_epsilon:
             advice = (
                 "The rows that were given to fit are kept only as their covariance, which has too few digits for it. "
                 "Give those to partial_fit too, or to fit with svd_solver='tsqr'. Else raise"

@@ -10,8 +10,8 @@ from bigpca.errors import InputError, listing
 from bigpca.io.grids.coordinates import OtherGrid, grid_order
 from bigpca.io.labels import Labels, from_cells
 from bigpca.io.source import Source
+from bigpca.model.feature_maps import feature_map
 from bigpca.model.model import Model
-from bigpca.model.nystrom import feature_map
 from bigpca.model.steps import Records, repeat_steps
 
 
@@ -72,7 +72,7 @@ def match_names(source: Source, features: Labels) -> Source:
         except InputError as error:
             option = find_field(source.traits.field).feature_option
             raise InputError(f"{error}{_advice_on_absent(names.tolist(), given.tolist(), option)}") from None
-    return source.described(features=features)
+    return source.with_metadata(features=features)
 
 
 def _advice_on_absent(needed: list[str], given: list[str], option: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT64, LONGEST_SUM, SAMPLES, SYRK_PANEL, WIDEST_GRAM
-from bigpca.blocks.scatter import Scatter, ScatterFactor, triangle
+from bigpca.blocks.scatter import Scatter, ScatterFactor, stacked_r_factor
 from bigpca.blocks.statistics import Preprocessing, Scaling
 from bigpca.engine import reductions
 from bigpca.engine.graph import deferred
@@ -137,8 +137,8 @@ class GramOperator:
             factor = self._run_scatter(ScatterFactor, "qr-factor", label="QR")
             return _finite(factor.r_factor(self.compute_stats().scaling))
         if basis is not None and not self.one_read:
-            return _finite(triangle(self._product(1 - self.side, basis)))
-        return _finite(self._run("qr", reductions.r_factor, triangle, self.side, basis, label="QR"))
+            return _finite(stacked_r_factor(self._product(1 - self.side, basis)))
+        return _finite(self._run("qr", reductions.r_factor, stacked_r_factor, self.side, basis, label="QR"))
 
     @property
     def _preprocessing(self) -> Preprocessing:

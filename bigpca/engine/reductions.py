@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, Standardised
-from bigpca.blocks.scatter import Scatter, ScatterFactor, triangle
+from bigpca.blocks.scatter import Scatter, ScatterFactor, stacked_r_factor
 from bigpca.blocks.statistics import Moments, Preprocessing, Scaling
 from bigpca.engine.tasks import Blocks
 from bigpca.io.metadata import Tile
@@ -143,7 +143,7 @@ def r_factor(blocks: StandardisedBlocks, side: int, basis: np.ndarray | None) ->
         else:
             rows = np.zeros((z.shape[1 - side], basis.shape[1]))
             z.multiply(1 - side, basis, rows)
-        so_far = [triangle(*so_far, rows)]
+        so_far = [stacked_r_factor(*so_far, rows)]
     return so_far[0]
 
 

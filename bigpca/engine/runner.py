@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from bigpca.engine.cache import SLOW_ENOUGH_TO_KEEP, CachedSource, CachePolicy, worth_a_scratch_file
+from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE, CachedSource, CachePolicy, worth_a_scratch_file
 from bigpca.engine.graph import LocalExecutor
 from bigpca.engine.inputs import Inputs
 from bigpca.engine.runtime import Resources, Runtime
@@ -202,7 +202,7 @@ class Runner:
                 room = 0  # Dask holds those chunks itself, and would spill them.
             if isinstance(source, CachedSource):  # The view's own scratch file does not outlast a pass on a worker.
                 source = source.parent
-        elif storage.rate < SLOW_ENOUGH_TO_KEEP:
+        elif storage.rate < SLOW_ENOUGH_TO_CACHE:
             grown = resident_memory() + _LATE_IMPORTS - resources.reserved if self.runtime.whole_process else 0
             room = resources.memory - peak - max(0, grown)
         else:

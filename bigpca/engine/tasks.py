@@ -34,14 +34,14 @@ class Layout:
     """How a pass cuts up the matrix and shares it out.
 
     Tiles of at most the shape `tile` are read in order along `axis`, and worked on `step` rows (or columns) at a time.
-    Each process runs `threads` tasks at once, and each thread gets `lanes` tasks in turn.
+    Each process runs `threads` tasks at once, and each thread gets `tasks_per_thread` tasks in turn.
     """
 
     axis: int
     tile: tuple[int, int]
     step: int
     threads: int
-    lanes: int = 1
+    tasks_per_thread: int = 1
 
     def in_panels(self, shape: tuple[int, int]) -> bool:
         """Whether each tile of a matrix of this `shape` is whole across the other axis."""

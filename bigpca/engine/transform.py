@@ -16,9 +16,9 @@ from bigpca.engine.operator import GramOperator
 from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
+from bigpca.io.arrays.base import MemorySource
 from bigpca.io.dask_array import DaskSource
 from bigpca.io.labels import Labels
-from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import Tile
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -44,8 +44,8 @@ def scores(source: Source, model: Model, runner: Runner, lazy: bool = False) -> 
     if unscorable.any():
         note = field.note_unscorable(source, unscorable)
         warn_of_changes([note])
-        result = blank_rows(result, unscorable).noted(note)
-    return result.described(features=component_names(model.n_components))
+        result = blank_rows(result, unscorable).with_notes(note)
+    return result.with_metadata(features=component_names(model.n_components))
 
 
 def reconstruction(source: Source, model: Model) -> Source:
@@ -59,7 +59,7 @@ def reconstruction(source: Source, model: Model) -> Source:
     for row, component, scale in zip(basis, model.components, model.score_scale, strict=False):
         row[:] = component * scale * model.scale
     basis[-1] = np.where(model.preprocessing.masked & (model.count == 0), np.nan, model.mean)
-    return source.map(_Reconstruction(basis), model.n_features, dtype).described(features=model.features)
+    return source.map(_Reconstruction(basis), model.n_features, dtype).with_metadata(features=model.features)
 
 
 def component_names(count: int) -> Labels:
@@ -111,7 +111,7 @@ def project(source: Source, projection: Projection, runner: Runner, dtype: np.dt
         result = operator.matmul_later(projection.weights, dtype, projection.squares)
     else:
         result = MemorySource(operator.matmul(projection.weights, dtype, projection.squares))
-    return result.described(source.samples, files=source.traits.files, records=source.traits.records)
+    return result.with_metadata(source.samples, files=source.traits.files, records=source.traits.records)
 
 
 def blank_rows(source: Source, mask: np.ndarray) -> Source:

@@ -229,7 +229,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """
         model = self.model_
         return {
-            "variance": choosing.for_variance(model, fraction),
+            "variance": choosing.components_for_variance(model, fraction),
             "elbow": choosing.elbow(model),
             "noise_edge": choosing.noise_edge(model),
         }

@@ -10,8 +10,7 @@ import numpy as np
 from bigpca import registry
 from bigpca.engine.fields import find_field
 from bigpca.engine.fit import request_for
-from bigpca.engine.planner.fit import plan_fit
-from bigpca.engine.planner.plan import Plan
+from bigpca.engine.planner.fit import Plan, plan_fit
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings

@@ -14,8 +14,8 @@ from bigpca.errors import BadValue, InputError
 from bigpca.estimators.base import Estimator, model_attribute
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
+from bigpca.model.feature_maps import Kernel, Nystrom
 from bigpca.model.model import Model
-from bigpca.model.nystrom import Kernel, Nystrom
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -314,7 +314,7 @@ class PCA(LinearEstimator):
 
     def _set_stream(self, stream: Stream) -> Self:
         """Make `stream` the fit. Its model costs an SVD, so it is checked now only if a part is a mere covariance."""
-        if stream.squared_in:
+        if stream.scatter_epsilon:
             self._check_converged(stream)
         self._fitted = stream
         return self

@@ -29,7 +29,7 @@ from bigpca.genetics.least_squares import least_squares_scores, shrinkage
 from bigpca.genetics.memory import MORE_KERNELS, held_beside_fits, plan_writing, require_ancestry_memory, variant_bytes
 from bigpca.genetics.pruning import Region, Window, long_range_regions, prune
 from bigpca.genetics.quality import checked_for_lost_calls
-from bigpca.genetics.weights import DO_NOT_SHARE, on_revealing
+from bigpca.genetics.weights import DO_NOT_SHARE, revealing_sentence
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -123,8 +123,8 @@ class _Workflow:
 
     def view(self, samples: np.ndarray | None, variants: np.ndarray, labels: Labels | None = None) -> Source:
         """A view of some samples and variants. The variants have only the `labels` given, as each copy takes memory."""
-        view = self.source.described(features=Labels()).select(features=variants).select(samples=samples)
-        return view.described(features=labels)
+        view = self.source.with_metadata(features=Labels()).select(features=variants).select(samples=samples)
+        return view.with_metadata(features=labels)
 
     def settings_for(self, selection: _Selection) -> Settings:
         """The settings of a fit on `selection`. Raises if it is too small for the components asked for."""
@@ -382,7 +382,7 @@ def _add_final_notes(workflow: _Workflow, pruned: np.ndarray, relatives: _Relati
         workflow.note(f"The scores of {counted(uncalled, 'sample')} with too few calls are NA.")
     revealing = outliers.revealing(final.scores[selection.samples], model).max(axis=0)
     if revealing.any():
-        workflow.note(f"{on_revealing(revealing)} {DO_NOT_SHARE}")
+        workflow.note(f"{revealing_sentence(revealing)} {DO_NOT_SHARE}")
 
 
 def _sample_status(filtered: Filtered, relatives: _Relatives, final: _Fit) -> np.ndarray:

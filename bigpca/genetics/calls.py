@@ -52,9 +52,9 @@ def _count(blocks: Blocks, samples: int) -> _PartialCounts:
     missing = np.zeros(samples, np.int64)
     for tile, block in blocks:
         if samples and hasattr(block, "codes"):
-            from bigpca.blocks.kernels.packed import count_gaps  # Loads Numba.
+            from bigpca.blocks.kernels.packed import count_missing  # Loads Numba.
 
-            count_gaps(block.codes, missing[tile.rows])
+            count_missing(block.codes, missing[tile.rows])
         elif samples and isinstance(block, DenseBlock):
             missing[tile.rows] += np.isnan(block.to_array()).sum(axis=1)
         moments = block.moments(FLOAT64, True)

@@ -12,9 +12,9 @@ from bigpca.engine.operator import GramOperator
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.errors import InputError
-from bigpca.genetics.filters import for_fit
+from bigpca.genetics.filters import autosomal_variants
 from bigpca.genetics.matching import match_variants
-from bigpca.genetics.quality import on_uncalled, plan_screening, refuse_absent_sites, refuse_lost_calls, screen_calls
+from bigpca.genetics.quality import plan_screening, refuse_absent_sites, refuse_lost_calls, screen_calls, uncalled_note
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -72,7 +72,7 @@ class Genotypes(Field):
 
     def select_for_fit(self, source: Source) -> Source:
         """Leave out the sex chromosomes and mitochondria."""
-        return for_fit(source)
+        return autosomal_variants(source)
 
     def usable_samples(self, source: Source, runner: Runner) -> Source:
         """Leave out samples with no call, and refuse those whose homozygous reference calls have been lost."""
@@ -84,7 +84,7 @@ class Genotypes(Field):
                 f"{uncalled.sum():,} of the {len(uncalled):,} samples have no genotype call, and a fit needs at "
                 "least 2 that do. Check the file, and the filters."
             )
-        return source.select(samples=~uncalled).noted(on_uncalled(source, uncalled))
+        return source.select(samples=~uncalled).with_notes(uncalled_note(source, uncalled))
 
     def describe_components(self, vectors: np.ndarray, operator: GramOperator) -> dict[str, np.ndarray]:
         """If the variants are labelled, record the largest squared entry of each component's unit vector of scores."""
@@ -127,7 +127,7 @@ class Genotypes(Field):
         plan_screening(source.storage, resources)
 
     def note_unscorable(self, source: Source, mask: np.ndarray) -> Note:
-        return on_uncalled(source, mask)
+        return uncalled_note(source, mask)
 
 
 GENOTYPES = Genotypes()

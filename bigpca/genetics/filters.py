@@ -100,7 +100,7 @@ def apply_filters(source: Source, filters: Filters, runner: Runner) -> Filtered:
     return Filtered(filtering.view(), filtering.reasons[SAMPLES], filtering.reasons[FEATURES])
 
 
-def for_fit(source: Source) -> Source:
+def autosomal_variants(source: Source) -> Source:
     """`source` without its sex chromosomes and mitochondria, if it is genotypes that name their chromosomes."""
     if source.traits.field != "genotypes":
         return source
@@ -187,11 +187,11 @@ class _Filtering:
             return self.source
         samples = self.source.samples.take(self._kept(SAMPLES))
         variants = self.source.features.take(self._kept(FEATURES))
-        return self._unlabelled().described(samples, variants, autosomes=self.autosomes).noted(*self.notes)
+        return self._unlabelled().with_metadata(samples, variants, autosomes=self.autosomes).with_notes(*self.notes)
 
     def _unlabelled(self) -> Source:
         """What is left, without labels. A view of a labelled source would also hold those of the whole input."""
-        view = self.source.described(Labels(), Labels())
+        view = self.source.with_metadata(Labels(), Labels())
         if self.reasons[FEATURES].any():
             view = view.select(features=self._kept(FEATURES))
         if self.reasons[SAMPLES].any():

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigpca.blocks.base import FLOAT64
-from bigpca.blocks.kernels.jit import Kernel
-from bigpca.blocks.kernels.simd import popcount
+from bigpca.blocks.kernels.packed import add_where_missing
 from bigpca.blocks.packed import PackedBlock
 from bigpca.blocks.statistics import Scaling
 from bigpca.engine.planner.layouts import MemoryNeed
@@ -143,22 +142,3 @@ def shrinkage(model: Model) -> np.ndarray:
     noise_limit = (1 + np.sqrt(gamma)) ** 2
     noise_scale = (1 + np.sqrt(gamma)) * (variants**-0.5 + degrees**-0.5) ** (1 / 3) / np.sqrt(degrees)
     return np.divide(true, estimated, out=np.ones(k), where=estimated > noise_limit + 2 * noise_scale)
-
-
-@Kernel
-def add_where_missing(codes: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    """out[i] += rows[j] for each feature j at which sample i has the 2-bit code of a missing value, 01."""
-    one, low_bits = np.uint64(1), np.uint64(0x5555555555555555)
-    for left in range(0, codes.shape[1], 8):  # These 32 samples' sums stay in cache.
-        for j in range(len(codes)):
-            word, source = np.uint64(0), codes[j, left : left + 8]
-            for byte in range(len(source)):
-                word |= np.uint64(source[byte]) << np.uint64(8 * byte)
-            missing = word & ~(word >> one) & low_bits
-            while missing:
-                i = 4 * left + popcount(~missing & (missing - one)) // 2
-                missing &= missing - one
-                if i < len(out):
-                    row, target = rows[j], out[i]
-                    for x in range(len(row)):
-                        target[x] += row[x]

@@ -72,8 +72,8 @@ class _Pairs(NamedTuple):
 
 
 def match_variants(model: Model, source: Source) -> tuple[Model, Source]:
-    """Return what `line_up` does, for `transform`. An absent variant adds nothing to a score, so many are warned of."""
-    matched, view = line_up(model, source, Matching(ambiguous="flipped"))
+    """Return what `align_variants` does, for `transform`. An absent variant adds nothing to a score, so many are warned of."""
+    matched, view = align_variants(model, source, Matching(ambiguous="flipped"))
     if matched.n_features < 0.95 * model.n_features:
         warnings.warn(
             f"Only {matched.n_features:,} of the model's {model.n_features:,} variants matched, so these scores are "
@@ -83,7 +83,7 @@ def match_variants(model: Model, source: Source) -> tuple[Model, Source]:
     return matched, view
 
 
-def line_up(model: Model, source: Source, matching: Matching) -> tuple[Model, Source]:
+def align_variants(model: Model, source: Source, matching: Matching) -> tuple[Model, Source]:
     """Return a model and a view of `source` whose variants and counted alleles correspond one to one."""
     ours, theirs, total = model.features, source.features, model.n_features
     if matching.ambiguous != "drop":
@@ -116,7 +116,7 @@ def line_up(model: Model, source: Source, matching: Matching) -> tuple[Model, So
             "lower the limit with bigpca project --min-match."
         )
     pairs = pairs.take(np.flatnonzero(kept)[np.argsort(pairs.theirs[kept])])
-    view = source.select(features=pairs.theirs).noted(Note(f"Matched {report}"))
+    view = source.select(features=pairs.theirs).with_notes(Note(f"Matched {report}"))
     return _swap_alleles(model.on_features(pairs.ours), pairs.swapped, view.features), view
 
 

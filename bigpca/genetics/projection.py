@@ -18,7 +18,7 @@ from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.genetics.formats.eigenvec import EIGENVEC, read_rows, sample_ids, unit_scores, write_eigenvec
 from bigpca.genetics.least_squares import LeastSquares, least_squares_scores, shrinkage
-from bigpca.genetics.matching import Matching, line_up
+from bigpca.genetics.matching import Matching, align_variants
 from bigpca.genetics.memory import require_projection_memory
 from bigpca.genetics.quality import lost_calls_message, refuse_absent_sites, screen_calls
 from bigpca.genetics.weights import has_alleles
@@ -228,7 +228,7 @@ def _match_variants(
     if source.traits.field != "genotypes":
         raise InputError("The input is not genotypes. If it holds allele counts, add --genotypes (genotypes=True).")
     by_alleles = has_alleles(model) and "ALT" in source.features.columns
-    matched, view = line_up(model, source, matching) if by_alleles else match(model, source, runner)
+    matched, view = align_variants(model, source, matching) if by_alleles else match(model, source, runner)
     notes = list(view.traits.records)
     if by_alleles and view.traits.records == source.traits.records:  # Else the matching has noted its counts.
         notes.append(Note(f"Matched all {model.n_features:,} of the model's variants."))

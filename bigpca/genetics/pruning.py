@@ -102,7 +102,7 @@ def prune(source: Source, window: Window, r2: float, runner: Runner) -> np.ndarr
     n, m = source.shape
     genome = Genome.of(source.features, m)
     starts, window_size = window.lookback(genome)
-    calls = hard_calls(source.described(features=Labels()).select(features=genome.order))
+    calls = hard_calls(source.with_metadata(features=Labels()).select(features=genome.order))
     sweeper = Sweeper(calls, plan_pruning(calls.storage, window_size, runner.resources(source)))
     tasks = [Tile(slice(0, n), chromosome) for chromosome in genome.chromosomes()]
     arguments = starts, window_size, r2

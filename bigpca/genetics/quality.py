@@ -24,7 +24,7 @@ from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError, TooLittleMemory, listing
 from bigpca.genetics.calls import count_calls
 from bigpca.io.metadata import Storage, Tile, spans
-from bigpca.io.source import Source, densely
+from bigpca.io.source import Source, to_dense
 from bigpca.model.model import Model
 from bigpca.notes import Note
 
@@ -95,7 +95,7 @@ def refuse_lost_calls(source: Source, runner: Runner, model: Model | None = None
 def checked_for_lost_calls(source: Source, runner: Runner) -> Source:
     """Refuse samples whose 0/0 calls are lost. Returns `source`, marked so that its views are not checked again."""
     refuse_lost_calls(source, runner)
-    return source.described(skip_checks=source.traits.skip_checks | {_CHECK})
+    return source.with_metadata(skip_checks=source.traits.skip_checks | {_CHECK})
 
 
 def lost_calls_message(source: Source, lost: np.ndarray, remedy: str = "") -> str:
@@ -109,7 +109,7 @@ def lost_calls_message(source: Source, lost: np.ndarray, remedy: str = "") -> st
     )
 
 
-def on_uncalled(source: Source, uncalled: np.ndarray) -> Note:
+def uncalled_note(source: Source, uncalled: np.ndarray) -> Note:
     """The note that the samples in the mask `uncalled` were left out."""
     names = () if source.samples.names is None else tuple(map(str, source.samples.names[uncalled]))
     return Note("Left out {count} with no call, whose scores are NA.", "change", int(uncalled.sum()), "sample", names)
@@ -242,7 +242,7 @@ def _by_call(block: Block) -> tuple[np.ndarray, _AddTerms]:
 
         return block.counts, add_packed
 
-    values = np.rint(densely(block.to_array()))
+    values = np.rint(to_dense(block.to_array()))
     masks = [np.isnan(values) if np.isnan(call) else values == call for call in ALLELE_COUNTS]
 
     def add_dense(code: int, terms: np.ndarray, out: np.ndarray) -> None:

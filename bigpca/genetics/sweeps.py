@@ -82,8 +82,8 @@ class Sweeper:
         where the block holds no data and only provides a workspace.
         """
         shape = max(task.rows.stop for task in tasks), max(task.columns.stop for task in tasks)
-        layout = replace(self.layout, tile=shape, step=shape[FEATURES], lanes=8)
-        grid = _TaskGrid(shape, self.source).derived("task-plane", self.source)
+        layout = replace(self.layout, tile=shape, step=shape[FEATURES], tasks_per_thread=8)
+        grid = _TaskGrid(shape, self.source).with_derivation("task-plane", self.source)
         return runner.run(grid, layout, reduce, merge, self, *args, label=label, tiles=tasks, key=key)
 
 

@@ -90,7 +90,7 @@ def _shares_in_file(eigenvec: Path, model: Model) -> np.ndarray | None:
     return None
 
 
-def on_revealing(components: np.ndarray) -> str:
+def revealing_sentence(components: np.ndarray) -> str:
     """The sentence that warns of the components in this mask."""
     names = few([f"PC{number + 1}" for number in np.flatnonzero(components)])
     return f"Over a quarter of {names} is one sample, whose genotypes the loadings reveal."

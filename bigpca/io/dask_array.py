@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES, Block, Workspace
-from bigpca.io.arrays.base import matrix_shape
+from bigpca.io.arrays.base import MemorySource, matrix_shape
 from bigpca.io.limits import ReadLimits
-from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import COMPRESSED_RATE, Storage, Tile, Traits
 from bigpca.io.source import Source, apply
 
@@ -79,8 +78,8 @@ class DaskSource(Source):
         chunks = panels.chunks[0], (width or self.shape[1],)
         mapped = self._like(panels.map_blocks(_map_chunk, function, dtype, chunks=chunks, meta=meta))
         if width is None:
-            return mapped.described(self.samples, self.features)
-        return mapped.described(self.samples, field=None, masked=False, feature_shape=None)
+            return mapped.with_metadata(self.samples, self.features)
+        return mapped.with_metadata(self.samples, field=None, masked=False, feature_shape=None)
 
     def _subset(self, axis: int, index: np.ndarray) -> Source:
         return self._like(self.array[index] if axis == SAMPLES else self.array[:, index])

@@ -19,7 +19,7 @@ from bigpca.io.grids.coordinates import label_variables
 from bigpca.io.labels import Labels
 from bigpca.io.limits import ReadLimits
 from bigpca.io.metadata import Storage, Tile
-from bigpca.io.source import Source, densely
+from bigpca.io.source import Source, to_dense
 from bigpca.notes import Note, merge_notes
 
 
@@ -82,7 +82,7 @@ def _check_one_kind(sources: Sequence[Source], names: Sequence[str]) -> None:
 def _concatenated(parts: Sequence[Source], axis: int) -> Source:
     """Return the values of `parts` along `axis`. The result is a Dask array if any part is one."""
     if not any(isinstance(part, DaskSource) for part in parts):
-        return Joined(parts, axis).derived("join", axis, *parts)
+        return Joined(parts, axis).with_derivation("join", axis, *parts)
     import dask.array as da
 
     return DaskSource(da.concatenate([part.to_dask() for part in parts], axis))
@@ -100,7 +100,7 @@ class Joined(Source):
     """
 
     def __init__(self, parts: Sequence[Source], axis: int) -> None:
-        self.parts = [part.described(Labels(), Labels()) for part in parts]  # The whole has the labels.
+        self.parts = [part.with_metadata(Labels(), Labels()) for part in parts]  # The whole has the labels.
         self.axis = axis
         self.edges = [0, *accumulate(part.shape[axis] for part in parts)]
         stored = [part.storage for part in parts]
@@ -149,7 +149,7 @@ class Joined(Source):
             return blocks[0].join(blocks, self.axis)
         out = space.array("joined", tile.shape, self.dtype)
         for part, within, place in pieces:
-            out[place] = densely(part.read(within, space.child("part")).to_array())
+            out[place] = to_dense(part.read(within, space.child("part")).to_array())
         return DenseBlock(out, space, owned=True)
 
     def _copy(self, block: Block) -> Block:

@@ -68,7 +68,7 @@ class Labels:
     def concatenate(cls, parts: Sequence[Labels], limits: ReadLimits) -> Labels:
         """Join the columns that all `parts` have end to end, and count the copy in `limits`."""
         shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
-        limits.take_labels(sum(_size(part[name]) for part in parts for name in shared))
+        limits.count_labels(sum(_size(part[name]) for part in parts for name in shared))
         columns = {name: np.concatenate([part[name] for part in parts]) for name in shared}
         typed = {name: [part.typed.get(name) for part in parts] for name in shared}
         return cls._from_pieces(columns, parts[0].key if parts[0].key in columns else None, typed)
@@ -272,7 +272,7 @@ def _share_dictionary(array: Any, previous: Any, limits: ReadLimits) -> Any:
         if array.num_chunks == 1 and new.dictionary.equals(known):
             array = pa.chunked_array([pa.DictionaryArray.from_arrays(new.indices, known, ordered=new.type.ordered)])
             size = new.indices.nbytes
-    limits.take_labels(size)
+    limits.count_labels(size)
     return array
 
 
@@ -285,7 +285,7 @@ def extend(columns: dict[str, np.ndarray], more: dict[str, np.ndarray], limits: 
         column = columns.setdefault(name, np.empty(0, np.int64 if name == "POS" else TEXT))
         known = len(column)
         piece = piece.astype(column.dtype, copy=False)
-        limits.take_labels(_size(piece))
+        limits.count_labels(_size(piece))
         column.resize(known + len(piece), refcheck=False)
         column[known:] = piece
 

@@ -65,7 +65,7 @@ class ReadLimits:
         """How many pieces of a table may be decoded at once."""
         return max(1, min(self.threads, self.budget // _BUDGET_PER_DECODER))
 
-    def check_room(self, size: int, more: int, features: int = 0) -> None:
+    def check_memory(self, size: int, more: int, features: int = 0) -> None:
         """Raise unless the process has room to read a file of `size` bytes, with `more` bytes of extra buffers.
 
         The budget that the error recommends also holds a fit of that many `features`.
@@ -76,7 +76,7 @@ class ReadLimits:
         if needed > self.budget:
             raise self._too_small(needed, features, "for the libraries and their buffers")
 
-    def take_labels(self, size: int) -> None:
+    def count_labels(self, size: int) -> None:
         """Count `size` bytes more of labels, or raise if there is no room for them."""
         needed = size + (resident_memory() + _READER_BYTES if self.whole_process else self.labels)
         self.labels += size

@@ -130,7 +130,7 @@ class Location:
         digests = (hashlib.blake2b(repr(stamp).encode(), digest_size=16).digest() for stamp in self._versions())
         return f"{sum(map(int.from_bytes, digests)) % 2**128:032x}"  # A sum, because listings come in any order.
 
-    def vouches(self) -> bool:
+    def has_reliable_fingerprint(self) -> bool:
         """Whether `fingerprint` would see a change of the values. Some servers give no listing, or no version."""
         if self.local:
             return True

@@ -16,17 +16,17 @@ from numpy.typing import ArrayLike
 
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError, listing
-from bigpca.io.arrays.base import STORED_ROWS
+from bigpca.io.arrays.base import STORED_ROWS, MemorySource
 from bigpca.io.labels import Selection
 from bigpca.io.limits import ReadLimits, thread_count
 from bigpca.io.location import Location
-from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import CHECKS
 from bigpca.io.scratch import PREFIX as SCRATCH_PREFIX
 from bigpca.io.source import Source
 from bigpca.io.urls import split_query
 from bigpca.notes import warn_of_changes
 from bigpca.registry import AS_GENOTYPES, FORMATS, Format, load
+from bigpca.words import natural_key
 
 
 class HasShape(Protocol):
@@ -216,7 +216,7 @@ def open_input(
         limits.labels += own_limits.labels
 
     if skipped:
-        parts = [part.described(skip_checks=part.traits.skip_checks | skipped) for part in parts]
+        parts = [part.with_metadata(skip_checks=part.traits.skip_checks | skipped) for part in parts]
     if genotypes or missing_code is not None:
         if transpose:  # Allele counts are packed by variant, so each part is transposed before it is converted.
             parts = [part.T for part in parts]
@@ -274,7 +274,7 @@ def _open_file(location: Location, limits: ReadLimits, options: dict[str, Any]) 
     source = _call_opener(_format_of(location).function("open_file"), location, limits, options)
     for file in source.traits.files:
         file.opened_as[:] = [] if file.name.startswith(SCRATCH_PREFIX) else [file.fingerprint()]
-    return source.derived("open", source.traits.files, sorted(options.items()))
+    return source.with_derivation("open", source.traits.files, sorted(options.items()))
 
 
 def _open_object(data: Any, limits: ReadLimits, options: dict[str, Any]) -> Source:
@@ -373,10 +373,4 @@ def _expand(pattern: Location) -> list[Location]:
             found = [parent / name for parent in found for name in fnmatch.filter(parent.remote().children(), part)]
     if not found:
         raise InputError(f"No file matches the pattern {pattern}. Check the path.")
-    return sorted(found, key=natural)
-
-
-def natural(name: object) -> list[list[str | int]]:
-    """Return a sort key that puts part2 before part10, part22 before partX, and raw.h5 before raw2.h5."""
-    words = (re.split(r"(\d+)", word) for word in str(name).casefold().split("."))
-    return [[int(part) if position % 2 else part for position, part in enumerate(parts)] for parts in words]
+    return sorted(found, key=natural_key)

@@ -73,7 +73,7 @@ class Source(ABC):
     samples: Labels = Labels()
     features: Labels = Labels()
     # How the values come from files, as nested (step, *arguments), or None if that is not recorded. It identifies
-    # the matrix in checkpoints, so the names of steps are part of their format. See `derived`.
+    # the matrix in checkpoints, so the names of steps are part of their format. See `with_derivation`.
     derivation: tuple[Any, ...] | None = None
 
     @abstractmethod
@@ -111,7 +111,7 @@ class Source(ABC):
         """Return the labels of the samples or of the features."""
         return self.samples if axis == SAMPLES else self.features
 
-    def described(self, samples: Labels | None = None, features: Labels | None = None, **traits: Any) -> Self:
+    def with_metadata(self, samples: Labels | None = None, features: Labels | None = None, **traits: Any) -> Self:
         """Return the same matrix with other labels, or other values for the named fields of `Traits`."""
         result = copy.copy(self)
         result.traits = replace(self.traits, **traits)
@@ -121,7 +121,7 @@ class Source(ABC):
             result.features = features
         return result
 
-    def derived(self, step: str, *arguments: Any) -> Self:
+    def with_derivation(self, step: str, *arguments: Any) -> Self:
         """Return the same matrix, with a `derivation` that says it is the result of `step` on `arguments`.
 
         The arguments must determine all its values. They are sources, locations, arrays and plain values. If one of the
@@ -133,9 +133,9 @@ class Source(ABC):
         result.derivation = (step, *parts) if known else None
         return result
 
-    def noted(self, *notes: Note) -> Self:
+    def with_notes(self, *notes: Note) -> Self:
         """Return the same matrix with more notes."""
-        return self.described(records=(*self.traits.records, *notes))
+        return self.with_metadata(records=(*self.traits.records, *notes))
 
     def select(self, samples: Selection | None = None, features: Selection | None = None) -> Source:
         """Return a view of some samples and features. Nothing is read or copied.
@@ -168,15 +168,15 @@ class Source(ABC):
                 continue
             labels = [source.labels(a).take(index if a == axis else EVERY) for a in (SAMPLES, FEATURES)]
             feature_shape = None if axis == FEATURES else source.traits.feature_shape
-            subset = source._subset(axis, index).derived("select", source, axis, index)
-            source = subset.described(*labels, feature_shape=feature_shape)
+            subset = source._subset(axis, index).with_derivation("select", source, axis, index)
+            source = subset.with_metadata(*labels, feature_shape=feature_shape)
         return source
 
     @property
     def T(self) -> Source:
         """A view with samples and features exchanged."""
-        transposed = self._transposed().derived("transpose", self)
-        return transposed.described(self.features, self.samples, feature_shape=None, masked=False)
+        transposed = self._transposed().with_derivation("transpose", self)
+        return transposed.with_metadata(self.features, self.samples, feature_shape=None, masked=False)
 
     def map(
         self,
@@ -298,7 +298,7 @@ def naming(**places: tuple[Labels, int]) -> str:
     return f", that is {' and '.join(names)}" if names else ""
 
 
-def densely(values: Any) -> np.ndarray:
+def to_dense(values: Any) -> np.ndarray:
     """Return a NumPy or SciPy array as a NumPy array."""
     return values.toarray() if hasattr(values, "toarray") else np.asarray(values)
 

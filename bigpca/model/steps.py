@@ -19,7 +19,7 @@ from bigpca.blocks.base import FLOAT64, Block
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
 from bigpca.io.labels import Labels
-from bigpca.io.source import Source, densely
+from bigpca.io.source import Source, to_dense
 
 Record = dict[str, Any]
 Records = tuple[Record, ...]
@@ -57,7 +57,7 @@ class Step:
 
     def apply(self, source: Source) -> Source:
         """Return a view of `source` under this step, which a model that is fitted on the view stores and repeats."""
-        return self.view(source).described(steps=(*source.traits.steps, self.record))
+        return self.view(source).with_metadata(steps=(*source.traits.steps, self.record))
 
     def function(self, values: np.ndarray) -> np.ndarray:
         """Return the new value of each of `values`, which are float64, with NaN for missing ones."""
@@ -66,7 +66,7 @@ class Step:
     def view(self, source: Source) -> Source:
         """Return a view that applies `function` as it is read. Sparse data stay sparse if the function keeps 0 at 0.
 
-        An override must record its result with `Source.derived`, which is what identifies it in checkpoints.
+        An override must record its result with `Source.with_derivation`, which is what identifies it in checkpoints.
         """
         with np.errstate(all="ignore"):
             stays_sparse = source.storage.kind == "sparse" and self.function(np.zeros(1))[0] == 0
@@ -75,8 +75,8 @@ class Step:
         else:
             view = source.map(self._map_dense, source.shape[1], FLOAT64)
         traits = source.traits
-        view = view.described(features=source.features, masked=traits.masked, feature_shape=traits.feature_shape)
-        return view.derived("step", source, json.dumps(self.record, sort_keys=True))
+        view = view.with_metadata(features=source.features, masked=traits.masked, feature_shape=traits.feature_shape)
+        return view.with_derivation("step", source, json.dumps(self.record, sort_keys=True))
 
     def repeat(self, source: Source, features: Labels, runner: Any) -> Source:
         """Return the view of new data under this step. An override can check the data, or make a pass, first.
@@ -100,7 +100,7 @@ class Step:
         return self.name
 
     def _map_dense(self, block: Block) -> Block:
-        return DenseBlock(self.function(densely(block.to_array()).astype(FLOAT64)), block.space, owned=True)
+        return DenseBlock(self.function(to_dense(block.to_array()).astype(FLOAT64)), block.space, owned=True)
 
     def _map_sparse(self, block: Any) -> Block:
         return block.with_data(self.function(block.data.astype(FLOAT64)))
@@ -144,7 +144,7 @@ def repeat_steps(source: Source, records: Records, features: Labels, runner: Any
         if fused is None:
             source = step.repeat(source, features, runner)
         step = fused or following
-    return step.repeat(source, features, runner).described(steps=records)
+    return step.repeat(source, features, runner).with_metadata(steps=records)
 
 
 def describe_steps(steps: Sequence[Step]) -> str:

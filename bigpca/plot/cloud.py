@@ -21,7 +21,7 @@ from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.errors import InputError, TooLittleMemory
-from bigpca.io.memory import MemorySource
+from bigpca.io.arrays.base import MemorySource
 from bigpca.io.metadata import Storage
 from bigpca.io.source import Source
 from bigpca.plot.colours import Colouring

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from bigpca.blocks.base import ceil_div
 from bigpca.errors import InputError
-from bigpca.io.open import natural
+from bigpca.words import natural_key
 
 BLUE = "#0072b2"
 VERMILION = "#d55e00"
@@ -172,7 +172,7 @@ def _by_group(values: np.ndarray, title: str) -> Colouring:
             )
     unlabelled = counts.pop("", 0)
     largest = counts.most_common(_MOST_GROUPS if len(counts) <= _MOST_GROUPS else _MOST_GROUPS - 1)
-    groups = sorted((name for name, _ in largest), key=natural)
+    groups = sorted((name for name, _ in largest), key=natural_key)
     sizes = [counts[name] for name in groups]
     coloured = len(groups)
     code_of = defaultdict(lambda: coloured, {name: code for code, name in enumerate(groups)})

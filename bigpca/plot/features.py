@@ -14,11 +14,11 @@ import numpy as np
 from bigpca.blocks.base import ceil_div
 from bigpca.errors import InputError
 from bigpca.io.labels import chromosome_runs
-from bigpca.io.open import natural
 from bigpca.model.model import Model
 from bigpca.plot.colours import BLUE, VERMILION
 from bigpca.plot.drawing import component_title, literal, new_figure
 from bigpca.plot.inputs import Fitted, components_of, model_of
+from bigpca.words import natural_key
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -192,7 +192,7 @@ class GenomeAxis:
     def of(cls, model: Model) -> GenomeAxis:
         """Return the axis of a model whose features have the labels CHROM and POS."""
         runs, edges = chromosome_runs(model.features["CHROM"])
-        names = sorted(set(runs), key=natural)
+        names = sorted(set(runs), key=natural_key)
         index_of = {name: index for index, name in enumerate(names)}
         chromosomes = np.repeat([index_of[name] for name in runs], np.diff(edges))
         positions = model.features["POS"]

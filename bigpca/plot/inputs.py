@@ -115,7 +115,7 @@ def scores_of(
 def _own_scores(pca: Fitted, model: Model, limits: ReadLimits) -> Source:
     """Return the scores that a result of `bigpca.ancestry` or a folder of results holds."""
     if hasattr(pca, "eigenvec") and hasattr(pca, "samples"):
-        return open_input(pca.eigenvec, limits).described(pca.samples)
+        return open_input(pca.eigenvec, limits).with_metadata(pca.samples)
     if isinstance(pca, str | os.PathLike) and Path(pca).expanduser().is_dir():
         return read_scores(scores_path(Path(pca).expanduser()), model, limits)
     raise InputError("There is nothing to draw. Give the data as X, or their scores as scores=.")
@@ -156,7 +156,7 @@ def read_scores(path: Path, model: Model, limits: ReadLimits) -> Source:
             columns.setdefault(name, as_text([]))
         extend(columns, batch.columns, limits)
     columns = {name.removeprefix("#"): column for name, column in columns.items()}
-    return source.described(Labels(columns, _name_column(columns)))
+    return source.with_metadata(Labels(columns, _name_column(columns)))
 
 
 def score_values(path: Path, model: Model, limits: ReadLimits) -> Source:

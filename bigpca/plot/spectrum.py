@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bigpca.analysis.choosing import elbow, for_variance, reconstruction_errors
+from bigpca.analysis.choosing import components_for_variance, elbow, reconstruction_errors
 from bigpca.io.open import MatrixLike, open_input
 from bigpca.model.model import Model
 from bigpca.plot.colours import BLUE, VERMILION
@@ -51,7 +51,7 @@ def scree(pca: Fitted, *, fraction: float = 0.95, ax: Axes | None = None) -> Axe
     '95% of the variance: k = 2'
     """
     model = model_of(pca)
-    k_for_fraction = for_variance(model, fraction)
+    k_for_fraction = components_for_variance(model, fraction)
     k_at_elbow = elbow(model)
     numbers = np.arange(1, model.n_components + 1)
     totals = model.ratios.cumsum()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.analysis.choosing import elbow, for_variance
+from bigpca.analysis.choosing import components_for_variance, elbow
 from bigpca.engine.planner.single_pass import rowwise_height
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
@@ -41,7 +41,7 @@ def spectrum_chart(model: Model) -> Json:
         "shares": model.ratios.tolist(),
         "unexplained": unexplained(model).tolist(),
         "elbow": int(elbow(model)),
-        "kFor95Percent": for_variance(model),
+        "kFor95Percent": components_for_variance(model),
         "ownScale": needs_own_scale(model),
     }
 

@@ -13,8 +13,8 @@ from bigpca.blocks.base import FLOAT64
 from bigpca.engine.planner.layouts import beside, require_memory
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
+from bigpca.io.arrays.base import MemorySource
 from bigpca.io.labels import Labels
-from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import Storage
 from bigpca.io.source import Source
 from bigpca.model.model import Model

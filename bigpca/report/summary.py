@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 
-from bigpca.analysis.choosing import elbow, for_variance, known_variances, noise_edge
+from bigpca.analysis.choosing import components_for_variance, elbow, known_variances, noise_edge
 from bigpca.engine.fields import find_field
 from bigpca.errors import listing
 from bigpca.model.model import Model
@@ -108,7 +108,7 @@ def choices_of_k(model: Model) -> dict[str, str]:
     """Return the number of components that each of three rules would keep, by the rule's name."""
     fitted = model.n_components
     above_noise = noise_edge(model)
-    for_95_percent = for_variance(model)
+    for_95_percent = components_for_variance(model)
     return {
         "Elbow": f"k = {elbow(model)}",
         "Above the noise": f"k = {above_noise}" if above_noise < fitted else f"all {fitted} fitted",

@@ -34,7 +34,7 @@ class Cells(Field):
             return cells
         files = _file_names(parts)
         sizes = [part.shape[SAMPLES] for part in parts]
-        limits.take_labels(int((16 + np.strings.str_len(files)) @ sizes))
+        limits.count_labels(int((16 + np.strings.str_len(files)) @ sizes))
         return Labels(cells.columns | {"file": np.repeat(files, sizes)}, cells.key)
 
     def check_fit(self, source: Source, runner: Runner) -> dict[str, np.ndarray]:

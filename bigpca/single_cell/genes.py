@@ -32,8 +32,8 @@ def with_labels(source: Source, cells: Labels, genes: Labels, where: object) -> 
         for column in labels.columns.values():
             if len(column) != count:
                 raise InputError(f"{where} names {len(column):,} {noun}, and its matrix has {count:,}. Write it again.")
-    source = source.described(cells, genes)
-    return source.described(field="cells") if holds_cells(source) else source
+    source = source.with_metadata(cells, genes)
+    return source.with_metadata(field="cells") if holds_cells(source) else source
 
 
 def with_unique_names(source: Source) -> Source:
@@ -42,7 +42,7 @@ def with_unique_names(source: Source) -> Source:
     if genes is source.features:
         return source
     note = Note("Some genes share a name. The later ones have -1, -2... added to it.", "change")
-    return source.described(features=genes).noted(note)
+    return source.with_metadata(features=genes).with_notes(note)
 
 
 def made_unique(genes: Labels) -> Labels:

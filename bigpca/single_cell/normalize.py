@@ -71,7 +71,7 @@ def normalised(source: Source, rule: Normaliser, totals: np.ndarray | None = Non
     else:
         totals = totals if rule.total else None
         view = _AnyTile(source, rule, totals)
-    return view.derived("normalise", source, rule.total, rule.function and rule.function.__name__, totals)
+    return view.with_derivation("normalise", source, rule.total, rule.function and rule.function.__name__, totals)
 
 
 class CountsView(Source):

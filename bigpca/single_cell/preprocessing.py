@@ -82,7 +82,7 @@ def prepare(
         steps.append(Select(kept.tolist(), n_genes, names is not None))
 
     view = normalised(source, Normaliser(total, np.log1p if log1p else None), totals).select(features=kept)
-    return view.described(steps=tuple(step.record for step in steps)).noted(*map(Note, notes))
+    return view.with_metadata(steps=tuple(step.record for step in steps)).with_notes(*map(Note, notes))
 
 
 def most_variable(moments: Moments, count: int) -> np.ndarray:

@@ -84,7 +84,7 @@ class NormalizeTotal(_CountStep):
             )
         note = Note(finding, "change")
         warn_of_changes([note])
-        return source.noted(note)
+        return source.with_notes(note)
 
     def __str__(self) -> str:
         return f"{self.name}({self.total:g})"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.analysis.choosing import elbow, for_variance, noise_edge
+from bigpca.analysis.choosing import components_for_variance, elbow, noise_edge
 from tests.oracle import standardise
 from tests.samples import genotypes, matrix, with_singular_values, write_bed
 
@@ -16,10 +16,10 @@ def spiked(n, d, strengths, seed=0):
 def test_the_variance_rule_gives_the_fewest_that_suffice_or_none():
     x = with_singular_values(50, 8, np.sqrt([50, 30, 16, 3, 1]))
     model = bigpca.PCA().fit(x).model_
-    assert [for_variance(model, f) for f in (0.5, 0.51, 0.95, 1)] == [1, 2, 3, 5]
-    assert for_variance(model.leading(2)) is None
+    assert [components_for_variance(model, f) for f in (0.5, 0.51, 0.95, 1)] == [1, 2, 3, 5]
+    assert components_for_variance(model.leading(2)) is None
     with pytest.raises(bigpca.InputError, match="at most 1"):
-        for_variance(model, 95)
+        components_for_variance(model, 95)
 
 
 @pytest.mark.parametrize(("variances", "expected"), [([9, 8, 7, 1, 1, 1, 1], 3), ([9, 8.9, 8, 1], 3), ([4], 1)])

@@ -14,7 +14,7 @@ from bigpca.engine.cache import cached_view
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.tasks import Layout
-from bigpca.io.source import densely
+from bigpca.io.source import to_dense
 from tests.engine.spies import Spy, count_rows
 from tests.memory import traced_peak
 from tests.oracle import assert_matches_svd
@@ -66,7 +66,7 @@ def test_a_part_is_cached_within_the_budget_until_the_block_ends(source):
 
 
 def gather(blocks):
-    return [(tile, densely(block.to_array()).copy()) for tile, block in blocks]
+    return [(tile, to_dense(block.to_array()).copy()) for tile, block in blocks]
 
 
 def assert_pass_gives(expected, source, runner, layout):

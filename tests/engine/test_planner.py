@@ -203,12 +203,12 @@ from bigpca.engine.fit import fit
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings
-from bigpca.io.memory import MemorySource
-def watched(*parts, triangle=scatter.triangle):
-    result = triangle(*parts)
+from bigpca.io.arrays.base import MemorySource
+def watched(*parts, stacked_r_factor=scatter.stacked_r_factor):
+    result = stacked_r_factor(*parts)
     print(*(library["num_threads"] for library in threadpoolctl.threadpool_info()))
     return result
-scatter.triangle = watched
+scatter.stacked_r_factor = watched
 with Runner(Runtime(n_jobs=2)) as runner:
     fit(MemorySource(np.random.default_rng(0).random((500, 9))), Settings(2, "tsqr"), runner)
 """

@@ -86,7 +86,9 @@ def test_arrays_that_are_not_allele_counts_are_refused(array, options, message):
 
 
 def test_hard_calls_are_missing_where_a_dosage_is_far_from_a_count():
-    dosages = bigpca.open(np.array([[0.05, 0.5, 1.1], [np.nan, 1.95, 1.2]], np.float32)).described(field="genotypes")
+    dosages = bigpca.open(np.array([[0.05, 0.5, 1.1], [np.nan, 1.95, 1.2]], np.float32)).with_metadata(
+        field="genotypes"
+    )
     np.testing.assert_array_equal(values(allele_counts.hard_calls(dosages)), [[0, np.nan, 1], [np.nan, 2, np.nan]])
 
 

@@ -8,7 +8,7 @@ from bigpca import filter_genotypes
 from bigpca.cli import commands
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
-from bigpca.genetics.filters import Filters, apply_filters, for_fit
+from bigpca.genetics.filters import Filters, apply_filters, autosomal_variants
 from bigpca.genetics.formats import allele_counts
 from tests.genetics.making import tool, values
 from tests.samples import genotypes, matrix, shared, write_bed
@@ -166,7 +166,7 @@ def test_sex_chromosomes_are_left_out_once_and_a_later_fit_respects_that(tmp_pat
     bed = write_bed(tmp_path / "g.bed", genotypes(8, len(chromosomes.split())), chromosome=chromosomes.split())
     source = filter_genotypes(bed, **options)
     assert source.features["CHROM"].tolist() == kept.split()
-    assert for_fit(source) is source
+    assert autosomal_variants(source) is source
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_the_pairs_are_those_of_the_definition(tmp_path, n, m, missing, cutoff, 
 
 def test_dosages_count_as_the_nearest_calls():
     x = families(70, 900, 0.02)
-    source = bigpca.open(np.abs(x - 0.04)).described(field="genotypes")
+    source = bigpca.open(np.abs(x - 0.04)).with_metadata(field="genotypes")
     with runner() as running:
         assert_finds_the_pairs(related_pairs(source, 0.0884, running), x, 0.0884)
 

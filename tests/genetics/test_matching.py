@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.genetics.matching import Matching, line_up
+from bigpca.genetics.matching import Matching, align_variants
 from tests.genetics.cohorts import bed, on_chromosomes
 from tests.samples import genotypes
 
@@ -68,11 +68,11 @@ def test_what_was_matched_and_left_out_is_counted(pca, tmp_path):
         swap=np.arange(M) < 20,
         allele_2=[*ALLELES[:10, 1], *ALLELES[10:20, 0], *ALLELES[20:-10, 1], *["GGT"] * 10],
     )
-    model, view = line_up(pca.model_, source, Matching())
+    model, view = align_variants(pca.model_, source, Matching())
     assert model.n_features == view.shape[1] == 224
     assert "8 with swapped alleles" in view.traits.notes[-1]
     assert "10 that are absent, 10 with other alleles and 56 that are A/T or C/G" in view.traits.notes[-1]
-    assert line_up(pca.model_, source, Matching(ambiguous="keep"))[0].n_features == 280
+    assert align_variants(pca.model_, source, Matching(ambiguous="keep"))[0].n_features == 280
 
 
 def test_a_poor_match_is_refused_with_the_counts(pca, tmp_path):

@@ -44,7 +44,7 @@ def test_scores_are_least_squares_over_each_samples_calls(reference):
     pca = bigpca.load(reference / "fit")
     z, loadings = (X[100:] - pca.mean_) / pca.scale_, pca.components_.T.astype(float)
     expected = [np.linalg.lstsq(loadings[np.isfinite(row)], row[np.isfinite(row)])[0] for row in z]
-    for source in (reference / "new.bed", bigpca.open(X[100:]).described(field="genotypes")):
+    for source in (reference / "new.bed", bigpca.open(X[100:]).with_metadata(field="genotypes")):
         found = bigpca.project(pca, source, correct_shrinkage=False)
         np.testing.assert_allclose(found.scores, expected, atol=1e-6)
         np.testing.assert_array_equal(found.called, np.isfinite(z).sum(axis=1))
@@ -64,7 +64,7 @@ def test_the_correction_is_right_for_any_shape_and_leaves_noise_alone(n, m):
     random, groups = np.random.default_rng(0), np.arange(n + 1000) % 2
     gap = 1.8 * (m * n) ** -0.25 * random.choice([-1, 1], m)
     x = random.binomial(2, 0.5 + gap * (groups[:, None] - 0.5))
-    fitted, new = (bigpca.open(part).described(field="genotypes") for part in (x[:n], x[n:]))
+    fitted, new = (bigpca.open(part).with_metadata(field="genotypes") for part in (x[:n], x[n:]))
     pca = bigpca.PCA(3).fit(fitted)
     found = slopes(bigpca.project(pca, new).scores, groups[n:], pca.transform(fitted), groups[:n])
     assert found[0] == pytest.approx(1, abs=0.07)

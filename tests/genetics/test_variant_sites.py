@@ -45,7 +45,7 @@ def test_a_merge_of_variant_sites_is_refused(pca, call, count, tmp_path):
 @pytest.mark.parametrize("form", ["packed", "floats", "dask", "cluster"])
 def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, request):
     source = write_bed(tmp_path / "mixed.bed", MIXED)
-    source = bigpca.open(MIXED).described(field="genotypes") if form == "floats" else source
+    source = bigpca.open(MIXED).with_metadata(field="genotypes") if form == "floats" else source
     source = bigpca.open(da.from_array(MIXED, (20, 700)), genotypes=True) if form == "dask" else source
     options = {"client": request.getfixturevalue("client")} if form == "cluster" else {}
     found, expected = bigpca.project(pca, source, **options), bigpca.project(pca, write_bed(tmp_path / "g.bed", NEW))

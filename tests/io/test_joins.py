@@ -21,7 +21,7 @@ from tests.samples import genotypes, matrix, write_bed
 
 def named(x, samples=None, features=None):
     labels = [None if names is None else Labels.named(names) for names in (samples, features)]
-    return bigpca.open(x).described(*labels)
+    return bigpca.open(x).with_metadata(*labels)
 
 
 def of_kind(kind, x, folder):

@@ -104,7 +104,7 @@ def test_a_map_has_north_at_the_top_and_no_loading_on_land():
     x = matrix(40, 12).reshape(40, 3, 4)
     x[:, 0, 0] = np.nan
     latitudes = Labels({"lat": np.repeat([-10, 0, 10], 4)})
-    pca = bigpca.PCA(1).fit(bigpca.open(x).described(features=latitudes, masked=True))
+    pca = bigpca.PCA(1).fit(bigpca.open(x).with_metadata(features=latitudes, masked=True))
     pixels = plot.loadings(pca).images[0].get_array()
     np.testing.assert_allclose(pixels[0], pca.components_[0, 8:])
     assert pixels.mask[2, 0]
@@ -112,7 +112,7 @@ def test_a_map_has_north_at_the_top_and_no_loading_on_land():
 
 def test_dollar_signs_are_not_typeset():
     name = r"$\broken{$"  # Matplotlib would raise on parsing it.
-    source = bigpca.open(X[:, :3]).described(Labels({name: np.full(200, name)}), Labels.named([name, "$a$", "b"]))
+    source = bigpca.open(X[:, :3]).with_metadata(Labels({name: np.full(200, name)}), Labels.named([name, "$a$", "b"]))
     pca = bigpca.PCA().fit(source)
     _, (left, right) = plt.subplots(1, 2)
     plot.biplot(pca, source, color=name, ax=left)

@@ -128,7 +128,7 @@ def test_the_demo_ends_with_a_report_and_stays_inside_its_budget(tmp_path):
 
 def test_notebook_summaries_hold_the_facts_with_names_as_text():
     x = np.random.default_rng(0).standard_normal((100, 3)) * [100, 1, 1]
-    pca = library.PCA(2).fit(library.open(x).described(features=Labels.named(["<img src=x>", "b", "c"])))
+    pca = library.PCA(2).fit(library.open(x).with_metadata(features=Labels.named(["<img src=x>", "b", "c"])))
     html = pca._repr_html_()
     assert "2 components of 100 samples × 3 features" in html
     assert "&lt;img src=x&gt;" in html

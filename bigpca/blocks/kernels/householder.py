@@ -26,7 +26,7 @@ def _routine(name: str, arguments: int) -> tuple[Any, Any]:
 _dgeqrt, _Integer = _routine("dgeqrt", 9)
 
 
-def triangle(*parts: np.ndarray) -> np.ndarray:
+def stacked_r_factor(*parts: np.ndarray) -> np.ndarray:
     """R of the QR factorisation of `parts` stacked, so that RᵀR is the sum of their Gram matrices."""
     stack = np.empty((sum(len(part) for part in parts), parts[0].shape[1]), order="F")
     np.concatenate(parts, out=stack)

@@ -259,7 +259,7 @@ def matmul(
 
 
 @Kernel
-def count_gaps(codes: np.ndarray, out: np.ndarray) -> None:
+def count_missing(codes: np.ndarray, out: np.ndarray) -> None:
     """out[i] += the variants at which sample i has no call. Padding bits are not trusted."""
     whole = len(out) // 32
     for v in range(len(codes)):
@@ -316,3 +316,22 @@ def keep_samples(codes: np.ndarray, samples: np.ndarray, out: np.ndarray) -> Non
         joined[bits >> np.uint64(6)] = pending
         for j in range(len(target)):
             target[j] = joined_bytes[j]
+
+
+@Kernel
+def add_where_missing(codes: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out[i] += rows[j] for each feature j at which sample i has the 2-bit code of a missing value, 01."""
+    one, low_bits = np.uint64(1), np.uint64(0x5555555555555555)
+    for left in range(0, codes.shape[1], 8):  # These 32 samples' sums stay in cache.
+        for j in range(len(codes)):
+            word, source = np.uint64(0), codes[j, left : left + 8]
+            for byte in range(len(source)):
+                word |= np.uint64(source[byte]) << np.uint64(8 * byte)
+            missing = word & ~(word >> one) & low_bits
+            while missing:
+                i = 4 * left + popcount(~missing & (missing - one)) // 2
+                missing &= missing - one
+                if i < len(out):
+                    row, target = rows[j], out[i]
+                    for x in range(len(row)):
+                        target[x] += row[x]

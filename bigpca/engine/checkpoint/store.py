@@ -77,7 +77,7 @@ class Checkpoints:
                 digest(source.derivation, collect)
             except TypeError:  # An option has a value that cannot be a part of a key.
                 files.clear()
-            self._by_files[source] = bool(files) and all(file.vouches() for file in files)
+            self._by_files[source] = bool(files) and all(file.has_reliable_fingerprint() for file in files)
         return self._by_files[source]
 
     def identifies(self, source: Source) -> bool:

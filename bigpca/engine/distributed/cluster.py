@@ -67,7 +67,7 @@ class ClusterExecutor:
         self._states = {address: self._states.get(address) or self._start_state(address) for address in workers}
         slots: list[str] = []  # The address of the worker for each task.
         for address, each in workers.items():
-            slots += [address] * (min(each.threads, job.layout.threads) * job.layout.lanes)
+            slots += [address] * (min(each.threads, job.layout.threads) * job.layout.tasks_per_thread)
         payload = Payload.of(job if job.source else replace(job, cache=None))  # Dask holds the chunks of its arrays.
         header = self._header(payload)
         size = sum(map(len, payload.pieces.values()))

@@ -92,7 +92,7 @@ def fill_zarr(source: Source, array: Any, runner: Runner) -> None:
     if array.dtype.kind != "f":
         raise InputError(f"The output array holds {array.dtype}, which would cut the results short. Give floats.")
     shared = isinstance(array.store, zarr.storage.LocalStore | zarr.storage.FsspecStore | zarr.storage.ObjectStore)
-    source = source.described(local=source.traits.local or not shared)
+    source = source.with_metadata(local=source.traits.local or not shared)
     unit = (array.shards or array.chunks)[SAMPLES]
     layout = copy_layout(source.storage, runner.resources(source))
     height = unit * max(1, layout.step // unit)

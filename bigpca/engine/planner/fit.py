@@ -13,7 +13,7 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES, ceil_div
 from bigpca.blocks.statistics import Preprocessing
-from bigpca.engine.cache import SLOW_ENOUGH_TO_KEEP
+from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE
 from bigpca.engine.planner import costs
 from bigpca.engine.planner.costs import VECTOR_GROUP
 from bigpca.engine.planner.layouts import SHORT_STEP, MemoryNeed, layouts, least_peaks, peaks, too_little_memory
@@ -240,10 +240,10 @@ def plan_fit(request: Request, resources: Resources) -> Plan:
             f"is streamed, and this {n_samples:,} × {n_features:,} matrix has none. Use the solver 'auto'."
         )
     least = [least_peaks(request.storage, method.axis, method.panels, need, resources) for method, need in tried]
-    raise too_little_memory(least, resources, *described(request))
+    raise too_little_memory(least, resources, *describe_request(request))
 
 
-def described(request: Request) -> tuple[str, str]:
+def describe_request(request: Request) -> tuple[str, str]:
     """The words for a refusal of a fit: what the work is, and the remedy other than more memory."""
     count = "" if request.wanted.fraction else f"{request.wanted.count:,} "
     wants_all = request.wanted.count == min(request.storage.shape)
@@ -279,7 +279,7 @@ class _Planner:
         if resources.workers > _MANY_WORKERS and self.storage.nbytes > cluster_memory / 2:
             self.storage = replace(self.storage, rate=min(self.storage.rate, SLOW_RATE))
         self.cached = 0.0  # The share of the blocks that an iteration can expect to find in memory.
-        if self.storage.rate < SLOW_ENOUGH_TO_KEEP:
+        if self.storage.rate < SLOW_ENOUGH_TO_CACHE:
             room = cluster_memory or max(0, resources.memory - resources.reserved)
             self.cached = min(1, _CACHE_SHARE * room / max(1, self.storage.nbytes))
 

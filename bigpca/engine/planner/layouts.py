@@ -97,7 +97,7 @@ class Traversal(NamedTuple):
 
 def peaks(storage: Storage, layout: Layout, need: MemoryNeed, resources: Resources) -> tuple[int, int]:
     """The peak bytes of the calling process, and of each worker or 0 if there are none."""
-    results = _RESULTS_ONE_TASK if layout.lanes == 1 else _RESULTS_MANY_TASKS
+    results = _RESULTS_ONE_TASK if layout.tasks_per_thread == 1 else _RESULTS_MANY_TASKS
     running = layout.threads * (_thread_bytes(storage, layout, need) + need.blas + need.partial_result * results)
     if resources.workers:
         merging = _RESULTS_MERGING * need.partial_result

@@ -16,7 +16,7 @@ from bigpca.genetics.formats.bed import PackedSource, packed_storage
 from bigpca.io.dask_array import DaskSource
 from bigpca.io.labels import Labels
 from bigpca.io.metadata import PLAIN_RATE, Tile, Traits, spans
-from bigpca.io.source import Source, densely, naming, split
+from bigpca.io.source import Source, naming, split, to_dense
 
 _READ_AT_ONCE = 4_000_000  # Entries of the parent.
 _LARGEST_PANEL = 256_000_000  # Packed bytes of the fewest whole variants that can be read.
@@ -46,7 +46,7 @@ def as_genotypes(source: Source, missing_code: float | None) -> Source:
     else:
         view = _FloatCounts(source, convert)
     view.traits = replace(source.traits, field="genotypes")
-    return view.derived("allele-counts", source, missing_code).described(source.samples, source.features)
+    return view.with_derivation("allele-counts", source, missing_code).with_metadata(source.samples, source.features)
 
 
 def hard_calls(source: Source) -> Source:
@@ -54,15 +54,15 @@ def hard_calls(source: Source) -> Source:
     if source.storage.kind == "packed":
         return source
     local = source.traits.local or isinstance(source, DaskSource)
-    packed = PackedCounts(source, _nearest_calls).derived("hard-calls", source)
-    return packed.described(source.samples, source.features, local=local)
+    packed = PackedCounts(source, _nearest_calls).with_derivation("hard-calls", source)
+    return packed.with_metadata(source.samples, source.features, local=local)
 
 
 class PackedCounts(PackedSource):
     """`parent`, turned into counts by `convert` and packed as it is read."""
 
     def __init__(self, parent: Source, convert: Converter) -> None:
-        self.parent = parent.described(Labels(), Labels())
+        self.parent = parent.with_metadata(Labels(), Labels())
         self.convert = convert
         self.traits: Traits = replace(parent.traits, field="genotypes")
         stored, width = parent.storage, _variants_per_read(parent)
@@ -90,7 +90,7 @@ class PackedCounts(PackedSource):
         strides = getattr(block, "values", codes).strides
         axis = SAMPLES if abs(strides[0]) > abs(strides[1]) else FEATURES  # Parts cut along it are contiguous.
         for part, values in split(tile, block, axis, max(1, CALLS_AT_ONCE // tile.shape[1 - axis])):
-            counts = self.convert(densely(values.to_array()), part.rows.start, part.columns.start)
+            counts = self.convert(to_dense(values.to_array()), part.rows.start, part.columns.start)
             out = codes[part.columns.start - tile.columns.start : part.columns.stop - tile.columns.start]
             pack_counts(counts.T, out, space, part.rows.start)
 
@@ -110,7 +110,7 @@ class _FloatCounts(Source):
         return self.parent.cuts(axis, size)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
-        values = densely(self.parent.read(tile, space).to_array())
+        values = to_dense(self.parent.read(tile, space).to_array())
         counts = self.convert(values, tile.rows.start, tile.columns.start)
         return DenseBlock(_as_floats(counts), space, owned=True)
 
@@ -183,4 +183,4 @@ def _convert_chunk(values: Any, convert: Converter, block_info: Any = None) -> n
     (top, _), (left, _) = block_info[0]["array-location"]
     if np.ma.is_masked(values):
         values = values.astype(np.float64).filled(np.nan)
-    return _as_floats(convert(densely(values), top, left))
+    return _as_floats(convert(to_dense(values), top, left))

@@ -47,7 +47,7 @@ def open_file(location: Location, limits: ReadLimits) -> Source:
             "plink2 --bfile ... --make-bed"
         )
     codes = PlainArray(bed, len(_MAGIC), (m, packed_width(n)), np.dtype(np.uint8))
-    source = PackedFile(codes, n).described(samples, files=(bed, bim, fam))
+    source = PackedFile(codes, n).with_metadata(samples, files=(bed, bim, fam))
     return usable_variants(source, variants, multiallelic=np.zeros(m, bool))
 
 
@@ -105,11 +105,11 @@ def usable_variants(source: Source, variants: Labels, multiallelic: np.ndarray) 
     deleted = (variants["POS"] < 0) & ~multiallelic
     notes = left_out_notes(int(multiallelic.sum()), int(deleted.sum()))
     if not notes:
-        return source.described(features=variants)
+        return source.with_metadata(features=variants)
     keep = ~(multiallelic | deleted)
     if not keep.any():
         raise no_variants_error(source.traits.files[0] if source.traits.files else "The input", notes)
-    return source.select(features=keep).described(features=variants.take(keep)).noted(*notes)
+    return source.select(features=keep).with_metadata(features=variants.take(keep)).with_notes(*notes)
 
 
 def left_out_notes(multiallelic: int, deleted: int = 0) -> list[Note]:

@@ -56,7 +56,7 @@ def open_file(location: Location, limits: ReadLimits) -> Source:
     readers = _ReaderPool(pgen, len(samples["IID"]), len(commas), extra_alleles)
     with readers.borrow():  # Opening a reader checks the header against the two tables.
         source = _Dosages(readers) if _has_dosages(pgen) else _Calls(readers)
-    source = source.described(samples, files=(pgen, pvar, psam), autosomes=autosomes)
+    source = source.with_metadata(samples, files=(pgen, pvar, psam), autosomes=autosomes)
     return usable_variants(source, variants, commas > 0)
 
 

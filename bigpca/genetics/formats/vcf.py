@@ -61,7 +61,7 @@ def open_file(location: Location, limits: ReadLimits) -> Source:
             ) from error
         # htslib warns of each contig, filter and field that the header lacks, all of which it reads.
         with closing(reader), _log_level(cyvcf2, _ERRORS):
-            return _decode(reader, file, location, limits).described(autosomes=autosomes)
+            return _decode(reader, file, location, limits).with_metadata(autosomes=autosomes)
 
 
 def _download(location: Location) -> ScratchFile:
@@ -129,7 +129,7 @@ def _decode(reader: Any, file: IO[bytes], location: Location, limits: ReadLimits
     if not m:
         raise no_variants_error(location, records.notes())
     source = PackedFile(ScratchArray(scratch, (m, packed_width(n)), np.dtype(np.uint8)), n)
-    return source.described(samples, Labels(columns, "ID"), files=(location,)).noted(*records.notes())
+    return source.with_metadata(samples, Labels(columns, "ID"), files=(location,)).with_notes(*records.notes())
 
 
 def _alt_counts(

@@ -49,7 +49,7 @@ def from_group(group: Any, limits: ReadLimits, key: str | None, location: Locati
         notes.append(Note("Took any call of 0/0 with DP=0 as missing.", "change"))  # A count would take a pass.
     counts = _AltCounts(alleles, depths, multiallelic, where)
     counts.traits = Traits(files=(location,) if location else (), local=location is None, records=tuple(notes))
-    return usable_variants(PackedCounts(counts, _unchanged).described(samples), variants, multiallelic)
+    return usable_variants(PackedCounts(counts, _unchanged).with_metadata(samples), variants, multiallelic)
 
 
 def _array(group: Any, name: str, shape: tuple[int | None, ...], where: str) -> Any:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import InputError, brief
-from bigpca.io.arrays.base import ArraySource, PlainArray, matrix_shape
+from bigpca.io.arrays.base import ArraySource, MemorySource, PlainArray, matrix_shape
 from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
-from bigpca.io.memory import MemorySource
 from bigpca.io.npy_format import UNREADABLE, read_header
 from bigpca.io.source import Source
 from bigpca.notes import Note
@@ -34,7 +33,7 @@ def open_file(location: Location, limits: ReadLimits) -> Source:
     source = _plain(location, header.offset, header.shape, header.dtype, header.fortran)
     padding = size - header.offset - header.nbytes
     if padding:
-        source = source.noted(Note(f"Passed over {counted(padding, 'byte')} of padding after the array."))
+        source = source.with_notes(Note(f"Passed over {counted(padding, 'byte')} of padding after the array."))
     return source
 
 
@@ -47,7 +46,7 @@ def from_memmap(array: np.memmap, limits: ReadLimits) -> Source:
     if location is None or not location.exists():
         return MemorySource(array)
     if not isinstance(whole.base, mmap.mmap) or array.mode == "c" or not array.flags.forc:
-        return MemorySource(array).described(behind=(location.path,))
+        return MemorySource(array).with_metadata(behind=(location.path,))
     whole.flush()
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
     return _plain(location, offset, array.shape, array.dtype, not array.flags.c_contiguous)
@@ -62,4 +61,4 @@ def _plain(location: Location, offset: int, shape: tuple[int, ...], dtype: np.dt
             source = source.select(features=np.arange(features).reshape(shape[:0:-1]).T.ravel())
     else:
         source = ArraySource(PlainArray(location, offset, (samples, features), dtype), location)
-    return source.described(feature_shape=shape[1:] if len(shape) > 2 else None)
+    return source.with_metadata(feature_shape=shape[1:] if len(shape) > 2 else None)

@@ -123,13 +123,13 @@ class Grid:
         source: Source = ArraySource(array if axes == (0,) else _Unfolded(array, axes), location)
         if decoder or self.named or axes != (0,):  # The stored entries and the library's copy, and one to reorder.
             source.storage = replace(source.storage, copies=3 if axes == (0,) else 4)
-        return self.labelled(source.described(masked=decoder is not None), axes, limits)
+        return self.labelled(source.with_metadata(masked=decoder is not None), axes, limits)
 
     def labelled(self, source: Source, axes: tuple[int, ...], limits: ReadLimits) -> Source:
         """Return `source`, whose samples run along `axes`, with the coordinates as labels of both axes."""
         others = [axis for axis in range(len(self.shape)) if axis not in axes]
         feature_shape = tuple(self.shape[axis] for axis in others)
-        source = source.described(feature_shape=feature_shape if len(others) > 1 else None)
+        source = source.with_metadata(feature_shape=feature_shape if len(others) > 1 else None)
         if not self.named:
             return source
         rows = [self.dimensions[axis] for axis in axes]
@@ -144,7 +144,7 @@ class Grid:
         if len(columns) == 1 and columns[0] in features.columns and features[columns[0]].dtype.kind == "T":
             features = replace(features, key=columns[0])
         note = f"Read {self._title} with samples along {' × '.join(rows)} and features along {' × '.join(columns)}."
-        return source.described(samples, features, variable=self.name).noted(Note(note))
+        return source.with_metadata(samples, features, variable=self.name).with_notes(Note(note))
 
     @property
     def _title(self) -> str:
@@ -213,7 +213,7 @@ def _flattened(values: np.ndarray, shape: tuple[int, ...], limits: ReadLimits) -
     content = tuple(values.flat) if values.dtype.kind == "T" else hashlib.sha256(values.tobytes()).digest()
     key = content, str(values.dtype), values.shape, shape
     if (column := _COLUMNS.get(key)) is None:
-        limits.take_labels(values.itemsize * math.prod(shape))
+        limits.count_labels(values.itemsize * math.prod(shape))
         column = _COLUMNS[key] = np.broadcast_to(values, shape).flatten()
     return column
 

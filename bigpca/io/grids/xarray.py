@@ -42,10 +42,10 @@ def from_object(data: Any, limits: ReadLimits, key: str | None = None, sample_di
         array = variable.data.map_blocks(decoder.__call__, dtype=decoder.dtype) if decoder else variable.data
         array = array.transpose(*axes, *(axis for axis in range(array.ndim) if axis not in axes))
         source: Source = DaskSource(array.reshape(math.prod(array.shape[: len(axes)]), *array.shape[len(axes) :]))
-        return grid.labelled(source, axes, limits).described(masked=True)
-    source = grid.source(_Variable(variable), decoder, None, axes, limits).described(masked=True)
+        return grid.labelled(source, axes, limits).with_metadata(masked=True)
+    source = grid.source(_Variable(variable), decoder, None, axes, limits).with_metadata(masked=True)
     origin = data.encoding.get("source")
-    return source.described(files=(Location.of(origin),)) if isinstance(origin, str) else source
+    return source.with_metadata(files=(Location.of(origin),)) if isinstance(origin, str) else source
 
 
 def _coordinates(data: Any) -> dict[str, Coordinate]:

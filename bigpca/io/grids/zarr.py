@@ -30,7 +30,7 @@ def open_file(location: Location, limits: ReadLimits, key: str | None = None, sa
 def from_object(node: Any, limits: ReadLimits, key: str | None = None, sample_dims: SampleDims = None) -> Source:
     """Open a Zarr array or group. Unless its store is in memory, workers read it themselves."""
     source = _from_node(node, limits, key, sample_dims, location_of(node))
-    return source.described(local=False) if isinstance(node.store, zarr.storage.ZipStore) else source
+    return source.with_metadata(local=False) if isinstance(node.store, zarr.storage.ZipStore) else source
 
 
 def _from_node(
@@ -90,7 +90,7 @@ def _from_array(
     grid = Grid(name, dimensions, array.shape, coordinates)
     decoder = Decoder.of(by_xarray, array.dtype, attributes) if attributes.keys() & CODING else None
     source = grid.source(groups.stored(array, location), decoder, location, grid.sample_axes(sample_dims), limits)
-    return source.described(masked=True) if _fill_value(array) is not None else source
+    return source.with_metadata(masked=True) if _fill_value(array) is not None else source
 
 
 def _dimensions(array: Any) -> tuple[str, ...]:

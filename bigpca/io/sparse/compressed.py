@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Workspace, ceil_div
-from bigpca.blocks.sparse import SparseBlock, stretches, value_dtype
+from bigpca.blocks.sparse import SparseBlock, concatenated_ranges, value_dtype
 from bigpca.errors import InputError
 from bigpca.io.arrays.base import StoredArray, matrix_shape
 from bigpca.io.location import Location
@@ -133,7 +133,7 @@ class _FewLines(Source):
         lines, across = tile[parent.axis], tile[1 - parent.axis]
         if across == self.whole[1 - parent.axis]:
             return parent.read(tile, space)
-        entries, starts = stretches(self._bisect(lines, across.start), self._bisect(lines, across.stop))
+        entries, starts = concatenated_ranges(self._bisect(lines, across.start), self._bisect(lines, across.stop))
         indices = parent.indices[entries] - parent.indices.dtype.type(across.start)
         return SparseBlock.checked((parent.data[entries], indices, starts), tile.shape, parent.axis, space, owned=True)
 

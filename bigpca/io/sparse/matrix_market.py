@@ -126,7 +126,7 @@ def read_matrix(
     """Return the entries that follow `header` in `file`, or their transpose, as CSR in scratch files."""
     shape = header.shape[::-1] if transpose else header.shape
     check_lines(shape[0], header.n_entries, location)
-    limits.check_room(16 * header.n_entries, _SORTING_BYTES)
+    limits.check_memory(16 * header.n_entries, _SORTING_BYTES)
     triangles: set[bool] = set()  # For the listed entries of a symmetric matrix, whether they are below the diagonal.
 
     def batches(dtype: np.dtype) -> Iterator[Triples]:

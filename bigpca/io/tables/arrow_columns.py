@@ -95,10 +95,10 @@ class ArrowColumns:
         """Return the labels in a record batch."""
         return arrow.typed_labels({name: batch.column(stored) for name, stored in self.stored_labels.items()})
 
-    def described(self, source: Source, labels: Labels) -> Source:
+    def with_metadata(self, source: Source, labels: Labels) -> Source:
         """Return `source`, which holds the features, with their names and with the `labels` of all its rows."""
         source = with_labels(source, labels, self.roles, self.features, self.where)
-        return source.described(source.samples or self._range_index(source.shape[0]), feature_names(self.features))
+        return source.with_metadata(source.samples or self._range_index(source.shape[0]), feature_names(self.features))
 
     def _range_index(self, n_rows: int) -> Labels:
         """Return pandas' RangeIndex as labels, if it fits `n_rows` and does more than count them from 0."""

@@ -12,11 +12,10 @@ import pyarrow as pa
 from bigpca.blocks.base import Workspace
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError, brief
-from bigpca.io.arrays.base import ArraySource
+from bigpca.io.arrays.base import ArraySource, MemorySource
 from bigpca.io.join import touched
 from bigpca.io.labels import Labels
 from bigpca.io.limits import ReadLimits
-from bigpca.io.memory import MemorySource
 from bigpca.io.metadata import Storage, Tile, Traits
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
@@ -66,7 +65,7 @@ def from_object(
                 source, labels = _copy_to_scratch(chain(batches, unread), table, limits)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read the {type(data).__name__} as a table of Arrow ({brief(error)}).") from error
-    return select_rows(table.described(source, labels), _WHERE, drop_rows, keep_summaries)
+    return select_rows(table.with_metadata(source, labels), _WHERE, drop_rows, keep_summaries)
 
 
 def _batch_reader(data: Any) -> Any:
@@ -143,7 +142,7 @@ def _copy_to_scratch(batches: Iterator[Any], table: ArrowColumns, limits: ReadLi
                 yield table.labels(piece)
 
     labels = Labels.collect(copy_and_yield_labels(), limits)
-    return ArraySource(ScratchArray(scratch, (n_rows, width), table.dtype), None).described(local=False), labels
+    return ArraySource(ScratchArray(scratch, (n_rows, width), table.dtype), None).with_metadata(local=False), labels
 
 
 class _TableSource(Source):

@@ -39,7 +39,7 @@ _TOLERABLE_ROUNDING = 1e-4
 def with_labels(source: Source, labels: Labels, roles: Roles, features: Sequence[Column], where: object) -> Source:
     """Return the `source` of a typed table's `features` with its `labels` and notes, once both have been checked."""
     notes = check_rounding(source, features, where)
-    return source.described(checked_labels(labels, roles, where)).noted(*roles.notes, *notes)
+    return source.with_metadata(checked_labels(labels, roles, where)).with_notes(*roles.notes, *notes)
 
 
 def checked_labels(labels: Labels, roles: Roles, where: object) -> Labels:

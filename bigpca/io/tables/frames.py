@@ -51,8 +51,8 @@ def from_pandas(
     matrix_shape(frame.shape, FLOAT64, _WHERE)
     table = _FrameColumns(frame.head(SAMPLE_ROWS), id_column, columns, drop_columns)
     labels = table.labels(frame)
-    limits.take_labels(labels.nbytes)
-    source = table.described(_FrameSource(frame, table), labels, frame.index, limits)
+    limits.count_labels(labels.nbytes)
+    source = table.with_metadata(_FrameSource(frame, table), labels, frame.index, limits)
     return select_rows(source, _WHERE, drop_rows, keep_summaries)
 
 
@@ -70,7 +70,7 @@ def from_dask(
 
     table = _FrameColumns(_dask_head(frame), id_column, columns, drop_columns)
     source, labels, indexes = partitions.store(frame, table.split, table.width, table.dtype, limits)
-    source = table.described(source, labels, _joined_index(indexes), limits)
+    source = table.with_metadata(source, labels, _joined_index(indexes), limits)
     return select_rows(source, _WHERE, drop_rows, keep_summaries)
 
 
@@ -183,17 +183,17 @@ class _FrameColumns:
         partition = self.aligned(partition)
         return self.values(partition), self.labels(partition)
 
-    def described(self, source: Source, labels: Labels, index: Any, limits: ReadLimits) -> Source:
+    def with_metadata(self, source: Source, labels: Labels, index: Any, limits: ReadLimits) -> Source:
         """Return `source` with its features' names, its `labels`, and its `index` unless that only counts the rows."""
         source = with_labels(source, labels, self.roles, self.features, _WHERE)
         samples = source.samples
         if index.names != [None] or not index.equals(pd.RangeIndex(len(index))):
             names = [f"id{level or ''}" if name is None else str(name) for level, name in enumerate(index.names)]
             levels = _to_labels({name: index.get_level_values(level) for level, name in enumerate(names)})
-            limits.take_labels(levels.nbytes)
+            limits.count_labels(levels.nbytes)
             column_names_rows = samples and (self.roles.has_id_column or _is_row_numbers(index))
             samples = levels | replace(samples, key=samples.key if column_names_rows else names[0])
-        return source.described(samples, self.names)
+        return source.with_metadata(samples, self.names)
 
 
 class _FrameSource(Source):

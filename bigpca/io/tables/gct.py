@@ -74,7 +74,7 @@ def open_file(
     source = table.source(slice(0, table.totals.rows))
     labels = dict(source.features.columns)
     labels |= {row[0]: as_text(row[i] for i in roles.features) for row in descriptions if row[0] not in labels}
-    return source.described(features=Labels(labels, "name")).T
+    return source.with_metadata(features=Labels(labels, "name")).T
 
 
 def _read_sizes(lines: list[str], location: Location) -> _Sizes:

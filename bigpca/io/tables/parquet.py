@@ -30,7 +30,6 @@ from bigpca.io.labels import TEXT, Labels
 from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.metadata import SLOW_RATE, Storage, Tile, spans
-from bigpca.io.open import natural
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
 from bigpca.io.streams import in_order
@@ -38,6 +37,7 @@ from bigpca.io.tables import arrow
 from bigpca.io.tables.arrow_columns import ArrowColumns, Extremes, copy_overlap
 from bigpca.io.tables.checks import select_rows
 from bigpca.io.tables.columns import SAMPLE_ROWS, Names, find_columns
+from bigpca.words import natural_key
 
 _ENDINGS = (".parquet", ".pq", ".parq")
 _LABELS_AT_ONCE = 16_384
@@ -77,7 +77,7 @@ def open_file(
     if not parts:
         raise InputError(f"{location} has no rows.")
     source = select_rows(join(parts, SAMPLES, limits), location, drop_rows, keep_summaries)
-    return source.described(files=tuple(dict.fromkeys((location, *source.traits.files))))
+    return source.with_metadata(files=tuple(dict.fromkeys((location, *source.traits.files))))
 
 
 def label_batches(
@@ -113,7 +113,7 @@ def _files_in(folder: Location) -> dict[str, Location]:
         raise InputError(
             f"{folder} is a folder with no Zarr array, matrix.mtx or Parquet files. Give a file or a pattern."
         )
-    return {path: folder / path for path in sorted(paths, key=natural)}
+    return {path: folder / path for path in sorted(paths, key=natural_key)}
 
 
 def _with_partition_labels(source: Source, path: str) -> Source:
@@ -123,7 +123,7 @@ def _with_partition_labels(source: Source, path: str) -> Source:
         if "=" in folder:
             name, _, value = unquote(folder).partition("=")
             labels[name] = np.full(source.shape[0], value, TEXT)
-    return source.described(Labels(labels) | source.samples)
+    return source.with_metadata(Labels(labels) | source.samples)
 
 
 def _open_one(
@@ -133,7 +133,7 @@ def _open_one(
     with _open_parquet(location) as file:
         if not file.metadata.num_rows:
             return None
-        limits.check_room(location.size(), _LABEL_DECODING_BYTES)
+        limits.check_memory(location.size(), _LABEL_DECODING_BYTES)
 
         def read_column(name: str) -> Iterator[Any]:
             return (batch.column(name) for batch in file.iter_batches(SAMPLE_ROWS, columns=[name], use_threads=False))
@@ -144,8 +144,8 @@ def _open_one(
         pa.default_memory_pool().release_unused()
         groups = _RowGroups(location, file.metadata, table)
     group_bytes = groups.storage.chunk_shape[SAMPLES] * groups.shape[1] * groups.dtype.itemsize
-    source = table.described(groups.copy_to_scratch(limits) if group_bytes > _LARGEST_GROUP else groups, labels)
-    return source.described(files=(location, *source.traits.files))
+    source = table.with_metadata(groups.copy_to_scratch(limits) if group_bytes > _LARGEST_GROUP else groups, labels)
+    return source.with_metadata(files=(location, *source.traits.files))
 
 
 def _sample_labels(file: Any, table: ArrowColumns, limits: ReadLimits) -> Iterator[Labels]:

@@ -113,7 +113,7 @@ def _store_in_scratch(partitions: list[Any], split: Split, width: int, limits: R
         with lock:
             offset = end
             end += values.nbytes
-            own_limits.take_labels(labels.nbytes + rows.index.nbytes)
+            own_limits.count_labels(labels.nbytes + rows.index.nbytes)
         scratch.write_at(offset, values)
         return _Piece(ArraySource(ScratchArray(scratch, values.shape, values.dtype, offset), None), labels, rows.index)
 

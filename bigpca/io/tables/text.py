@@ -66,7 +66,7 @@ def open_file(
     refuse_tally_rows(Labels(table.labels), location)
     finder = SummaryFinder(table.read, table.totals, list(table.labels.values()), location)
     rows, notes = finder.data_rows(header_known=header_rows is not None or not layout.has_header)
-    return table.source(rows).noted(*notes)
+    return table.source(rows).with_notes(*notes)
 
 
 def _check_count(option: str, count: object, least: int) -> None:
@@ -136,7 +136,7 @@ class ParsedTable:
         labels = Labels({name: from_cells(cells) for name, cells in self.labels.items()})
         samples = checked_labels(labels, self.roles, self.location).take(rows)
         features = feature_names(self.features) if self.layout.has_header else None
-        return source.described(samples, features, files=(self.location, self.scratch.location)).noted(
+        return source.with_metadata(samples, features, files=(self.location, self.scratch.location)).with_notes(
             *self.layout.notes,
             *self.roles.notes,
             *_doubtful_features(self.features, self.totals.counts),

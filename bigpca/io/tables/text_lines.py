@@ -45,7 +45,7 @@ def first_lines(location: Location, encoding: str, limits: ReadLimits, header_ro
     n_cells, n_bytes = _widest_line(location, encoding)
     if n_bytes <= _LONGEST_LINE:
         needed = n_cells * (_COLUMN_BYTES + fewest * _CELL_BYTES) + 4 * fewest * n_bytes
-        limits.check_room(max(location.size(), needed), needed + _PARSING_BYTES, n_cells)
+        limits.check_memory(max(location.size(), needed), needed + _PARSING_BYTES, n_cells)
     lines: list[str] = []
     with _open_utf8(location, encoding) as (stream, _):
         for text in _whole_lines(stream, _SAMPLE_BYTES, location):

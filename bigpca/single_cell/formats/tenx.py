@@ -75,7 +75,7 @@ def open_file(location: Location, limits: ReadLimits, key: str | None = None) ->
         from_10x = bool(barcodes or features) or any(line.startswith(b"%metadata_json") for line in header.comments)
         matrix = matrix_market.read_matrix(file, header, location, limits, transpose=from_10x and not cells_are_rows)
     source = with_labels(matrix, cells, genes, f"The folder of {location}")
-    return _of_type(source.described(files=tuple(filter(None, (location, barcodes, features)))), key, location)
+    return _of_type(source.with_metadata(files=tuple(filter(None, (location, barcodes, features)))), key, location)
 
 
 def _beside(matrix: Location, *stems: str) -> Location | None:
@@ -130,5 +130,5 @@ def _of_type(source: Source, key: str | None, where: object) -> Source:
         others = listing(name for name in known if name != wanted)
         text = f"Left out {{count}} of the type {others}; key='all' (--key all) keeps them."
         note = Note(text, "remark" if key else "change", int(np.sum(types != wanted)), "feature")
-        source = source.select(features=types == wanted).noted(note)
+        source = source.select(features=types == wanted).with_notes(note)
     return with_unique_names(source)

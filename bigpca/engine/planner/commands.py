@@ -1,3 +1,0 @@
-"""Merged into `layouts`."""
-
-from bigpca.engine.planner.layouts import Step, beside, require_memory  # noqa: F401
