@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bigpca import registry
 from bigpca.errors import ConvergenceError, DataWarning, InputError
 
 if TYPE_CHECKING:

@@ -19,6 +19,7 @@ from typing import Any
 import click
 
 import bigpca
+from bigpca.cli import general, genetics, single_cell
 from bigpca.errors import ConvergenceError, DataWarning, InputError
 
 _CLEAN_UP_SECONDS = 1.7  # How long a command may take to stop after Ctrl-C.
