@@ -102,7 +102,7 @@ reading = group(
     click.option("--header/--no-header", default=None, help="Whether its first row is names.  [default: detected]"),
     click.option("--header-rows", type=click.IntRange(1), metavar="N", help="Rows in its header.  [default: 1]"),
     click.option("--footer-rows", type=click.IntRange(0), metavar="N", help="How many of its last rows to leave out."),
-    _names("--drop-rows", "Its rows to leave out, by name; * is a wildcard."),
+    _names("--drop-rows", "Rows of a table to leave out, by name; * is a wildcard."),
     click.option("--encoding", metavar="NAME", help="Its encoding.  [default: utf-8]"),
     click.option(
         "--keep-summaries",

@@ -72,7 +72,7 @@ class _Pairs(NamedTuple):
 
 
 def match_variants(model: Model, source: Source) -> tuple[Model, Source]:
-    """Return what `align_variants` does, for `transform`. An absent variant adds nothing to a score, so many are warned of."""
+    """Return what `align_variants` does, for `transform`. Warn if many are absent, as they add nothing to a score."""
     matched, view = align_variants(model, source, Matching(ambiguous="flipped"))
     if matched.n_features < 0.95 * model.n_features:
         warnings.warn(
