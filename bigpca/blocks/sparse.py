@@ -99,13 +99,6 @@ class SparseBlock(Block):
         """Return, for each stored entry, the one of `values` that belongs to its sample or feature (by `axis`)."""
         return np.repeat(values, np.diff(self.starts).view(np.int64)) if axis == self.axis else values[self.indices]
 
-    def scale(self, axis: int, factors: np.ndarray) -> None:
-        """Multiply each sample or feature (by `axis`) by its factor, in place. The block has to be `owned`."""
-        if axis == self.axis:
-            kernels.scale_lines(self.data, self.starts, factors)
-        else:
-            self.data *= factors[self.indices]
-
     def take(self, rows: Index, columns: Index) -> Self:
         along, across = (rows, columns) if self.axis == SAMPLES else (columns, rows)
         return self._take_lines(along)._take_indices(across)

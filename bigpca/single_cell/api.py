@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -76,7 +75,7 @@ def prepare(
     """
     with Runner(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as runner:
         source = open_input(data, runner.limits, key=key, skip_checks=skip_checks)
-        return preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes, cache=False)
+        return preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes)
 
 
 def annotate(
@@ -199,13 +198,12 @@ def pca(
         n_oversamples=n_oversamples,
         power_iteration_normalizer=power_iteration_normalizer,
     )
-    with ExitStack() as cache:
-        with Runner(runtime_of(estimator)) as runner:
-            source = annotation.open_target(target, key, overwrite, skip_checks, runner.limits)
-            source = preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes, cache)
-        if n_components is None:
-            estimator.n_components = min(preprocessing.COMPONENTS, *source.shape)
-        estimator.fit(source)
-        with Runner(runtime_of(estimator)) as runner:
-            annotation.annotate(target, source, estimator.model_, runner)
+    with Runner(runtime_of(estimator)) as runner:
+        source = annotation.open_target(target, key, overwrite, skip_checks, runner.limits)
+        source = preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes)
+    if n_components is None:
+        estimator.n_components = min(preprocessing.COMPONENTS, *source.shape)
+    estimator.fit(source)
+    with Runner(runtime_of(estimator)) as runner:
+        annotation.annotate(target, source, estimator.model_, runner)
     return estimator

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 import numbers
-from contextlib import ExitStack
 
 import numpy as np
 
 from bigpca.blocks.statistics import Moments
 from bigpca.engine.runner import Runner
-from bigpca.engine.sparse_cache import cached_lines
 from bigpca.errors import InputError, listing
 from bigpca.io.source import Source
 from bigpca.model.steps import Step
@@ -32,12 +30,8 @@ def prepare(
     log1p: bool = False,
     gene_column: str | None = None,
     top_genes: int | None = None,
-    cache: bool | ExitStack = True,
 ) -> Source:
-    """Return the view that `bigpca.single_cell.prepare` describes, with its steps and notes.
-
-    With `cache`, sparse counts are decoded once, and normalised once, for as long as `runner` is open, or that stack.
-    """
+    """Return the view that `bigpca.single_cell.prepare` describes, with its steps and notes."""
     _check_options(source, normalize_total, gene_column, top_genes)
     source = with_unique_names(source)
     names, n_genes = source.features.names, source.shape[1]
@@ -53,23 +47,15 @@ def prepare(
     steps: list[Step] = []
     notes: list[str] = []
 
-    def cached(view: Source) -> Source:
-        enter = cache.enter_context if isinstance(cache, ExitStack) else runner.enter
-        return enter(cached_lines(view, runner.resources(view))) if cache else view
-
-    sums_cells = normalize_total is True or bool(normalize_total and needs_totals(source))
-    ranks_genes = top_genes is not None and top_genes < n_genes
-    if sums_cells or ranks_genes:
-        source = cached(source)
-
     total, totals = None, None
     if normalize_total:
-        totals = cell_totals(source, runner) if sums_cells else None
+        if normalize_total is True or needs_totals(source):
+            totals = cell_totals(source, runner)
         total = _median_total(totals) if totals is not None and normalize_total is True else float(normalize_total)
         steps.append(NormalizeTotal(total, n_genes, counts, None if names is None else sorted(names.tolist())))
         notes.append(f"Scaled each cell to a total of {total:g}.")
 
-    if top_genes and ranks_genes:
+    if top_genes is not None and top_genes < n_genes:
         # Genes are ranked on the linear scale, so values that are logarithms already are turned back.
         small_fractions = not counts and values.max(initial=0) < LARGEST_LOGARITHM
         logged = checks_scale(source) and small_fractions and not (normalize_total or log1p)
@@ -96,7 +82,7 @@ def prepare(
         steps.append(Select(kept.tolist(), n_genes, names is not None))
 
     view = normalised(source, Normaliser(total, np.log1p if log1p else None), totals).select(features=kept)
-    return cached(view).with_metadata(steps=tuple(step.record for step in steps)).with_notes(*map(Note, notes))
+    return view.with_metadata(steps=tuple(step.record for step in steps)).with_notes(*map(Note, notes))
 
 
 def most_variable(moments: Moments, count: int) -> np.ndarray:
