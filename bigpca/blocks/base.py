@@ -46,6 +46,17 @@ class Block(ABC):
     def copy(self) -> Self:
         """Return a copy in memory of its own, which no operation changes and no later read reuses."""
 
+    def compact(self) -> Block:
+        """Return the smallest exact form, for a cache. It may share this block's memory, and leaves it unchanged.
+
+        The cache uses only `take`, `copy`, `join` and `expanded` of the result.
+        """
+        return self
+
+    def expanded(self) -> Block:
+        """Return the block that this is the `compact` form of. It may live in `space`."""
+        return self
+
     @classmethod
     @abstractmethod
     def join(cls, blocks: Sequence[Self], axis: int) -> Self:

@@ -1,19 +1,22 @@
 """The cache of decoded blocks: in memory as far as there is room, and then in a scratch file.
 
-Each process has a `BlockCache` of its own, so workers need no shared folder. There are two ways to read through one,
-and both are `with` blocks: `Runner.caching` for the passes of a solver over one source, and `cached_view` for a
-workflow that reads the same packed data in several layouts and selections.
+Each process has a `BlockCache` of its own, so workers need no shared folder. The ways to read through one are all
+`with` blocks: `Runner.caching` for the passes of a solver over one source, `cached_view` for a workflow that reads the
+same packed data in several layouts and selections, and `kept_view` for dense or sparse data that a later step of the
+same command reads again.
 """
 
 from __future__ import annotations
 
 import copy
+import mmap
 import os
 import pickle
 import shutil
 import tempfile
 import threading
 import weakref
+from bisect import bisect_right, insort
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,7 +25,8 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.base import EVERY, Block, Workspace, ceil_div
+from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Block, Workspace, ceil_div
+from bigpca.io.dask_array import DaskSource
 from bigpca.io.labels import Labels
 from bigpca.io.location import bytes_of, write_bytes
 from bigpca.io.metadata import PLAIN_RATE, Storage, Tile
@@ -58,14 +62,20 @@ class CachePolicy:
     pass_number: int = 0
 
 
-def worth_a_scratch_file(source: Source, threads: int, size: int) -> bool:
-    """Whether `threads` would read `size` bytes of `source` clearly faster from a scratch file than by decoding."""
-    storage = source.storage
+def worth_a_scratch_file(storage: Storage, threads: int, size: int) -> bool:
+    """Whether `threads` would read `size` bytes of a matrix clearly faster from a scratch file than by decoding."""
     if storage.kind == "packed":
         return storage.rate <= _SLOW_PACKED
-    if storage.rate > _SLOW_UNPACKED or not source.traits.files:
+    if storage.rate > _SLOW_UNPACKED:
         return False
     return size < permitted_memory() // 2 or 2 * storage.rate * threads <= _DISK_RATE
+
+
+def rate_of_rereading(storage: Storage, threads: int, size: int) -> float:
+    """The rate at which a thread reads blocks again that memory cannot hold, if there are `size` bytes of them."""
+    if not worth_a_scratch_file(storage, threads, size):
+        return storage.rate
+    return _SCRATCH_RATE if size < permitted_memory() // 2 else max(storage.rate, _DISK_RATE / threads)
 
 
 class BlockCache:
@@ -73,12 +83,15 @@ class BlockCache:
 
     Passes visit the tiles in a cycle, so replacing an old block by a new one would gain nothing. A block leaves memory
     only if a whole pass did not ask for it, which happens when its tile has gone to another worker.
+
+    A tile is found if it was stored itself, or if it lies within a row or column of stored tiles that are as broad.
     """
 
     def __init__(self) -> None:
         self.nbytes = 0
         self._blocks: dict[TileKey, _Entry] = {}
         self._scratch: _TileFile | _PackedFile | None = None
+        self._lines: dict[tuple[int, int, int], list[tuple[int, int]]] = {}  # See `_line`.
         self._last_eviction = -1
         self._lock = threading.Lock()
         weakref.finalize(self, _free_blocks, self._blocks).atexit = False
@@ -97,18 +110,49 @@ class BlockCache:
 
     def get(self, tile: Tile, space: Workspace, policy: CachePolicy) -> Block | None:
         """Return the block of `tile`, or None if it is not cached. It is valid until the next read with `space`."""
+        block = self._stored(tile, space, policy)
+        for axis in (SAMPLES, FEATURES):
+            block = block or self._pieced_together(tile, axis, space, policy)
+        return block and block.expanded()
+
+    def _line(self, tile: Tile, axis: int) -> list[tuple[int, int]]:
+        """Return the sorted bounds along `axis` of the tiles that were stored with the same span across as `tile`."""
+        return self._lines.setdefault((axis, tile[1 - axis].start, tile[1 - axis].stop), [])
+
+    def _pieced_together(self, tile: Tile, axis: int, space: Workspace, policy: CachePolicy) -> Block | None:
+        """Return the block of `tile` from the stored tiles that it overlaps along `axis`, or None if there is a gap."""
+        pieces: list[Block] = []
+        start, stop = tile[axis].start, tile[axis].stop
+        while start < stop:
+            with self._lock:
+                line = self._line(tile, axis)
+                before = bisect_right(line, start, key=lambda bounds: bounds[0])
+                first, end = line[before - 1] if before else (0, 0)
+            if end <= start:
+                return None
+            block = self._stored(tile.with_span(axis, slice(first, end)), space, policy, mapped=True)
+            if block is None:
+                return None
+            part = Tile(EVERY, EVERY).with_span(axis, slice(start - first, min(stop, end) - first))
+            pieces.append(block.take(*part))
+            start = end
+        return pieces[0] if len(pieces) == 1 else pieces[0].join(pieces, axis)
+
+    def _stored(self, tile: Tile, space: Workspace, policy: CachePolicy, mapped: bool = False) -> Block | None:
+        """Return the block that was stored for this very tile, or None. `mapped` is as for `_TileFile.read`."""
         with self._lock:
             entry = self._blocks.get(tile_key(tile))
             if entry is not None:
                 entry.last_pass = policy.pass_number
         if entry is None:
-            return self._scratch.read(tile, space) if self._scratch else None
+            return self._scratch.read(tile, space, mapped) if self._scratch else None
         block = copy.copy(entry.block)  # Operations rebind a block's attributes.
         block.space = space
         return block
 
     def put(self, tile: Tile, block: Block, storage: Storage, policy: CachePolicy) -> None:
         """Store a copy of `block`, which holds `tile` of a matrix stored as `storage`, if `policy` leaves room."""
+        block = block.compact()
         size = _BLOCK_OVERHEAD + sum(array.nbytes for array in _arrays(block))
         if self._reserve(tile, size, policy):
             entry = _Entry(block.copy(), size, policy.pass_number)
@@ -120,11 +164,25 @@ class BlockCache:
                     self._scratch = _PackedFile(storage.shape) if storage.kind == "packed" else _TileFile()
                 scratch = self._scratch
             scratch.write(tile, block)
+        else:
+            return
+        if storage.kind != "packed":  # Their scratch file finds any tile by itself.
+            with self._lock:
+                for axis in (SAMPLES, FEATURES):
+                    insort(self._line(tile, axis), (tile[axis].start, tile[axis].stop))
+
+    def shrink(self, memory: int) -> None:
+        """Drop blocks from memory until it holds at most `memory` bytes. No pass may be running."""
+        if self.nbytes > memory:
+            while self._blocks and self.nbytes > memory:
+                self.nbytes -= self._blocks.popitem()[1].nbytes
+            trim_heap()
 
     def clear(self) -> None:
         """Free the memory and delete the scratch file."""
         _free_blocks(self._blocks)
         self.nbytes = 0
+        self._lines.clear()
         self._scratch = None
 
     def _reserve(self, tile: Tile, size: int, policy: CachePolicy) -> bool:
@@ -158,7 +216,7 @@ def _free_blocks(blocks: dict[TileKey, _Entry]) -> None:
         trim_heap()
 
 
-class _ScratchSpace:
+class ScratchSpace:
     """A temporary file without a name, which the system deletes when this object is gone or the process is killed.
 
     It leaves half of the disk space that was free at first, however many processes fill the disk. A write that fails
@@ -198,12 +256,21 @@ class _ScratchSpace:
             rest = rest[count:]
             offset += count
 
+    def map(self, offset: int, size: int) -> memoryview:
+        """Return `size` bytes from `offset`, of which only those that are used get read. Changes stay private."""
+        if not size:
+            return memoryview(bytearray())
+        skip = offset % mmap.ALLOCATIONGRANULARITY
+        return memoryview(mmap.mmap(self._descriptor, skip + size, access=mmap.ACCESS_COPY, offset=offset - skip))[
+            skip:
+        ]
+
 
 class _TileFile:
     """Dense or sparse blocks in a scratch file. A block is found only by the very tile that it was written for."""
 
     def __init__(self) -> None:
-        self._file = _ScratchSpace(writable=not _is_in_memory(scratch_folder()))
+        self._file = ScratchSpace(writable=not is_in_memory(scratch_folder()))
         self._index: dict[TileKey, tuple[bytes, int, list[int]]] = {}  # Pickle without arrays, offset, their sizes.
         self._end = 0
         self._lock = threading.Lock()
@@ -216,27 +283,37 @@ class _TileFile:
         sizes = [buffer.raw().nbytes for buffer in buffers]
         with self._lock:
             start = offset = self._end
-            self._end += sum(sizes)
+            self._end += sum(map(_padded, sizes))
         for buffer, size in zip(buffers, sizes, strict=True):
             if not self._file.write(offset, buffer.raw()):
                 return
-            offset += size
+            offset += _padded(size)
         self._index[tile_key(tile)] = outline, start, sizes
 
-    def read(self, tile: Tile, space: Workspace) -> Block | None:
+    def read(self, tile: Tile, space: Workspace, mapped: bool) -> Block | None:
+        """Return the block of `tile`, or None. If it is `mapped`, a part of it takes only that part's memory."""
         if tile_key(tile) not in self._index:
             return None
         outline, offset, sizes = self._index[tile_key(tile)]
-        buffers = [space.array(f"cached {number}", (size,), np.uint8) for number, size in enumerate(sizes)]
-        for buffer in buffers:
-            self._file.read(offset, buffer)
-            offset += buffer.nbytes
+        buffers: list[Any] = []
+        for number, size in enumerate(sizes):
+            if mapped:
+                buffers.append(self._file.map(offset, size))
+            else:  # Most dense sources read into the buffer "read" too.
+                buffers.append(space.array(f"cached {number}" if number else "read", (size,), np.uint8))
+                self._file.read(offset, buffers[-1])
+            offset += _padded(size)
         block: Block = pickle.loads(outline, buffers=buffers)
         block.space = space
         return block
 
 
-def _is_in_memory(folder: Path) -> bool:
+def _padded(size: int) -> int:
+    """Round `size` up so that the next array in a scratch file is aligned."""
+    return ceil_div(size, 64) * 64
+
+
+def is_in_memory(folder: Path) -> bool:
     """Whether files in `folder` take memory rather than disk space, as they do in /tmp on some systems."""
     import psutil
 
@@ -248,7 +325,7 @@ class _PackedFile:
     """Packed blocks of whole features in a scratch file. Each feature has a fixed place, so any tile can be read."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
-        self._file = _ScratchSpace()
+        self._file = ScratchSpace()
         self._samples = shape[0]
         self._feature_bytes = ceil_div(shape[0], 4)
         self._stored = np.zeros(shape[1], bool)
@@ -258,7 +335,7 @@ class _PackedFile:
         if tile.shape[0] == self._samples and self._file.write(offset, bytes_of(block.codes)):
             self._stored[tile.columns] = True
 
-    def read(self, tile: Tile, space: Workspace) -> Block | None:
+    def read(self, tile: Tile, space: Workspace, mapped: bool) -> Block | None:
         from bigpca.blocks.packed import PackedBlock  # It loads Numba.
 
         if not self._stored[tile.columns].all():
@@ -276,7 +353,7 @@ def cached_view(source: Source) -> Iterator[Source]:
     The first read of a feature stores nothing, so work of one pass needs no file. After the block the view reads
     `source` again. A source that is not packed, or is fast to decode, is yielded as it is.
     """
-    if source.storage.kind != "packed" or not worth_a_scratch_file(source, 1, source.storage.nbytes):
+    if source.storage.kind != "packed" or not worth_a_scratch_file(source.storage, 1, source.storage.nbytes):
         yield source
         return
     scope = _Scope()
@@ -348,3 +425,59 @@ class CachedSource(Source):
             if not isinstance(selection, Subset):
                 return CachedSource(selection, self._scope)
         return super()._subset(axis, index)
+
+
+@contextmanager
+def kept_view(source: Source, threads: int = 0) -> Iterator[Source]:
+    """Yield the same dense or sparse matrix, whose blocks this process keeps for later steps until the block ends.
+
+    A fit of the view keeps them in the memory that neither it nor its scores need, and then in a scratch file. Given
+    the number of `threads`, every other pass over the view, or over a view of it, fills the scratch file too. A source
+    that is packed, or is fast to decode, is yielded as it is.
+    """
+    storage = source.storage
+    is_slow_file = storage.rate < SLOW_ENOUGH_TO_CACHE and source.traits.files and not isinstance(source, DaskSource)
+    if storage.kind == "packed" or not is_slow_file or isinstance(source, KeptSource):
+        yield source
+        return
+    view = KeptSource(source, threads > 0 and worth_a_scratch_file(storage, threads, storage.cached_bytes))
+    try:
+        yield view
+    finally:
+        view.keeper.policy = view.keeper.idle_policy = CachePolicy(0, False)
+        view.keeper.cache.clear()
+
+
+class _Keeper:
+    """The cache that all copies of a `KeptSource` share, and what reads may add to it now and outside a fit."""
+
+    def __init__(self, scratch: bool = False) -> None:
+        self.cache = BlockCache()
+        self.policy = self.idle_policy = CachePolicy(0, scratch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process keeps nothing, since it would not outlast the pass."""
+        return _Keeper, ()
+
+
+class KeptSource(Source):
+    """The dense or sparse source `parent`, read through a cache. See `kept_view`."""
+
+    def __init__(self, parent: Source, scratch: bool) -> None:
+        self.parent = parent.with_metadata(Labels(), Labels())
+        self.storage = replace(parent.storage, copies=parent.storage.copies + scratch)
+        self.traits, self.derivation = parent.traits, parent.derivation
+        self.samples, self.features = parent.samples, parent.features
+        self.keeper = _Keeper(scratch)
+
+    def cuts(self, axis: int, size: int) -> list[int]:
+        return self.parent.cuts(axis, size)
+
+    def read(self, tile: Tile, space: Workspace) -> Block:
+        cache, policy = self.keeper.cache, self.keeper.policy
+        block = cache.get(tile, space, policy)
+        if block is None:
+            block = self.parent.read(tile, space)
+            if policy.memory or policy.scratch:
+                cache.put(tile, block, self.storage, policy)
+        return block

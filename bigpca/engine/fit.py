@@ -11,13 +11,13 @@ from typing import cast
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import KeptSource, cached_view
 from bigpca.engine.checkpoint.krylov import plan_to_resume
 from bigpca.engine.fields import find_field
 from bigpca.engine.finish import Solution, finish, first_over, raw_loadings, surely_over
 from bigpca.engine.planner.fit import Plan, Request, describe_request, natural_dtype, plan_fit
 from bigpca.engine.planner.layouts import Step, require_memory
-from bigpca.engine.planner.single_pass import product_layout
+from bigpca.engine.planner.single_pass import product_layout, scores_peak
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
 from bigpca.engine.settings import Settings
@@ -118,9 +118,11 @@ def _run_passes(source: Source, method: Plan, settings: Settings, runner: Runner
         return None
     plan = plan_to_resume(source, method.request, method, settings, runner)
     operator = operator_for(source, plan, runner)
-    iterates = plan.solver == "randomized"
+    peak, rereads = plan.peak_memory, plan.solver == "randomized"
+    if isinstance(source, KeptSource) and not plan.workers:  # Its blocks stay for the scores.
+        peak, rereads = max(peak, scores_peak(source.storage, plan.n_components, plan.resources)), True
     try:
-        with runner.caching(source, plan.peak_memory, plan.worker_memory) if iterates else nullcontext():
+        with runner.caching(source, peak, plan.worker_memory) if rereads else nullcontext():
             spectrum = solve(operator, plan, settings)
             extras = find_field(source.traits.field).describe_components(spectrum.vectors, operator)
             if plan.side == SAMPLES:

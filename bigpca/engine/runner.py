@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE, CachedSource, CachePolicy, worth_a_scratch_file
+from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE, CachedSource, CachePolicy, KeptSource, worth_a_scratch_file
 from bigpca.engine.graph import LocalExecutor
 from bigpca.engine.inputs import Inputs
 from bigpca.engine.runtime import Resources, Runtime
@@ -26,6 +26,8 @@ from bigpca.resources import MB, blas_threads, resident_memory, returning_memory
 if TYPE_CHECKING:
     from bigpca.engine.checkpoint.store import Checkpoints
     from bigpca.engine.distributed.cluster import ClusterExecutor
+
+_T = TypeVar("_T")
 
 _LATE_IMPORTS = 40 * MB  # Libraries that load after planning, and BLAS's own buffers.
 _COMPILER = 190 * MB  # Numba while it compiles.
@@ -84,6 +86,10 @@ class Runner:
         if self._checkpoints and error is None:
             self._checkpoints.finish()
 
+    def enter(self, context: AbstractContextManager[_T]) -> _T:
+        """Enter `context` until this runner's own `with` block ends, and return its value."""
+        return self._exit.enter_context(context)
+
     def resources(self, source: Source) -> Resources:
         """Return what a plan for passes over `source` may use."""
         # A library is never unloaded, so once a source needs the compiler, the dense views made of it do too.
@@ -131,6 +137,8 @@ class Runner:
         self.progress.begin(label, entries(tiles) / math.prod(source.shape))
         self._inputs.note(source)
         job = Job.over(source, layout, reduce, args, self._next_cache_policy(source))
+        if job.cache and (kept := self._kept(source)):  # The view reads through a cache of its own.
+            kept.keeper.policy, job = job.cache, replace(job, cache=None)
         try:
             result = self._run_or_resume(source, job, merge, tiles, key)
         except Exception as error:
@@ -182,16 +190,26 @@ class Runner:
         """Within the block, passes share their buffers, and those over `source` share its decoded blocks.
 
         The passes need `peak` bytes in this process and `worker_peak` on each worker. Blocks are held in the memory
-        that this leaves, and then in a scratch file if they are slow to decode. All is freed when the block ends.
+        that this leaves, and then in a scratch file if they are slow to decode. All is freed when the block ends,
+        except the blocks of a `kept_view`, for which `peak` has to cover the later steps too.
         """
         self._cache_policy = self._plan_cache(source, peak, worker_peak)
         self._cached_source = source
+        if kept := self._kept(source):
+            kept.keeper.cache.shrink(self._cache_policy.memory)
         try:
             yield
         finally:
+            if kept:
+                kept.keeper.policy = kept.keeper.idle_policy
             self._cached_source = None
             self._free()
         self._inputs.check(source)
+
+    def _kept(self, source: Source) -> KeptSource | None:
+        """Return `source` if it is a `kept_view` that this process reads."""
+        is_local = self._cluster is None or source.traits.local
+        return source if isinstance(source, KeptSource) and is_local else None
 
     def _plan_cache(self, source: Source, peak: int, worker_peak: int) -> CachePolicy:
         resources = self.resources(source)
@@ -208,8 +226,9 @@ class Runner:
         else:
             room = 0
         memory = max(0, int(_CACHE_SHARE * room))
-        overflow = storage.nbytes // max(1, resources.workers) - memory
-        return CachePolicy(memory, overflow > 0 and worth_a_scratch_file(source, resources.threads, overflow))
+        overflow = storage.cached_bytes // max(1, resources.workers) - memory
+        may_spill = overflow > 0 and (storage.kind == "packed" or bool(source.traits.files))
+        return CachePolicy(memory, may_spill and worth_a_scratch_file(source.storage, resources.threads, overflow))
 
     def _next_cache_policy(self, source: Source) -> CachePolicy | None:
         """Return what the next pass over `source` may cache, or None if nothing."""

@@ -77,7 +77,8 @@ class Job:
         if cache and cache.scratch and source.storage.kind != "packed":
             # Each thread needs a tile's memory to read a scratch file into, and may need another to write from.
             tile_entries = min(layout.tile[0], source.shape[0]) * min(layout.tile[1], source.shape[1])
-            left = cache.memory - int(2 * layout.threads * tile_entries * source.storage.entry_bytes)
+            entry_bytes = source.storage.code_bytes or source.storage.entry_bytes
+            left = cache.memory - int(2 * layout.threads * tile_entries * entry_bytes)
             cache = replace(cache, memory=left) if left >= 0 else replace(cache, scratch=False)
         return cls(None if isinstance(source, DaskSource) else source, layout, reduce, args, cache)
 

@@ -49,6 +49,7 @@ class Storage:
     scratch: int = 0  # Bytes that a read needs beside its block.
     copies: float = 1.0  # How many times the block's size a read holds at once.
     held: int = 0  # Entries that stay decoded from one read to the next.
+    code_bytes: int = 0  # The size of an entry, if blocks hold small integers that stand for the values.
 
     @property
     def entry_bytes(self) -> float:
@@ -60,6 +61,11 @@ class Storage:
     def nbytes(self) -> int:
         """Bytes that the whole matrix would take as one block."""
         return int(self.shape[0] * self.shape[1] * self.entry_bytes)
+
+    @property
+    def cached_bytes(self) -> int:
+        """Bytes that a cache of the whole matrix would take."""
+        return self.shape[0] * self.shape[1] * self.code_bytes or self.nbytes
 
     def transposed(self) -> Storage:
         return replace(

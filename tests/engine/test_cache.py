@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import bigpca
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cached_view, kept_view
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.tasks import Layout
@@ -78,7 +78,7 @@ def assert_pass_gives(expected, source, runner, layout):
 
 @pytest.mark.parametrize("form", ["C", "F", "sparse"])
 def test_what_memory_cannot_hold_comes_back_from_a_scratch_file(form, tmp_path, monkeypatch):
-    monkeypatch.setattr("bigpca.engine.cache._is_in_memory", lambda folder: False)
+    monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: False)
     x = X * (np.median(X) < X)
     if form == "sparse":
         scipy.sparse.save_npz(path := tmp_path / "x.npz", scipy.sparse.csr_array(x), compressed=False)
@@ -96,7 +96,7 @@ def test_without_scratch_space_passes_are_only_slower(obstacle, source, tmp_path
     if obstacle == "no such folder":
         monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path / "absent"))
     elif obstacle == "the folder is in memory":
-        monkeypatch.setattr("bigpca.engine.cache._is_in_memory", lambda folder: True)
+        monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: True)
     else:
         usage, free = shutil.disk_usage(tmp_path), iter(range(2_000_000, 0, -200_000))
         monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=next(free)))
@@ -132,3 +132,37 @@ def test_selections_share_what_was_decoded(tmp_path):
             part = view.select(samples=slice(first, None))
             assert_pass_gives(counts[first:], part, runner, Layout(1, (37, 200), 200, 1))
     assert len(source.reads()) == 2
+
+
+@pytest.mark.parametrize("form", ["C", "F", "sparse"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_kept_view_is_decoded_once_for_tiles_of_any_height(form, axis, tmp_path, monkeypatch):
+    monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: False)
+    x = X[:250] * (np.median(X) < X[:250])
+    if form == "sparse":
+        stored = (scipy.sparse.csr_array, scipy.sparse.csc_array)[axis](x)
+        scipy.sparse.save_npz(path := tmp_path / "x.npz", stored, compressed=False)
+    else:
+        np.save(path := tmp_path / "x.npy", np.asarray(x, order=form))
+    source = Spy(path, tmp_path / "log")
+    with Runner(Runtime(n_jobs=2)) as runner:
+        with kept_view(source, threads=2) as view:
+            for height in (50, 50, 20, 125):
+                tile = (height, 250) if axis == 0 else (250, height)
+                assert_pass_gives(x, view, runner, Layout(axis, tile, height, 2))
+        assert len(source.reads()) == 5
+        assert_pass_gives(x, view, runner, Layout(axis, tile, height, 2))
+        assert len(source.reads()) == 5 + 2
+
+
+@pytest.mark.parametrize("solver", ["covariance", "randomized"])
+@pytest.mark.parametrize("memory", [30_000_000, 100_000_000])
+def test_a_fit_keeps_its_blocks_for_the_scores(solver, memory, source, tmp_path, monkeypatch):
+    monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: False)
+    pca = bigpca.PCA(4, svd_solver=solver, memory=memory, n_jobs=1)
+    with kept_view(source) as view:
+        pca.fit(view)
+        reads = len(source.reads())
+        pca.transform(view, out=tmp_path / "scores.npy")
+        assert len(source.reads()) == reads
+    np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), pca.transform(X), atol=1e-9)

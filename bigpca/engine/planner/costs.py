@@ -81,13 +81,18 @@ def reading(storage: Storage, layout: Layout) -> float:
     """Seconds to read and standardise the matrix once."""
     blocks = entries(storage) / (layout.step * layout.tile[1 - layout.axis])
     rate = _SPARSE_STANDARDISE_RATE if storage.kind == "sparse" else _STANDARDISE_RATE
-    return bytes_read(storage, layout) / storage.rate + storage.nbytes / rate + blocks * _BLOCK_SECONDS
+    stored = storage.cached_bytes * repeats(storage, layout)
+    return stored / storage.rate + storage.nbytes / rate + blocks * _BLOCK_SECONDS
 
 
-def rereading(storage: Storage, layout: Layout, cached: float) -> float:
-    """Seconds to read and standardise the matrix again, when the share `cached` of its blocks is in memory."""
+def rereading(storage: Storage, layout: Layout, cached: float, rate: float) -> float:
+    """Seconds to read and standardise the matrix again, when the share `cached` of its blocks is in memory.
+
+    The others come at `rate`, which is that of a scratch file if it is not the storage's own.
+    """
     in_memory = replace(storage, rate=PLAIN_RATE, chunk_shape=(1, 1))
-    return (1 - cached) * reading(storage, layout) + cached * reading(in_memory, layout)
+    others = storage if rate == storage.rate else replace(in_memory, rate=rate)
+    return (1 - cached) * reading(others, layout) + cached * reading(in_memory, layout)
 
 
 def product(storage: Storage, layout: Layout, columns: int, dtype: np.dtype) -> float:

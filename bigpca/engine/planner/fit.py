@@ -13,7 +13,7 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64, SAMPLES, ceil_div
 from bigpca.blocks.statistics import Preprocessing
-from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE
+from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE, rate_of_rereading
 from bigpca.engine.planner import costs
 from bigpca.engine.planner.costs import VECTOR_GROUP
 from bigpca.engine.planner.layouts import SHORT_STEP, MemoryNeed, layouts, least_peaks, peaks, too_little_memory
@@ -281,7 +281,9 @@ class _Planner:
         self.cached = 0.0  # The share of the blocks that an iteration can expect to find in memory.
         if self.storage.rate < SLOW_ENOUGH_TO_CACHE:
             room = cluster_memory or max(0, resources.memory - resources.reserved)
-            self.cached = min(1, _CACHE_SHARE * room / max(1, self.storage.nbytes))
+            self.cached = min(1, _CACHE_SHARE * room / max(1, self.storage.cached_bytes))
+        overflow = int((1 - self.cached) * self.storage.cached_bytes) // max(1, resources.workers)
+        self.rate = rate_of_rereading(self.storage, resources.threads, overflow)  # Of the other blocks.
 
     def families(self) -> Iterator[Iterator[_Method]]:
         """The methods of each solver, side and traversal, from the roomiest to the leanest. Exact solvers are first."""
@@ -317,7 +319,7 @@ class _Planner:
         storage, size = self.storage, self.storage.shape[method.side]
         one_block = Layout(method.axis, storage.shape, 10**9, 1)
         group_seconds = 2 * costs.product(storage, one_block, 4 * VECTOR_GROUP, method.dtype) / 4
-        groups_per_read = method.reads * costs.rereading(storage, one_block, self.cached) / group_seconds
+        groups_per_read = method.reads * costs.rereading(storage, one_block, self.cached, self.rate) / group_seconds
         widest = VECTOR_GROUP * max(1, int(2 * groups_per_read))
         method = replace(method, narrowest=VECTOR_GROUP * math.ceil(groups_per_read))
         for count in self._counts():
@@ -413,7 +415,7 @@ class _Planner:
         fewest, most = math.ceil(steps / 3), min(exhaustive, int(30 + 2 * steps))
 
         first_read = costs.reading(storage, layout)
-        next_read = costs.rereading(storage, layout, self.cached)
+        next_read = costs.rereading(storage, layout, self.cached, self.rate)
         products = 2 * costs.product(storage, layout, method.width, method.dtype)
         algebra = costs.krylov_algebra(size, min(method.capacity, comfortable), method.width)
         return _SolverTime(

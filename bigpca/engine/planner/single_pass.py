@@ -8,7 +8,7 @@ import numpy as np
 
 from bigpca.blocks.base import FEATURES, FLOAT64, SAMPLES, ceil_div
 from bigpca.engine.planner import costs
-from bigpca.engine.planner.layouts import MemoryNeed, Traversal, any_direction, best_layout, quickest_to_read
+from bigpca.engine.planner.layouts import MemoryNeed, Traversal, any_direction, best_layout, peaks, quickest_to_read
 from bigpca.engine.runtime import Resources
 from bigpca.engine.tasks import Layout
 from bigpca.errors import TooLittleMemory
@@ -64,6 +64,20 @@ def product_layout(storage: Storage, width: int, dtype: np.dtype, squares: bool,
         return layout
     height = view_height(storage, width, layout.tile[SAMPLES], resources, further_maps=2 if squares else 0)
     return replace(layout, tile=(height, n_features), step=min(layout.step, height))
+
+
+def scores_peak(storage: Storage, width: int, resources: Resources) -> int:
+    """The most bytes that this process needs to compute `width` scores of each sample, and to write them."""
+    try:
+        layout = product_layout(storage, width, FLOAT64, False, resources)
+        if layout.axis != SAMPLES or not layout.in_panels(storage.shape):
+            return resources.memory
+        view = mapped_storage(storage, width, FLOAT64, layout.tile[SAMPLES])
+        model = storage.shape[FEATURES] * (4 * 8 * width + _SCALING_BYTES)
+        need = MemoryNeed(FLOAT64, thread=model / 4, held=model)
+        return resources.reserved + peaks(view, copy_layout(view, resources), need, resources)[0]
+    except TooLittleMemory:
+        return resources.memory
 
 
 def view_height(storage: Storage, width: int, height: int, resources: Resources, further_maps: int = 0) -> int:
