@@ -19,7 +19,7 @@ lint: .venv/test .venv/lint
 	$(BIN)/lint-imports
 
 benchmark: .venv/test .venv/benchmark
-	$(BIN)/python benchmarks/run.py
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python benchmarks/run.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -32,11 +32,12 @@ class Program:
     command: Callable[[Path, int, Path], list[object]]
     values: Callable[[Path], np.ndarray]
     installed: bool = True
+    options: tuple[str, ...] = ()
 
 
 def ours(ending: str, *options: str) -> Program:
-    genotypes = ending == ".bed"
-    extra = [*options, *([] if genotypes else ["--no-scores"])]
+    genotypes = ending in (".bed", ".pgen", ".vcf.gz")
+    extra = options if genotypes or "--scores" in options else (*options, "--no-scores")
 
     def values(folder: Path) -> np.ndarray:
         return (
@@ -45,10 +46,10 @@ def ours(ending: str, *options: str) -> Program:
             else np.loadtxt(folder / "variance.tsv", skiprows=1, usecols=1)
         )
 
-    name = " ".join(["bigpca", ending, *options])
-    return Program(
-        name, ending, lambda x, k, out: [*BIGPCA, "fit", x, "-k", k, "-o", out, "--memory", "1GB", *extra], values
-    )
+    def command(path: Path, k: int, out: Path) -> list[object]:
+        return [*BIGPCA, "fit", path, "-k", k, "-o", out, "--memory", "1GB", *extra]
+
+    return Program(f"bigpca {ending}", ending, command, values, options=options)
 
 
 def python_peer(name: str, ending: str, package: str) -> Program:
@@ -61,11 +62,25 @@ def python_peer(name: str, ending: str, package: str) -> Program:
     )
 
 
-def plink2(mode: str) -> Program:
+def field_peer(name: str, ending: str, package: str) -> Program:
+    return Program(
+        name,
+        ending,
+        lambda x, k, out: [sys.executable, HERE / "field_peers.py", name, x, k, out / "peer.npz"],
+        lambda out: np.load(out / "peer.npz")["variances"],
+        importlib.util.find_spec(package) is not None,
+    )
+
+
+def plink2(mode: str, ending: str = ".bed") -> Program:
+    def command(path: Path, k: int, out: Path) -> list[object]:
+        source = ["--bfile", path.with_suffix("")] if ending == ".bed" else ["--vcf", path]
+        return ["plink2", *source, "--pca", k, mode, "--out", out / "peer"]
+
     return Program(
         f"plink2 --pca {mode}",
-        ".bed",
-        lambda x, k, out: ["plink2", "--bfile", x.with_suffix(""), "--pca", k, mode, "--out", out / "peer"],
+        ending,
+        command,
         lambda out: np.loadtxt(out / "peer.eigenval"),
         bool(shutil.which("plink2")),
     )
@@ -78,6 +93,15 @@ PCAONE = Program(
     lambda out: np.loadtxt(out / "peer.eigvals"),
     bool(shutil.which("PCAone")),
 )
+GRAPP = Program(
+    "grapp pca",
+    ".grg",
+    lambda x, k, out: ["grapp", "pca", x, "-d", k, "-o", out / "peer.tsv"],
+    lambda out: np.array([np.nan]),  # It writes its eigenvalues only with all the loadings, which would slow it.
+    bool(shutil.which("grapp")),
+)
+SCORES = ("--scores", "scores.npy")
+ATLAS = ("--normalize-total", "1e4", "--log1p", "--top-genes", "2000", *SCORES)
 SKLEARN = python_peer("sklearn-in-memory", ".npy", "sklearn")
 CASES = {  # name: workload, k, our runs, peers
     "geno-cohort": ("geno-cohort", 10, [ours(".bed")], [plink2("meanimpute"), PCAONE]),
@@ -87,6 +111,11 @@ CASES = {  # name: workload, k, our runs, peers
     "square": ("square", 50, [ours(".npy")], [SKLEARN]),
     "cells": ("cells", 50, [ours(".h5ad")], [python_peer("sklearn-sparse", ".h5ad", "anndata")]),
     "tsqr": ("tall", 20, [ours(".zarr", "--solver", "tsqr")], [python_peer("dask-ml-tsqr", ".zarr", "dask_ml")]),
+    "vcf": ("vcf", 10, [ours(".vcf.gz")], [plink2("meanimpute", ".vcf.gz")]),
+    "wgs": ("wgs", 10, [ours(".pgen")], [GRAPP]),
+    "atlas": ("atlas", 50, [ours(".h5ad", *ATLAS)], [field_peer("scanpy", ".h5ad", "scanpy")]),
+    "climate": ("climate", 20, [ours(".nc", *SCORES)], [field_peer("netcdf-sklearn", ".nc", "xarray")]),
+    "vectors": ("vectors", 64, [ours("", *SCORES)], [field_peer("parquet-sklearn", "", "sklearn")]),
 }
 
 
@@ -97,10 +126,10 @@ def once(program: Program, name: str, k: int, touch: bool = False) -> tuple[Run,
         return measure(program.command(path, k, Path(folder))), program.values(Path(folder))[:k]
 
 
-def reference(name: str, ending: str, k: int) -> np.ndarray:
-    saved = workload(name, ending).with_name(f"{name}.reference-{k}.npy")
+def reference(name: str, program: Program, k: int) -> np.ndarray:
+    saved = workload(name, program.ending).with_name(f"{name}.reference-{k}.npy")
     if not saved.exists():
-        np.save(saved, once(ours(ending, "--tol", "1e-7"), name, k)[1])
+        np.save(saved, once(ours(program.ending, *program.options, "--tol", "1e-7"), name, k)[1])
     return np.load(saved)
 
 
@@ -109,7 +138,7 @@ def compare(case: str, repeats: int, slow_repeats: int, touch: bool) -> None:
     for peer in peers:
         if not peer.installed:
             print(f"{case}: {peer.name} is not installed")
-    programs, truth = [*mine, *(peer for peer in peers if peer.installed)], reference(name, mine[0].ending, k)
+    programs, truth = [*mine, *(peer for peer in peers if peer.installed)], reference(name, mine[0], k)
     runs: dict[str, list[Run]] = {program.name: [] for program in programs}
     errors = {}
     for repeat in range(repeats):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
+FIELD_WORKLOADS = ("vcf", "wgs", "atlas", "climate", "vectors")
 BIGPCA = [sys.executable, "-m", "bigpca"]
 
 
@@ -43,10 +44,11 @@ def data_folder() -> Path:
 
 
 def workload(name: str, ending: str) -> Path:
-    """A file of one of the inputs in workloads.py, made if it is not there, and read into the page cache."""
+    """A file of one of the inputs, made if it is not there, and read into the page cache."""
     path = data_folder() / f"{name}{ending}"
     if not path.exists():
-        subprocess.run([sys.executable, HERE / "workloads.py", name, data_folder()], check=True)
+        script = "field_workloads.py" if name in FIELD_WORKLOADS else "workloads.py"
+        subprocess.run([sys.executable, HERE / script, name, data_folder()], check=True)
     warm(path)
     return path
 
