@@ -37,6 +37,7 @@ class Block(ABC):
 
     shape: tuple[int, int]
     space: Workspace
+    is_compact = False  # Whether a packed block is in a form that is smaller, and quicker to multiply, than as stored.
 
     @abstractmethod
     def take(self, rows: Index, columns: Index) -> Self:

@@ -60,6 +60,7 @@ class CachePolicy:
     memory: int
     scratch: bool
     pass_number: int = 0
+    only_compact: bool = False  # Keep only blocks that are `is_compact`, since the others are quick to read again.
 
 
 def worth_a_scratch_file(storage: Storage, threads: int, size: int) -> bool:
@@ -152,7 +153,10 @@ class BlockCache:
 
     def put(self, tile: Tile, block: Block, storage: Storage, policy: CachePolicy) -> None:
         """Store a copy of `block`, which holds `tile` of a matrix stored as `storage`, if `policy` leaves room."""
-        block = block.compact()
+        if policy.only_compact and not block.is_compact:
+            return
+        if storage.kind != "packed":
+            block = block.compact()
         size = _BLOCK_OVERHEAD + sum(array.nbytes for array in _arrays(block))
         if self._reserve(tile, size, policy):
             entry = _Entry(block.copy(), size, policy.pass_number)

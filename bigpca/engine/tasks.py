@@ -156,5 +156,6 @@ class TaskPool:
             source = job.source or Chunk(tile, chunk)
             block = source.read(tile, space)
             if job.cache:
+                block = block.compact() if source.storage.kind == "packed" else block  # That needs no expanding.
                 self.cache.put(tile, block, source.storage, job.cache)
         return block

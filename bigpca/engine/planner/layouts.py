@@ -25,7 +25,7 @@ USABLE = 0.88  # The share of a budget that plans fill. The rest is for what the
 SHORT_STEP = 64  # Blocks of fewer rows than this are slow to multiply.
 
 _MASK_BYTES = 3  # For each dense entry: masks of the missing values.
-_STORED_COPIES = {"sparse": 2, "packed": 1.1}  # Working copies of a block that is not dense, in its stored form.
+_STORED_COPIES = {"sparse": 2, "packed": 2.35}  # Working copies of a block that is not dense, in its stored form.
 _BLOCK_FEATURE_BYTES = 200  # For each feature of a block: its moments, its scaling and their temporaries.
 _PACKED_TABLES = MB  # The lookup tables of a thread that multiplies packed blocks.
 # Partial results alive at once: for a thread that runs one task, for one that runs several, and in a merge.
