@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bigpca.estimators.pca import PCA
     from bigpca.estimators.robust import RobustPCA
     from bigpca.genetics.api import ancestry, filter_genotypes, project
-    from bigpca.io.open import open_source as open
+    from bigpca.io.open import open
 
 __version__ = "0.3.0"
 __all__ = [
@@ -44,7 +44,7 @@ _LAZY = {
     "PCA": "estimators.pca:PCA",
     "RobustPCA": "estimators.robust:RobustPCA",
     "KernelPCA": "estimators.kernel:KernelPCA",
-    "open": "io.open:open_source",
+    "open": "io.open:open",
     "plan": "estimators.functions:plan",
     "load": "estimators.functions:load",
     "filter_genotypes": "genetics.api:filter_genotypes",

@@ -6,10 +6,12 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
 from bigpca.engine import fit, transform
+from bigpca.engine.cache import kept_view
 from bigpca.engine.fields import find_field
 from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.output.write import writer_for
@@ -36,14 +38,16 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     """
     inputs = source.traits.paths
     names = [scores_name] if scores_name else []
-    with rescuing(folder) as fitted, results_folder(folder, names, inputs) as stage:
+    with rescuing(folder) as fitted, results_folder(folder, names, inputs) as stage, ExitStack() as scope:
         if scores_name:
             write_scores = scores_writer(folder / scores_name, inputs)
+            source = scope.enter_context(kept_view(source))
         plan = fit.plan_with_scores(source, settings, runner.resources(source), bool(scores_name))
         model = fit.fit(source, settings, runner, plan)
         fitted(model)
         if scores_name:
             write_scores(source, model, stage / scores_name, runner)
+        scope.close()
         if model.field == "genotypes":
             from bigpca.genetics.formats.eigenvec import EIGENVAL, write_eigenval
 

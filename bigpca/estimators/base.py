@@ -7,7 +7,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from bigpca.analysis import choosing
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cached_view, kept_view
 from bigpca.engine.fields import find_field
 from bigpca.engine.incremental import Stream
 from bigpca.engine.output.write import check_output
@@ -62,6 +62,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     """The base of bigpca's estimators. A subclass implements `_fit`. Fitted attributes are read from `model_`."""
 
     _fitted: Model | Stream  # A stream comes from `partial_fit`. Its model is computed when it is first needed.
+    _fits_once = False  # Whether fitting is one fit of the input itself, which can then keep blocks for the scores.
     whiten: bool
     tol: float
     memory: str | float | None
@@ -201,7 +202,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         source = open_data(X, runtime_of(self))
         if out is not None:
             check_output(out, source)
-        with cached_view(source) as source:  # Data that are slow to decode are decoded once for both steps.
+        # Data that are slow to decode are decoded once for both steps, unless the scores are left for Dask to compute.
+        keeps = out is not None and self._fits_once
+        with cached_view(source) as source, kept_view(source) if keeps else nullcontext(source) as source:
             return self.fit(source)._transform(X, out, source)
 
     def choose_k(self, fraction: float = 0.95) -> dict[str, int | None]:

@@ -78,7 +78,7 @@ class LinearEstimator(Estimator):
         return np.where(model.count > 0, model.components, np.nan).reshape(-1, *shape)
 
     def inverse_transform(self, X: MatrixLike, out: PathOrZarr | None = None) -> NumPyOrDask | None:
-        """Reconstruct data, in the units of the input, from their scores.
+        """Reconstruct data from their scores. Centring and scaling are undone, but not steps such as log1p.
 
         Parameters
         ----------

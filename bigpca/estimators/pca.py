@@ -137,6 +137,8 @@ class PCA(LinearEstimator):
     (6, 1)
     """
 
+    _fits_once = True
+
     def __init__(
         self,
         n_components: int | float | None = None,

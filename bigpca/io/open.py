@@ -60,7 +60,7 @@ _SIGNATURE_BYTES = 8
 _LOGIN = re.compile(r"^\w+://[^/]*@")  # A password may hold a star.
 
 
-def open_source(
+def open(
     data: MatrixLike,
     *,
     transpose: bool = False,

@@ -32,7 +32,7 @@ class Step:
     """One stored step. A subclass is a frozen dataclass whose fields, which are JSON values, are its parameters.
 
     It sets `name`, is listed under that name in `registry.STEPS`, and overrides `function` if it changes each value
-    by itself, or else `view`.
+    by itself and treats all features alike, or else `view`.
     """
 
     name: ClassVar[str]
@@ -57,6 +57,8 @@ class Step:
 
     def apply(self, source: Source) -> Source:
         """Return a view of `source` under this step, which a model that is fitted on the view stores and repeats."""
+        if not self.is_valid():
+            raise InputError(f"{self!r} has parameters that it cannot use. Correct them.")
         return self.view(source).with_metadata(steps=(*source.traits.steps, self.record))
 
     def function(self, values: np.ndarray) -> np.ndarray:
@@ -91,13 +93,14 @@ class Step:
 
     def effect(self) -> object:
         """Return what must be equal for two steps to change values alike, or None if the step changes no value."""
-        return self.record
+        return json.dumps(self.record, sort_keys=True)  # As stored, where a tuple becomes a list.
 
     def check_alike(self, done: Self, source: Source) -> None:
         """Refuse a `source` that has been prepared by `done`, a step of equal `effect`, if it still differs."""
 
     def __str__(self) -> str:
-        return self.name
+        parameters = ", ".join(f"{name}={value}" for name, value in self.record.items() if name != "step")
+        return f"{self.name}({parameters})" if parameters else self.name
 
     def _map_dense(self, block: Block) -> Block:
         return DenseBlock(self.function(to_dense(block.to_array()).astype(FLOAT64)), block.space, owned=True)
@@ -112,7 +115,10 @@ def load_steps(records: Records) -> list[Step]:
     for record in records:
         name = record["step"]
         if name not in registry.STEPS:
-            raise InputError(f"The model has the step {name!r}, which this version does not know. Update bigpca.")
+            raise InputError(
+                f"The model has the step {name!r}, which this version does not know. Update bigpca, or list a step "
+                "of your own in registry.STEPS."
+            )
         steps.append(registry.load(registry.STEPS[name]).from_record(record))
     return steps
 

@@ -30,6 +30,9 @@ class _CountStep(Step):
     def repeat(self, source: Source, features: Labels, runner: Runner) -> Source:
         return _Fused().extended(self).repeat(source, features, runner)
 
+    def __str__(self) -> str:
+        return self.name
+
 
 @dataclass(frozen=True)
 class NormalizeTotal(_CountStep):

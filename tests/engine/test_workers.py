@@ -141,7 +141,7 @@ class Late(Spy):
             eventually(Path(f"{self.log}.go").exists)
 
 
-def test_a_lane_that_is_still_unpacking_when_its_pass_is_stopped_reads_nothing(client, path, tmp_path):
+def test_a_task_that_is_still_unpacking_when_its_pass_is_stopped_reads_nothing(client, path, tmp_path):
     source = Late(path, tmp_path / "log", delay=0.05)
 
     def interrupt(share):

@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -20,7 +21,8 @@ def king(x):
 
 def families(n, m, missing):
     random, x = np.random.default_rng(1), genotypes(n, m, missing=0)
-    x[-n // 8 :] = children(x[: -(-n // 8)], x[4 : 4 - (-n // 8)])
+    count = math.ceil(n / 8)
+    x[-count:] = children(x[:count], x[4 : 4 + count])
     x[n // 2], x[n // 2 + 1] = x[3], 2 * (x[5] > 0)  # A duplicate, and a sample with no heterozygous call.
     x[random.random(x.shape) < missing * random.random((n, 1)) * 2] = np.nan
     x[n // 2 + 2] = np.nan
