@@ -42,6 +42,12 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(rows, [context.cast(builder, args[1], signature.args[1], numba.intp)], inbounds=True)
 
 
+def _broadcast(builder: Any, number: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(number.type, LANES), ir.Undefined)
+    first = builder.insert_element(empty, number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+
+
 @intrinsic
 def afresh(_: Any, array: Any) -> Any:
     """Return a pointer to `array` for `load` and `store`, which LLVM cannot tell is the same on each turn of a loop.
@@ -118,9 +124,8 @@ def add_scaled(_: Any, total: Any, factor: Any, x: Any) -> Any:
     """total + factor × x, fused where the processor can."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(args[0].type, ir.Undefined), args[1], ir.IntType(32)(0))
-        broadcast = builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
-        return builder.fadd(args[0], builder.fmul(broadcast, args[2], flags=["contract"]), flags=["contract"])
+        scaled = builder.fmul(_broadcast(builder, args[1]), args[2], flags=["contract"])
+        return builder.fadd(args[0], scaled, flags=["contract"])
 
     return total(total, total.element, x), emit
 
@@ -179,9 +184,56 @@ def total(_: Any, counts: Any) -> Any:
 @intrinsic
 def repeat(_: Any, word: Any) -> Any:
     """A vector with `word` in every lane."""
+    return Vector(numba.uint64)(numba.uint64), lambda _, builder, __, args: _broadcast(builder, args[0])
+
+
+def _part(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any, Any]:
+    """For the arguments (array, start, count): a vector's address, whether it is whole, and a mask of its lanes."""
+    array, word = signature.args[0], ir.IntType(32)
+    start, count = (context.cast(builder, args[i], signature.args[i], numba.intp) for i in (1, 2))
+    entry = builder.gep(_data(context, builder, array, args[0]), [start])
+    address = builder.bitcast(entry, context.get_value_type(Vector(array.dtype)).as_pointer())
+    lanes = ir.Constant(ir.VectorType(word, LANES), list(range(LANES)))
+    mask = builder.icmp_signed("<", lanes, _broadcast(builder, builder.trunc(count, word)))
+    return address, builder.icmp_signed(">=", count, count.type(LANES)), mask
+
+
+def _masked(builder: Any, verb: str, array: Any, result: Any, args: list[Any]) -> Any:
+    """Call LLVM's masked load or store for an array of floats."""
+    name = f"llvm.masked.{verb}.v{LANES}f{array.dtype.bitwidth}.p0"
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic
+def load_part(_: Any, array: Any, start: Any, count: Any) -> Any:
+    """Return up to `LANES` of the `count` floats from the flat position `start` on, padded with zeros."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_WORDS, ir.Undefined), args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+        address, whole, mask = _part(context, builder, signature, args)
+        zeros = context.get_constant_null(signature.return_type)
+        result = cgutils.alloca_once(builder, zeros.type)
+        with builder.if_else(whole) as (plain, masked):
+            with plain:
+                builder.store(builder.load(address, align=4), result)
+            with masked:
+                arguments = [address, ir.IntType(32)(4), mask, zeros]
+                builder.store(_masked(builder, "load", array, zeros.type, arguments), result)
+        return builder.load(result)
 
-    return Vector(numba.uint64)(numba.uint64), emit
+    return Vector(array.dtype)(array, start, count), emit
+
+
+@intrinsic
+def store_part(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
+    """Write `value` where `load_part` reads."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address, whole, mask = _part(context, builder, signature, args)
+        with builder.if_else(whole) as (plain, masked):
+            with plain:
+                builder.store(args[3], address, align=4)
+            with masked:
+                _masked(builder, "store", array, ir.VoidType(), [args[3], address, ir.IntType(32)(4), mask])
+
+    return numba.void(array, start, count, Vector(array.dtype)), emit
