@@ -76,7 +76,7 @@ class PackedBlock(Block):
         if 4 * np.count_nonzero(probe._usual_codes()[0] != COMMON) < probe.shape[1]:
             return self
         usual, starts = self._usual_codes()
-        if not worth_listing(samples, variants, np.count_nonzero(usual == COMMON), starts[-1]):
+        if not worth_listing(samples, variants, int(np.sum(usual == COMMON)), starts[-1]):
             return self
         carriers = np.empty(starts[-1], np.uint32)
         lists.find_carriers(self.codes, samples, usual, starts, carriers)
@@ -188,16 +188,16 @@ class CarrierBlock(PackedBlock):
         lists.count_codes(self.usual, self.starts, self.carriers, self.shape[0], counts)
         return counts
 
-    def take(self, rows: Index, columns: Index) -> PackedBlock:
+    def take(self, rows: Index, columns: Index) -> PackedBlock:  # type: ignore[override]
         block = self if _is_all(columns, self.shape[1]) else self._take_variants(np.arange(self.shape[1])[columns])
         return block if _is_all(rows, self.shape[0]) else block._take_samples(np.arange(self.shape[0])[rows])
 
-    def copy(self) -> PackedBlock:
+    def copy(self) -> PackedBlock:  # type: ignore[override]
         arrays = self.common.copy(), self.usual.copy(), self.starts.copy(), self.carriers.copy()
         return CarrierBlock(*arrays, self.shape[0], self.space)
 
     @classmethod
-    def join(cls, blocks: Sequence[PackedBlock], axis: int) -> PackedBlock:
+    def join(cls, blocks: Sequence[PackedBlock], axis: int) -> PackedBlock:  # type: ignore[override]
         listed = [block for block in blocks if isinstance(block, CarrierBlock)]
         if axis != FEATURES or len(listed) < len(blocks):
             return PackedBlock.join(blocks, axis)

@@ -19,7 +19,7 @@ def _varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
     """The number at `at` and the position after it. The number is −1 if it does not end by `stop`, or in 5 bytes."""
     number = shift = 0
     while at < stop and shift < 35:
-        byte = np.int64(data[np.uint64(at)])
+        byte = data[np.uint64(at)]
         number, shift, at = number | (byte & 127) << shift, shift + 7, at + 1
         if byte < 128:
             return number, at
