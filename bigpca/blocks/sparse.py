@@ -99,6 +99,13 @@ class SparseBlock(Block):
         """Return, for each stored entry, the one of `values` that belongs to its sample or feature (by `axis`)."""
         return np.repeat(values, np.diff(self.starts).view(np.int64)) if axis == self.axis else values[self.indices]
 
+    def scale(self, axis: int, factors: np.ndarray) -> None:
+        """Multiply each sample or feature (by `axis`) by its factor, in place. The block has to be `owned`."""
+        if axis == self.axis:
+            kernels.scale_lines(self.data, self.starts, factors)
+        else:
+            self.data *= factors[self.indices]
+
     def take(self, rows: Index, columns: Index) -> Self:
         along, across = (rows, columns) if self.axis == SAMPLES else (columns, rows)
         return self._take_lines(along)._take_indices(across)
@@ -106,8 +113,24 @@ class SparseBlock(Block):
     def copy(self) -> Self:
         return type(self)((self.data.copy(), self.indices.copy(), self.starts), self.shape, self.axis, self.space)
 
+    def compact(self) -> Block:
+        """Return the block with indices of two bytes if they fit, and small whole numbers in one or two."""
+        data, indices = self.data, self.indices
+        for dtype in (np.uint8, np.uint16):
+            if kernels.copy_if_exact(self.data, narrow := self.space.array("narrow values", data.shape, dtype)):
+                data = narrow
+                break
+        if self.shape[1 - self.axis] <= 2**16:
+            indices = converted(indices, np.dtype(np.uint16), self.space, "narrow indices")
+        return CompactSparse((data, indices, self.starts), self.shape, self.axis, self.space, dtype=self.data.dtype)
+
     @classmethod
     def join(cls, blocks: Sequence[Self], axis: int) -> Self:
+        first = blocks[0]
+        if all(block.axis == axis for block in blocks):
+            size = sum(len(block.data) for block in blocks)
+            dtype = np.result_type(*{block.data.dtype for block in blocks})
+            return cls(*_joined_lines(blocks, np.empty(size, dtype), np.empty(size, np.uint32)), first.space, True)
         import scipy.sparse
 
         stack = scipy.sparse.vstack if axis == SAMPLES else scipy.sparse.hstack
@@ -233,6 +256,58 @@ class SparseBlock(Block):
         data = matrix.data.astype(value_dtype(matrix.dtype), copy=False)
         lines = data, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.uint64)
         return type(self)(lines, matrix.shape, self.axis, self.space, owned=True)
+
+
+class CompactSparse(SparseBlock):
+    """The `compact` form of a sparse block whose data are of `dtype`. Its own arrays may have narrower types."""
+
+    def __init__(
+        self,
+        lines: tuple[np.ndarray, np.ndarray, np.ndarray],
+        shape: tuple[int, int],
+        axis: int,
+        space: Workspace,
+        owned: bool = False,
+        dtype: np.dtype = FLOAT64,
+    ) -> None:
+        super().__init__(lines, shape, axis, space, owned)
+        self.dtype = dtype
+
+    def take(self, rows: Index, columns: Index) -> Self:
+        block = super().take(rows, columns)
+        block.dtype = self.dtype
+        return block
+
+    def copy(self) -> Self:
+        block = super().copy()
+        block.dtype = self.dtype
+        return block
+
+    @classmethod
+    def join(cls, blocks: Sequence[Self], axis: int) -> Any:
+        """Return the blocks joined and already expanded, which saves a copy."""
+        if any(block.axis != axis for block in blocks):
+            return SparseBlock.join([block.expanded().copy() for block in blocks], axis)
+        space, size = blocks[0].space, sum(len(block.data) for block in blocks)
+        data = space.array("data", (size,), np.result_type(*{block.dtype for block in blocks}))
+        return SparseBlock(*_joined_lines(blocks, data, space.array("indices", (size,), np.uint32)), space, True)
+
+    def expanded(self) -> SparseBlock:
+        # The buffers are those that a source reads into, so the cache needs no others.
+        data = converted(self.data, self.dtype, self.space, "data")
+        indices = converted(self.indices, np.dtype(np.uint32), self.space, "indices")
+        return SparseBlock((data, indices, self.starts), self.shape, self.axis, self.space, data is not self.data)
+
+
+def _joined_lines(
+    blocks: Sequence[SparseBlock], data: np.ndarray, indices: np.ndarray
+) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], tuple[int, int], int]:
+    """Copy the lines of `blocks`, in order, to `data` and `indices`. Return the result's lines, shape and axis."""
+    np.concatenate([block.data for block in blocks], out=data)
+    np.concatenate([block.indices for block in blocks], out=indices)
+    starts = np.cumsum(np.concatenate([np.zeros(1, np.uint64), *(np.diff(block.starts) for block in blocks)]))
+    first = blocks[0]
+    return (data, indices, starts), first._shape(len(starts) - 1, first.shape[1 - first.axis]), first.axis
 
 
 def concatenated_ranges(first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

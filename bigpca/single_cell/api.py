@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bigpca.engine.cache import kept_view
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.estimators.base import runtime_of
@@ -75,7 +77,7 @@ def prepare(
     """
     with Runner(Runtime(memory=memory, client=client, n_jobs=n_jobs)) as runner:
         source = open_input(data, runner.limits, key=key, skip_checks=skip_checks)
-        return preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes)
+        return preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes, cache=False)
 
 
 def annotate(
@@ -198,12 +200,14 @@ def pca(
         n_oversamples=n_oversamples,
         power_iteration_normalizer=power_iteration_normalizer,
     )
-    with Runner(runtime_of(estimator)) as runner:
-        source = annotation.open_target(target, key, overwrite, skip_checks, runner.limits)
-        source = preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes)
-    if n_components is None:
-        estimator.n_components = min(preprocessing.COMPONENTS, *source.shape)
-    estimator.fit(source)
-    with Runner(runtime_of(estimator)) as runner:
-        annotation.annotate(target, source, estimator.model_, runner)
+    with ExitStack() as cache:
+        with Runner(runtime_of(estimator)) as runner:
+            source = annotation.open_target(target, key, overwrite, skip_checks, runner.limits)
+            source = preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes, cache)
+        source = cache.enter_context(kept_view(source))
+        if n_components is None:
+            estimator.n_components = min(preprocessing.COMPONENTS, *source.shape)
+        estimator.fit(source)
+        with Runner(runtime_of(estimator)) as runner:
+            annotation.annotate(target, source, estimator.model_, runner)
     return estimator

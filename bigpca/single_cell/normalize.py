@@ -47,7 +47,10 @@ class Normaliser:
         out = values if getattr(block, "owned", False) and values.dtype == dtype else values.astype(dtype)
         if totals is not None:
             factors = np.divide(self.total or 1, totals, out=np.ones(len(totals)), where=totals > 0).astype(dtype)
-            out *= block.per_entry(SAMPLES, factors) if isinstance(block, SparseBlock) else factors[:, None]
+            if isinstance(block, SparseBlock):
+                block.with_data(out).scale(SAMPLES, factors)
+            else:
+                out *= factors[:, None]
         if self.function is not None:
             self.function(out, out=out)
         return block.with_data(out) if isinstance(block, SparseBlock) else DenseBlock(out, block.space, owned=True)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import numbers
+from contextlib import ExitStack
 
 import numpy as np
 
 from bigpca.blocks.statistics import Moments
+from bigpca.engine.cache import kept_view
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError, listing
 from bigpca.io.source import Source
@@ -30,8 +32,12 @@ def prepare(
     log1p: bool = False,
     gene_column: str | None = None,
     top_genes: int | None = None,
+    cache: bool | ExitStack = True,
 ) -> Source:
-    """Return the view that `bigpca.single_cell.prepare` describes, with its steps and notes."""
+    """Return the view that `bigpca.single_cell.prepare` describes, with its steps and notes.
+
+    With `cache`, counts that a pass here decodes are kept for later passes until `runner`, or that stack, is closed.
+    """
     _check_options(source, normalize_total, gene_column, top_genes)
     source = with_unique_names(source)
     names, n_genes = source.features.names, source.shape[1]
@@ -47,15 +53,20 @@ def prepare(
     steps: list[Step] = []
     notes: list[str] = []
 
+    sums_cells = normalize_total is True or bool(normalize_total and needs_totals(source))
+    ranks_genes = top_genes is not None and top_genes < n_genes
+    if cache and (sums_cells or ranks_genes):
+        enter = cache.enter_context if isinstance(cache, ExitStack) else runner.enter
+        source = enter(kept_view(source, runner.runtime.threads))
+
     total, totals = None, None
     if normalize_total:
-        if normalize_total is True or needs_totals(source):
-            totals = cell_totals(source, runner)
+        totals = cell_totals(source, runner) if sums_cells else None
         total = _median_total(totals) if totals is not None and normalize_total is True else float(normalize_total)
         steps.append(NormalizeTotal(total, n_genes, counts, None if names is None else sorted(names.tolist())))
         notes.append(f"Scaled each cell to a total of {total:g}.")
 
-    if top_genes is not None and top_genes < n_genes:
+    if top_genes and ranks_genes:
         # Genes are ranked on the linear scale, so values that are logarithms already are turned back.
         small_fractions = not counts and values.max(initial=0) < LARGEST_LOGARITHM
         logged = checks_scale(source) and small_fractions and not (normalize_total or log1p)

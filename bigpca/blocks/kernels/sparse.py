@@ -61,6 +61,31 @@ def power_sums(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, by_lin
 
 
 @Kernel
+def copy_if_exact(data: np.ndarray, out: np.ndarray) -> bool:
+    """Copy `data` to `out`, which has a small unsigned dtype, and return whether each value is the same there."""
+    most, wrong = np.iinfo(out.dtype).max, 0
+    for start in range(0, len(data), 4096):
+        part, target = data[start : start + 4096], out[start : start + 4096]
+        for p in range(len(part)):
+            value = part[p]
+            whole = np.int32(value) if (value >= 0) & (value <= most) else np.int32(0)
+            target[p] = whole
+            wrong |= whole != value
+        if wrong:
+            return False
+    return True
+
+
+@Kernel
+def scale_lines(data: np.ndarray, starts: np.ndarray, factors: np.ndarray) -> None:
+    """Multiply each line by its factor, in place."""
+    for i in range(len(factors)):
+        line, factor = data[starts[i] : starts[i + 1]], factors[i]
+        for p in range(len(line)):
+            line[p] *= factor
+
+
+@Kernel
 def write_out(data: np.ndarray, indices: np.ndarray, starts: np.ndarray, slots: np.ndarray, out: np.ndarray) -> None:
     """out[i, slots[j]] = each entry (i, j)."""
     for i in range(len(starts) - 1):
