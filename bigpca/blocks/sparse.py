@@ -111,7 +111,8 @@ class SparseBlock(Block):
         return self._take_lines(along)._take_indices(across)
 
     def copy(self) -> Self:
-        return type(self)((self.data.copy(), self.indices.copy(), self.starts), self.shape, self.axis, self.space)
+        lines = self.data.copy(), self.indices.copy(), self.starts.copy()
+        return type(self)(lines, self.shape, self.axis, self.space)
 
     def compact(self) -> Block:
         """Return the block with indices of two bytes if they fit, and small whole numbers in one or two."""
