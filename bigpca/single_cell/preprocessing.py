@@ -36,7 +36,7 @@ def prepare(
 ) -> Source:
     """Return the view that `bigpca.single_cell.prepare` describes, with its steps and notes.
 
-    With `cache`, counts that a pass here decodes are kept for later passes until `runner`, or that stack, is closed.
+    With `cache`, sparse counts that are decoded here are kept for later passes until `runner`, or that stack, closes.
     """
     _check_options(source, normalize_total, gene_column, top_genes)
     source = with_unique_names(source)
@@ -55,7 +55,8 @@ def prepare(
 
     sums_cells = normalize_total is True or bool(normalize_total and needs_totals(source))
     ranks_genes = top_genes is not None and top_genes < n_genes
-    if cache and (sums_cells or ranks_genes):
+    # Dense counts are nearly all zeros, which inflate faster than a scratch file could take them.
+    if cache and (sums_cells or ranks_genes) and source.storage.kind == "sparse":
         enter = cache.enter_context if isinstance(cache, ExitStack) else runner.enter
         source = enter(kept_view(source, runner.runtime.threads))
 

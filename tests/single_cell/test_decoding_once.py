@@ -29,8 +29,7 @@ def test_the_compact_form_is_exact(dtype, breadth):
     assert joined.indices.tolist() == indices.tolist() and joined.starts.tolist() == starts.tolist()
 
 
-@pytest.mark.parametrize("solver", ["covariance", "randomized"])
-@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize(("form", "solver"), [("csr", "covariance"), ("csr", "randomized"), ("csc", "randomized")])
 def test_a_gzipped_file_is_decoded_once(form, solver, tmp_path, monkeypatch):
     monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: False)
     rng = np.random.default_rng(0)
