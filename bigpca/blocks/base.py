@@ -203,23 +203,33 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, space: Workspace) -> 
     terms = len(b)
     if terms <= RUN + _RUNS:  # No more additions than in runs.
         return np.matmul(a, b, out=out)
-    if terms > RUN * _RUNS:
-        total = np.zeros(out.shape)
-        for start in range(0, terms, RUN * _RUNS):
-            total += product(a[:, start : start + RUN * _RUNS], b[start : start + RUN * _RUNS], out, space)
-        np.copyto(out, total, casting="same_kind")
-        return out
-    count = ceil_div(terms, RUN)
-    length = ceil_div(terms, count)  # Even runs: a short last one would cost as many additions as a long one.
-    whole = (count - 1) * length
-    np.matmul(a[:, whole:], b[whole:], out=out)
-    left = a[:, :whole].reshape(len(a), count - 1, length).swapaxes(0, 1)
-    right = b[:whole].reshape(count - 1, length, b.shape[1])
     batch = max(1, a.size // max(1, 8 * out.size))  # Runs a call. Their results take an eighth of the memory of `a`.
-    for start in range(0, count - 1, batch):
+    if terms <= RUN * _RUNS:
+        return _sum_of_runs(a, b, out, batch, space)
+    total = np.zeros(out.shape)
+    for start in range(0, terms, RUN * _RUNS):
+        total += _sum_of_runs(a[:, start : start + RUN * _RUNS], b[start : start + RUN * _RUNS], out, batch, space)
+    np.copyto(out, total, casting="same_kind")
+    return out
+
+
+def _sum_of_runs(a: np.ndarray, b: np.ndarray, out: np.ndarray, batch: int, space: Workspace) -> np.ndarray:
+    """Set `out` to a @ b, which has at most `_RUNS` runs of terms, multiplying `batch` runs in one call."""
+    count = ceil_div(len(b), RUN)
+    # Nearly even runs, since a short one costs as many additions as a long one. Each starts on a cache line.
+    length = 16 * ceil_div(len(b), 16 * count)
+    count = (len(b) - 1) // length
+    whole = count * length
+    np.matmul(a[:, whole:], b[whole:], out=out)
+    left = a[:, :whole].reshape(len(a), count, length).swapaxes(0, 1)
+    right = b[:whole].reshape(count, length, b.shape[1])
+    for start in range(0, count, batch):
         runs = slice(start, start + batch)
         parts = np.matmul(left[runs], right[runs], out=space.array("runs", (len(left[runs]), *out.shape), out.dtype))
-        out += parts[0] if len(parts) == 1 else parts.sum(axis=0)
+        if len(parts) == 1:
+            out += parts[0]
+        else:  # BLAS adds them twice as fast as NumPy.
+            out += (np.ones(len(parts), out.dtype) @ parts.reshape(len(parts), out.size)).reshape(out.shape)
     return out
 
 

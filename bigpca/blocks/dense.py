@@ -17,6 +17,7 @@ from bigpca.errors import BadValue, OutOfRange
 _RUN = 128  # Rows summed in the working precision before the sum moves to float64.
 _PRODUCTS = 16  # The same, for products of blocks.
 _LONG_ROW = 8192  # Entries. NumPy starts its loop again for each row, so shorter ones are taken several at once.
+_MANY_VECTORS = 32
 _GUESS_ROWS = 64  # Rows whose mean is the first guess at the block's.
 _CENTRING_SLACK = 32 * np.finfo(FLOAT32).eps  # In standard deviations. It enters a covariance squared.
 
@@ -38,7 +39,7 @@ class DenseBlock(Block):
 
     @classmethod
     def join(cls, blocks: Sequence[Self], axis: int) -> Self:
-        return cls(np.concatenate([block.values for block in blocks], axis), blocks[0].space, owned=True)
+        return cls(np.concatenate([block.to_array() for block in blocks], axis), blocks[0].space, owned=True)
 
     def transposed(self) -> DenseBlock:
         return DenseBlock(self.values.T, self.space, self.owned)
@@ -133,42 +134,46 @@ class DenseBlock(Block):
 
 
 class DenseStandardised(Standardised):
-    """Z held as a dense array."""
+    """Z held as a dense array times a `factor`, which is applied to the smaller side of a product."""
 
-    def __init__(self, values: np.ndarray, space: Workspace) -> None:
-        self.values, self.space = values, space
+    def __init__(self, values: np.ndarray, space: Workspace, factor: float = 1.0) -> None:
+        self.values, self.space, self.factor = values, space, factor
         self.shape = values.shape[0], values.shape[1]
 
     def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        out += self._product(self.values, vectors, "product")
+        out += _scaled(self._product(self.values, vectors, "product"), self.factor)
 
     def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        out += self._product(self.values.T, vectors, "product")
+        out += _scaled(self._product(self.values.T, vectors, "product"), self.factor)
 
     def projected(self, vectors: np.ndarray) -> np.ndarray:
         out = np.empty((self.shape[0], vectors.shape[1]), self.values.dtype)
-        return product(self.values, vectors.astype(out.dtype, copy=False), out, self.space)
+        return _scaled(product(self.values, vectors.astype(out.dtype, copy=False), out, self.space), self.factor)
 
     @classmethod
     def sum_gram_times(cls, blocks: Iterable[Self], side: int, vectors: np.ndarray) -> np.ndarray:
         """Round `vectors` once, and add several products before moving their sum to float64.
 
         A block that fits the processor's cache is no larger than `vectors`, so doing either for each block would be
-        slow.
+        slow. Many vectors are summed as rows, since BLAS then reads a block of long rows in its own order.
         """
-        total, rounded, recent = np.zeros(vectors.shape), vectors, vectors
+        as_rows = vectors.shape[1] >= _MANY_VECTORS and len(vectors) >= _LONG_ROW
+        shape = vectors.shape[::-1] if as_rows else vectors.shape
+        total, rounded, recent = np.zeros(shape), vectors, vectors
         for number, block in enumerate(blocks):
             z = block.values if side == FEATURES else block.values.T
             if number == 0:
-                rounded, recent = vectors.astype(z.dtype, copy=False), np.zeros(vectors.shape, z.dtype)
-            recent += block._product(z.T, block._product(z, rounded, "inner"), "product")
+                rounded, recent = vectors.astype(z.dtype, copy=False), np.zeros(shape, z.dtype)
+            inner = _scaled(block._product(z, rounded, "inner"), block.factor**2)
+            recent += block._product(inner.T, z, "product") if as_rows else block._product(z.T, inner, "product")
             if number % _PRODUCTS == _PRODUCTS - 1:
                 total += recent
                 recent[:] = 0
         total += recent
-        return total
+        return total.T if as_rows else total
 
     def dense(self) -> np.ndarray:
+        self.values, self.factor = _scaled(self.values, self.factor), 1.0
         return self.values
 
     def _product(self, z: np.ndarray, vectors: np.ndarray, name: str) -> np.ndarray:
@@ -178,6 +183,11 @@ class DenseStandardised(Standardised):
             np.copyto(rounded, vectors, casting="same_kind")
             vectors = rounded
         return product(z, vectors, self.space.array(name, (len(z), vectors.shape[1]), z.dtype), self.space)
+
+
+def _scaled(values: np.ndarray, factor: float) -> np.ndarray:
+    """Multiply `values` by `factor` in place, and return them."""
+    return values if factor == 1 else np.multiply(values, factor, out=values)
 
 
 def _difference(values: np.ndarray, step: np.ndarray, out: np.ndarray) -> None:

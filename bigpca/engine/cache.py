@@ -35,10 +35,12 @@ from bigpca.resources import permitted_memory, scratch_folder, trim_heap
 
 # Rates are bytes of blocks a second from one thread, as in `Storage.rate`.
 SLOW_ENOUGH_TO_CACHE = PLAIN_RATE / 2  # On one machine, faster storage is left to the page cache.
+_SLOW_ENOUGH_TO_KEEP = PLAIN_RATE / 5  # For a single further read. Fresh memory itself fills at 2 GB a second or so.
 _SLOW_PACKED = PLAIN_RATE / 4  # A scratch file beats decoding packed blocks at this rate or less...
 _SLOW_UNPACKED = PLAIN_RATE / 10  # ...and dense or sparse ones, which are far larger, at this.
 _SCRATCH_RATE = 2e9  # Of a scratch file that the page cache holds.
 _DISK_RATE = 1e9  # Of one that it cannot hold, for all threads together.
+_MOST_FILES = 16
 _BLOCK_OVERHEAD = 1000  # Bytes of Python objects around a block's arrays.
 
 TileKey = tuple[int, int, int, int]
@@ -239,6 +241,13 @@ class ScratchSpace:
         self._descriptor = file.fileno()
         weakref.finalize(self, file.close)
 
+    def another(self) -> ScratchSpace:
+        """Return a further file, which leaves as much of the disk free as this one does."""
+        other = ScratchSpace(self._writable)
+        if self._writable:
+            other._least_free = self._least_free
+        return other
+
     def write(self, offset: int, data: memoryview) -> bool:
         """Write `data` at `offset`, and return whether that was done."""
         try:
@@ -271,12 +280,17 @@ class ScratchSpace:
 
 
 class _TileFile:
-    """Dense or sparse blocks in a scratch file. A block is found only by the very tile that it was written for."""
+    """Dense or sparse blocks in scratch files. A block is found only by the very tile that it was written for.
+
+    Each writing thread has a file, up to `_MOST_FILES`, since the system lets only one at a time write to each.
+    """
 
     def __init__(self) -> None:
-        self._file = ScratchSpace(writable=not is_in_memory(scratch_folder()))
-        self._index: dict[TileKey, tuple[bytes, int, list[int]]] = {}  # Pickle without arrays, offset, their sizes.
-        self._end = 0
+        self._files = [ScratchSpace(writable=not is_in_memory(scratch_folder()))]
+        self._ends = [0]
+        self._file_numbers: dict[int, int] = {}  # By thread.
+        # The pickle without its arrays, and their file, offset and sizes.
+        self._index: dict[TileKey, tuple[bytes, ScratchSpace, int, list[int]]] = {}
         self._lock = threading.Lock()
 
     def write(self, tile: Tile, block: Block) -> None:
@@ -286,26 +300,31 @@ class _TileFile:
         outline = pickle.dumps(block, protocol=5, buffer_callback=buffers.append)
         sizes = [buffer.raw().nbytes for buffer in buffers]
         with self._lock:
-            start = offset = self._end
-            self._end += sum(map(_padded, sizes))
+            number = self._file_numbers.setdefault(threading.get_ident(), len(self._file_numbers) % _MOST_FILES)
+            if number == len(self._files):
+                self._files.append(self._files[0].another())
+                self._ends.append(0)
+            file = self._files[number]
+            start = offset = self._ends[number]
+            self._ends[number] += sum(map(_padded, sizes))
         for buffer, size in zip(buffers, sizes, strict=True):
-            if not self._file.write(offset, buffer.raw()):
+            if not file.write(offset, buffer.raw()):
                 return
             offset += _padded(size)
-        self._index[tile_key(tile)] = outline, start, sizes
+        self._index[tile_key(tile)] = outline, file, start, sizes
 
     def read(self, tile: Tile, space: Workspace, mapped: bool) -> Block | None:
         """Return the block of `tile`, or None. If it is `mapped`, a part of it takes only that part's memory."""
         if tile_key(tile) not in self._index:
             return None
-        outline, offset, sizes = self._index[tile_key(tile)]
+        outline, file, offset, sizes = self._index[tile_key(tile)]
         buffers: list[Any] = []
         for number, size in enumerate(sizes):
             if mapped:
-                buffers.append(self._file.map(offset, size))
+                buffers.append(file.map(offset, size))
             else:  # Most dense sources read into the buffer "read" too.
                 buffers.append(space.array(f"cached {number}" if number else "read", (size,), np.uint8))
-                self._file.read(offset, buffers[-1])
+                file.read(offset, buffers[-1])
             offset += _padded(size)
         block: Block = pickle.loads(outline, buffers=buffers)
         block.space = space
@@ -440,7 +459,7 @@ def kept_view(source: Source, threads: int = 0) -> Iterator[Source]:
     that is packed, or is fast to decode, is yielded as it is.
     """
     storage = source.storage
-    is_slow_file = storage.rate < SLOW_ENOUGH_TO_CACHE and source.traits.files and not isinstance(source, DaskSource)
+    is_slow_file = storage.rate < _SLOW_ENOUGH_TO_KEEP and source.traits.files and not isinstance(source, DaskSource)
     if storage.kind == "packed" or not is_slow_file or isinstance(source, KeptSource):
         yield source
         return

@@ -99,7 +99,7 @@ def standardising(
     def standardised() -> StandardisedBlocks:
         for tile, block in blocks:
             if isinstance(rule, Scaling):
-                scaling = rule.take(tile.columns)
+                scaling = rule if tile.shape[1] == len(rule.centre) else rule.take(tile.columns)
             else:
                 own = block.moments(dtype, rule.missing_ok)
                 scaling = rule.scaling(own, rule.fill(own))

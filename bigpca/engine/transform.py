@@ -37,9 +37,9 @@ def scores(source: Source, model: Model, runner: Runner, lazy: bool = False) -> 
         unscorable = np.zeros(0, bool)
     else:
         unscorable = field.check_scores(source, matched, model.n_features - matched.n_features, runner)
-    is_double = source.dtype.kind == "f" and source.dtype.itemsize > 4
+    precision = FLOAT64 if source.storage.is_double else np.dtype(matched.precision)
     weights = matched.components.T / matched.score_scale if matched.whiten else matched.components.T
-    projection = Projection(matched.scaling, weights, FLOAT64 if is_double else np.dtype(matched.precision))
+    projection = Projection(matched.scaling, weights, precision)
     result = project(source, projection, runner, result_dtype(source), lazy)
     if unscorable.any():
         note = field.note_unscorable(source, unscorable)

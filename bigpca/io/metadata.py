@@ -67,6 +67,11 @@ class Storage:
         """Bytes that a cache of the whole matrix would take."""
         return self.shape[0] * self.shape[1] * self.code_bytes or self.nbytes
 
+    @property
+    def is_double(self) -> bool:
+        """Whether the values were stored with more digits than float32 has."""
+        return self.dtype.kind == "f" and self.dtype.itemsize > 4 and not self.code_bytes
+
     def transposed(self) -> Storage:
         return replace(
             self, shape=self.shape[::-1], chunk_shape=self.chunk_shape[::-1], axes=tuple(1 - a for a in self.axes)

@@ -253,7 +253,7 @@ def describe_request(request: Request) -> tuple[str, str]:
 
 def natural_dtype(storage: Storage) -> np.dtype:
     """The precision that a fit starts in: float64 for float64 input and for brief work, and otherwise float32."""
-    if storage.dtype.kind == "f" and storage.dtype.itemsize > 4:
+    if storage.is_double:
         return FLOAT64
     flops = costs.entries(storage) * (min(storage.shape) + 30)  # Reading an entry costs about 30.
     return FLOAT64 if storage.kind == "dense" and flops < BRIEF_FLOPS else FLOAT32

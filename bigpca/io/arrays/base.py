@@ -11,12 +11,14 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bigpca.blocks.base import Workspace, ceil_div
+from bigpca.blocks.base import Block, Workspace, ceil_div
 from bigpca.blocks.dense import DenseBlock
+from bigpca.blocks.quantised import Quantisation, QuantisedBlock
 from bigpca.errors import InputError, listing
 from bigpca.io.location import BATCH_BYTES, Location, bytes_of, fill, read_into, remote_scratch
 from bigpca.io.metadata import PLAIN_RATE, SLOW_RATE, Storage, Tile, Traits
@@ -66,6 +68,7 @@ class StoredArray(ABC):
     scratch: int = 0
     records: tuple[Note, ...] = ()  # Notes on parts that were never written.
     linked: tuple[Location, ...] = ()  # Files that hold its entries, other than the one that was opened.
+    quantised: tuple[StoredArray, Quantisation] | None = None  # The small integers behind its values, if any.
 
     @property
     def held(self) -> int:
@@ -183,6 +186,8 @@ class ArraySource(Source):
         self.inner = math.prod(array.shape[2:])  # Features for each index of the second dimension.
         chunk_shape = min(array.chunk_shape[0], shape[0]), min(array.chunk_shape[1] * self.inner, shape[1])
         self.storage = Storage(shape, array.dtype, chunk_shape, rate=array.rate, scratch=array.scratch, held=array.held)
+        if array.quantised:
+            self.storage = replace(self.storage, code_bytes=array.quantised[0].dtype.itemsize)
         grid = array.shape[1:] if len(array.shape) > 2 else None
         self.traits = Traits(
             files=(file, *array.linked) if file else (),
@@ -191,13 +196,15 @@ class ArraySource(Source):
             records=array.records,
         )
 
-    def read(self, tile: Tile, space: Workspace) -> DenseBlock:
+    def read(self, tile: Tile, space: Workspace) -> Block:
         first, last = tile.columns.start // self.inner, ceil_div(tile.columns.stop, self.inner)
         box = (tile.rows, slice(first, last), *(slice(0, size) for size in self.array.shape[2:]))
-        out = space.array("read", tuple(part.stop - part.start for part in box), self.dtype)
-        self.array.read(box, out, space)
+        array, quantisation = self.array.quantised or (self.array, None)
+        out = space.array("read", tuple(part.stop - part.start for part in box), array.dtype)
+        array.read(box, out, space)
         skip = tile.columns.start - first * self.inner
-        return DenseBlock(out.reshape(len(out), -1)[:, skip : skip + tile.shape[1]], space, owned=True)
+        out = out.reshape(len(out), -1)[:, skip : skip + tile.shape[1]]
+        return QuantisedBlock(out, quantisation, space) if quantisation else DenseBlock(out, space, owned=True)
 
 
 _MEMORY_RATE = 2e10  # Bytes a second.

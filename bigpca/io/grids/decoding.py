@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, FLOAT64, Workspace
+from bigpca.blocks.quantised import Linear, Quantisation
 from bigpca.errors import InputError, brief, optional
 from bigpca.io.arrays.base import Box, StoredArray
 
@@ -26,6 +27,7 @@ NETCDF_LOCK = threading.RLock()  # The NetCDF C library is not safe on threads.
 CODING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 _RANGES = ("valid_range", "valid_min", "valid_max")
 _MOST_TESTS = 8  # With more comparisons of each entry, a table or the library is faster.
+_LARGEST_OFFSET = 2**24  # In steps of the scale. With a larger one, float64's rounding of the values starts to show.
 _SLAB = 65_536  # Entries decoded at once.
 _SCRATCH = 64 * _SLAB  # Bytes: a table, and the library's copies of a slab.
 
@@ -90,6 +92,18 @@ class Decoder:
         for start in range(0, len(given), _SLAB):
             method(given[start : start + _SLAB].astype(self.stored, copy=False), results[start : start + _SLAB])
         return out
+
+    @property
+    def quantisation(self) -> Quantisation | None:
+        """What the entries stand for, if they are integers of one or two bytes."""
+        if self.stored.itemsize > 2:
+            return None
+        method = _method(self)[0]
+        if not isinstance(method, partial):
+            return Quantisation(self, None)
+        tests, scale, offset = method.args
+        in_range = 1e-9 < abs(scale) < 1e9 and abs(offset) <= _LARGEST_OFFSET * abs(float(scale))
+        return Quantisation(self, Linear(float(scale), float(offset), tuple(tests)) if in_range else None)
 
     def by_library(self, entries: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -190,6 +204,8 @@ class DecodedArray(StoredArray):
         self.scratch = inner.scratch + _SCRATCH
         self.shape, self.chunk_shape, self.rate = inner.shape, inner.chunk_shape, inner.rate
         self.records, self.linked = inner.records, inner.linked
+        if quantisation := decoder.quantisation:
+            self.quantised = inner, quantisation
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         entries = out if self.inner.dtype == self.dtype else space.array("stored entries", out.shape, self.inner.dtype)

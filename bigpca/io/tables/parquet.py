@@ -29,7 +29,7 @@ from bigpca.io.join import join, touched
 from bigpca.io.labels import TEXT, Labels
 from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
-from bigpca.io.metadata import SLOW_RATE, Storage, Tile, spans
+from bigpca.io.metadata import COMPRESSED_RATE, SLOW_RATE, Storage, Tile, spans
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
 from bigpca.io.streams import in_order
@@ -49,6 +49,7 @@ _FEWEST_COLUMNS = 4
 _MOST_COLUMNS = 256
 _DECODING_BYTES = 30_000_000
 _DECODING_RATE = 5e8  # Bytes a second.
+_LIGHT_COMPRESSIONS = ("UNCOMPRESSED", "SNAPPY", "LZ4", "LZ4_RAW", "ZSTD")
 
 # The folder in which each format keeps its log, beside or above its data files.
 _LOG_FOLDERS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "_spark_metadata": "a Spark streaming"}
@@ -190,9 +191,15 @@ class _RowGroups(Source):
             shape,
             table.dtype,
             chunk_shape=(max(heights), max(column.width for column in table.features)),
-            rate=_DECODING_RATE if location.local else SLOW_RATE,
+            rate=self._decoding_rate() if location.local else SLOW_RATE,
             scratch=min(_DECODING_BYTES, 8 * shape[0] * shape[1] * table.dtype.itemsize),
         )
+
+    def _decoding_rate(self) -> float:
+        """Return the bytes a second that a thread decodes. One column under a light compression is the quickest."""
+        group = self.metadata.row_group(0)
+        light = self.row_major and group.column(group.num_columns - 1).compression in _LIGHT_COMPRESSIONS
+        return COMPRESSED_RATE if light else _DECODING_RATE
 
     def cuts(self, axis: int, size: int) -> list[int]:
         """Return edges that join small row groups, and divide large ones evenly."""
