@@ -90,7 +90,9 @@ def write_climate(stem: Path, days: int, latitudes: int, seed: int) -> None:
     latitude = np.linspace(90, -90, shape[0])
     with netCDF4.Dataset(f"{stem}.nc", "w") as file:
         axes = {"time": np.arange(days), "latitude": latitude, "longitude": np.arange(shape[1]) * 360 / shape[1]}
-        for (name, values), unit in zip(axes.items(), ("days since 1980-01-01", "degrees_north", "degrees_east")):
+        for (name, values), unit in zip(
+            axes.items(), ("days since 1980-01-01", "degrees_north", "degrees_east"), strict=True
+        ):
             file.createDimension(name, len(values))
             file.createVariable(name, "f8", name)[:] = values
             file[name].units = unit
@@ -109,7 +111,7 @@ def write_vectors(stem: Path, n: int, d: int, seed: int) -> None:
 
     stem.mkdir(exist_ok=True)
     start, blocks = 0, dense_blocks(n, d, seed)
-    for shard, group in enumerate(iter(lambda: [b for _, b in zip(range(6), blocks)], [])):
+    for shard, group in enumerate(iter(lambda: [b for _, b in zip(range(6), blocks, strict=False)], [])):
         x = np.concatenate(group)
         lists = pa.ListArray.from_arrays(np.arange(0, x.size + 1, d, dtype="i4"), x.ravel())
         table = pa.table({"id": [f"doc{i}" for i in range(start, start + len(x))], "embedding": lists})

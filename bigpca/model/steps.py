@@ -47,9 +47,13 @@ class Step:
 
     @property
     def record(self) -> Record:
-        """The step as JSON. Parameters that are None are left out."""
-        parameters = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {"step": self.name} | {name: value for name, value in parameters.items() if value is not None}
+        """The step as JSON. A parameter is left out if both it and its default are None."""
+        record: Record = {"step": self.name}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                record[field.name] = value
+        return record
 
     def is_valid(self) -> bool:
         """Return whether the parameters, which may come from a damaged file, have usable types and values."""

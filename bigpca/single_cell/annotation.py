@@ -138,16 +138,26 @@ def _add_to_store(path: Path, elements: dict[str, Any]) -> None:
         for parent, name in _PLACES.items():
             _write(new, parent, {name: elements[parent]})
         for parent, name in _PLACES.items():
-            keep_permissions(folder / "new" / parent / name, path / parent / name)
+            replaced = path / parent / name  # A new element follows the permissions of `obs`.
+            keep_permissions(folder / "new" / parent / name, replaced if replaced.exists() else path / "obs")
             if not (path / parent).exists():
+                keep_permissions(folder / "new" / parent, path / "obs")
                 os.replace(folder / "new" / parent, path / parent)
                 continue
-            if (path / parent / name).exists():
-                os.replace(path / parent / name, folder / "new" / f"old {name}")
-            os.replace(folder / "new" / parent / name, path / parent / name)
+            aside = folder / "new" / f"old {name}"
+            try:
+                if replaced.exists():
+                    os.replace(replaced, aside)
+                os.replace(folder / "new" / parent / name, replaced)
+            finally:
+                if aside.exists() and not replaced.exists():  # Stopped between the two moves.
+                    os.replace(aside, replaced)
         shutil.rmtree(folder / "new")
     if consolidated:
+        modes = {file: file.stat().st_mode for file in path.iterdir() if file.is_file()}
         zarr.consolidate_metadata(path)
+        for file, mode in modes.items():  # Zarr replaces these files with new ones.
+            file.chmod(mode)
 
 
 def _open_store(path: Path) -> Any:

@@ -105,3 +105,14 @@ def test_saving_replaces_nothing_but_a_model(tmp_path):
     pca.save(tmp_path / "model.npz")
     pca.leading(1).save(tmp_path / "model.npz")
     assert bigpca.load(tmp_path / "model.npz").n_components_ == 1
+
+
+def test_the_labels_of_an_output_that_is_a_link_follow_it(tmp_path):
+    import pandas as pd
+
+    x = np.random.default_rng(0).normal(size=(9, 3))
+    (link := tmp_path / "link.npy").symlink_to("real.npy")
+    pca = bigpca.PCA(2).fit(x)
+    pca.transform(pd.DataFrame(x, [f"s{i}" for i in range(9)]), out=link)
+    pca.transform(x[::-1], out=link)
+    assert (tmp_path / "real.npy.samples.tsv").read_text().split() == ["row", *map(str, range(9))]

@@ -77,7 +77,7 @@ def test_the_summary_counts_absent_chunks_and_no_output_holds_credentials(bucket
     arguments = ["fit", f"{bucket.url}/x.zarr", "-k", "2", "-o", str(tmp_path / "out"), "--memory", "8GB", *options]
     monkeypatch.setattr(sys, "argv", ["bigpca", *arguments])
     commands.main(arguments, standalone_mode=False)
-    assert "Chunks absent from x.zarr, and read as 0: 1 of 3." in capsys.readouterr().out
+    assert "Chunks that are absent, and read as 0: 1 of 3." in capsys.readouterr().out
     assert not any(b"dummy" in file.read_bytes() for file in (tmp_path / "out").rglob("*") if file.is_file())
 
 

@@ -68,8 +68,13 @@ def writer_for(path: Path, inputs: list[str]) -> Writer:
         raise InputError(f"The output {path} exists and holds other data, which would be lost. Choose another path.")
     if path.suffix.lower() not in _NAMELESS:
         return writer
-    refuse_inputs(_labels_path(path), inputs)
-    return partial(_write_with_labels, writer, _labels_path(path).exists())
+    labels = _labels_path(path.resolve())  # An output that is a link is written where it points, and so are its labels.
+    if _labels_path(path).exists() and _labels_path(path).resolve() != labels.resolve():
+        raise InputError(
+            f"{path} is a link, so {_labels_path(path)} would keep other samples' names. Delete that file."
+        )
+    refuse_inputs(labels, inputs)
+    return partial(_write_with_labels, writer, labels.exists())
 
 
 def _labels_path(path: Path) -> Path:

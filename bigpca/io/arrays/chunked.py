@@ -212,13 +212,11 @@ def split_box(box: Box, chunks: tuple[int, ...], most: int) -> Iterator[tuple[Bo
         yield tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, place, strict=True)), place
 
 
-def absence_notes(written: int, total: int, name: object, fill: object, reason: str) -> tuple[Note, ...]:
+def absence_notes(written: int, total: int, fill: object, reason: str) -> tuple[Note, ...]:
     """Return a note if fewer than `total` chunks were written."""
     if written >= total:
         return ()
-    return (
-        Note(f"Chunks absent from {name}, and read as {fill}: {total - written:,} of {total:,}. {reason}", "change"),
-    )
+    return (Note(f"Chunks that are absent, and read as {fill}: {total - written:,} of {total:,}. {reason}", "change"),)
 
 
 def _overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ _COMPRESSORS = {h5py.h5z.FILTER_DEFLATE: "zlib", 32001: "blosc", 32015: "zstd"} 
 _SNAPPY = 3  # Among Blosc's compressors. Numcodecs is built without it.
 _SMALLEST_DIRECT_CHUNK = 16_384  # Bytes.
 _MOST_DIRECT_CHUNKS = 1_000_000  # The addresses of all chunks go to every worker.
+_DEEPEST_NESTING = 32  # Of virtual datasets within virtual datasets.
 _CHUNKS_A_CALL = 256  # HDF5 builds several kilobytes of selections for each chunk of a read.
 _CACHE_BYTES = 12_000_000  # HDF5's chunk cache, and the part of the chunk index that it has read.
 
@@ -148,11 +150,10 @@ def _extents_agree(dataset: h5py.Dataset, location: Location, extents: np.ndarra
     return True
 
 
-def _absence_notes(dataset: h5py.Dataset, location: Location | None, written: int) -> tuple[Note, ...]:
+def _absence_notes(dataset: h5py.Dataset, written: int) -> tuple[Note, ...]:
     total = math.prod(grid_shape(dataset.shape, dataset.chunks)) if dataset.chunks else 1
-    name = f"{dataset.name} in {location.name}" if location else dataset.name
     reason = "They were never written: check that the program that made the file ran to its end."
-    return absence_notes(written, total, name, dataset.fillvalue, reason)
+    return absence_notes(written, total, dataset.fillvalue, reason)
 
 
 def _damaged(location: Location | None, cause: object) -> InputError:
@@ -165,7 +166,7 @@ class _DirectChunks(ChunkedArray):
     def __init__(self, dataset: h5py.Dataset, location: Location, coding: Coding, extents: np.ndarray) -> None:
         super().__init__(location, dataset.shape, dataset.dtype, coding, dataset.fillvalue)
         self.extents = extents
-        self.records = _absence_notes(dataset, location, int(np.count_nonzero(extents[..., 0])))
+        self.records = _absence_notes(dataset, int(np.count_nonzero(extents[..., 0])))
 
     def address(self, index: Index, space: Workspace) -> Address | None:
         offset, size = self.extents[index].tolist()
@@ -191,7 +192,7 @@ class LibraryArray(StoredArray):
             self.records = _unmapped_notes(dataset)
         elif dataset.size and not dataset.external:
             written = dataset.id.get_num_chunks() if dataset.chunks else bool(dataset.id.get_storage_size())
-            self.records = _absence_notes(dataset, location, written)
+            self.records = _absence_notes(dataset, written)
 
     def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
         if not out.size:
@@ -216,24 +217,38 @@ class LibraryArray(StoredArray):
                 raise _damaged(self.location, error) from error
 
 
-def _linked_files(dataset: h5py.Dataset, location: Location | None) -> tuple[Location, ...]:
-    """Return the other files of a virtual or externally stored dataset, or raise if a part is missing."""
+def _linked_files(dataset: h5py.Dataset, location: Location | None, depth: int = 0) -> tuple[Location, ...]:
+    """Return the other files of a virtual or externally stored dataset and of its parts, or raise if one is missing."""
     if not (dataset.is_virtual or dataset.external):
         return ()
     what = f"{dataset.name} in {location or 'the HDF5 file'}"
+    if depth > _DEEPEST_NESTING:
+        raise InputError(f"{what} is virtual, and seems to be a part of itself. Write it again.")
     sources = dataset.virtual_sources() if dataset.is_virtual else []
     if location and not location.local and (dataset.external or any(source.file_name != "." for source in sources)):
         raise _not_by_url(what)
     found = _raw_files(dataset, what)
     for name, key in dict.fromkeys((source.file_name, source.dset_name) for source in sources):
-        if "%b" in name + key:  # A pattern: the dataset ends where its files do.
+        if "%b" in name + key:  # A pattern: the dataset ends where its parts do.
+            found += _numbered_files(name, dataset, what)
             continue
         file = None if name == "." else _find_linked(name, "HDF5_VDS_PREFIX", dataset, what, beside=True)
         with open_hdf5(file) if file else contextlib.nullcontext(dataset.file) as source:
             if not isinstance(source.get(key), h5py.Dataset):
                 raise InputError(f"{what} is virtual, and its part {key} is missing from {file or 'it'}. Restore it.")
-        found += [file] if file else []
+            found += [file] if file else []
+            found += _linked_files(source[key], file or location, depth + 1)
     return tuple(dict.fromkeys(found))
+
+
+def _numbered_files(pattern: str, dataset: h5py.Dataset, what: str) -> list[Location]:
+    """Return the files that a virtual dataset names by `pattern`, in which %b counts from 0 until one is absent."""
+    found: list[Location] = []
+    names = (pattern.replace("%b", str(number)) for number in itertools.count()) if "%b" in pattern else [pattern]
+    with contextlib.suppress(InputError):
+        for name in names:
+            found.append(_find_linked(name, "HDF5_VDS_PREFIX", dataset, what, beside=True))
+    return found
 
 
 def _not_by_url(what: str) -> InputError:

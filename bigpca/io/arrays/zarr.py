@@ -203,8 +203,7 @@ def _list_chunks(array: Any, folder: Location | None, shards: Shards | None) -> 
     if shards:
         grid = grid_shape(array.shape, array.chunks)
         written, total = sum(_chunks_in_shards(array, files, found, shards, grid)), math.prod(grid)
-    name = folder.name if folder else files.name
-    return files, absence_notes(written, total, name, array.fill_value or 0, _REASON)
+    return files, absence_notes(written, total, array.fill_value or 0, _REASON)
 
 
 def _keys(array: Any, folder: Location | None, files: Files) -> Iterable[str]:

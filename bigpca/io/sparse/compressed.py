@@ -88,7 +88,9 @@ class SparseSource(Source):
             copies=_SLACK * entry_bytes / (dtype.itemsize + 4),
         )
         notes = tuple(note for array in stored for note in array.records)
-        self.traits = Traits(files=(file,) if file else (), local=file is None, records=notes)
+        linked = [other for array in stored for other in array.linked]
+        files = tuple(dict.fromkeys([file, *linked])) if file else ()
+        self.traits = Traits(files=files, local=file is None, records=notes)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         """Return edges that are `size` lines apart, or closer where the lines are fuller than on average."""
