@@ -42,7 +42,7 @@ def from_object(
     if in_memory and not hasattr(data, "columns"):  # A single column, which may hold a vector for each sample.
         return MemorySource(np.asarray(data))
     try:
-        with _batch_reader(data) as reader:
+        with _with_plain_floats(_batch_reader(_without_int128(data))) as reader:
             unread = filter(len, reader)
             head = reader.read_all() if in_memory else _first_rows(unread, reader.schema)
             if not head.num_rows:
@@ -64,8 +64,31 @@ def from_object(
             else:
                 source, labels = _copy_to_scratch(chain(batches, unread), table, limits)
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"Cannot read the {type(data).__name__} as a table of Arrow ({brief(error)}).") from error
+        raise InputError(
+            f"Cannot read the {type(data).__name__} as a table of Arrow ({brief(error)}). "
+            "If a column has a type that Arrow lacks, convert it or leave it out."
+        ) from error
     return select_rows(table.with_metadata(source, labels), _WHERE, drop_rows, keep_summaries)
+
+
+def _without_int128(data: Any) -> Any:
+    """Return a Polars frame with its 128-bit integers, which Arrow lacks, as text, in which they lose no digit."""
+    if not type(data).__module__.startswith("polars."):
+        return data
+    wide = [name for name, dtype in data.collect_schema().items() if str(dtype) in ("Int128", "UInt128")]
+    return data.cast(dict.fromkeys(wide, str)) if wide else data
+
+
+def _with_plain_floats(reader: Any) -> Any:
+    """Return `reader` with dictionaries of floats decoded. They are features, unless they are pandas' categories."""
+    schema = reader.schema
+    encoded = [(i, field) for i, field in enumerate(schema) if pa.types.is_dictionary(field.type)]
+    described = (schema.pandas_metadata or {}).get("columns", []) if encoded else []
+    categories = {column.get("field_name") for column in described if column["pandas_type"] == "categorical"}
+    for position, field in encoded:
+        if pa.types.is_floating(field.type.value_type) and field.name not in categories:
+            schema = schema.set(position, field.with_type(field.type.value_type))
+    return reader if schema == reader.schema else reader.cast(schema)
 
 
 def _batch_reader(data: Any) -> Any:

@@ -79,10 +79,13 @@ def map_dask(frame: Any, view: Callable[[Source], Source], read: Callable[[Sourc
 
     The result is a Dask array or, if `framed`, a Dask frame with the same index and divisions.
     """
+    from dask.dataframe.utils import meta_nonempty
+
     from bigpca.io.tables import partitions
 
     table = _FrameColumns(_dask_head(frame))
-    example = view(_FrameSource(frame._meta_nonempty, table))  # Columns that are absent are reported now.
+    made_up = meta_nonempty(frame._meta.reset_index(drop=True))  # Dask cannot make up every kind of index.
+    example = view(_FrameSource(made_up, table))  # Columns that are absent are reported now.
     empty = np.empty((0, example.shape[1]), example.dtype)
 
     def values(partition: Any) -> np.ndarray:

@@ -10,13 +10,14 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
 from bigpca.blocks.base import FLOAT64
 from bigpca.errors import InputError
-from bigpca.io.arrays.base import ArraySource
+from bigpca.io.arrays.base import STORED_ROWS, ArraySource
 from bigpca.io.labels import Labels, as_text, extend, from_cells, has_formulas
 from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
@@ -26,7 +27,7 @@ from bigpca.io.streams import in_order
 from bigpca.io.tables import arrow
 from bigpca.io.tables.checks import RowFilter, check_rounding, checked_labels, refuse_tally_rows
 from bigpca.io.tables.columns import Column, Names, Roles, assign_roles, feature_names, find_columns
-from bigpca.io.tables.summary_rows import SummaryFinder, Totals
+from bigpca.io.tables.summary_rows import LargestRows, SummaryFinder, Totals, refuse_summary_columns
 from bigpca.io.tables.text_layout import Layout, decimal_mark, find_layout
 from bigpca.io.tables.text_lines import first_lines, line_blocks, without_footer
 from bigpca.io.tables.text_parser import ParsedBlock, Parser
@@ -50,8 +51,14 @@ def open_file(
     header_rows: int | None = None,
     footer_rows: int = 0,
     drop_rows: Names = None,
+    sample_dims: object = None,
 ) -> Source:
-    """Parse a text table, and return its rows of data as a source. The options are those of `bigpca.open`."""
+    """Parse a text table, and return its rows of data as a source. The options are those of `bigpca.open`.
+
+    `sample_dims` is `STORED_ROWS` if the table is going to be transposed.
+    """
+    if sample_dims is not None and sample_dims is not STORED_ROWS:
+        raise InputError(f"The option sample_dims does not apply to {location}. If its columns are samples, transpose.")
     if header_rows is not None:
         _check_count("header_rows", header_rows, 1)
     _check_count("footer_rows", footer_rows, 0)
@@ -64,8 +71,10 @@ def open_file(
     if keep_summaries:
         return table.source(slice(0, table.totals.rows))
     refuse_tally_rows(Labels(table.labels), location)
-    finder = SummaryFinder(table.read, table.totals, list(table.labels.values()), location)
-    rows, notes = finder.data_rows(header_known=header_rows is not None or not layout.has_header)
+    finder = SummaryFinder(table.read, table.totals, list(table.labels.values()), location, table.dropped)
+    rows, notes = finder.data_rows(header_known=header_rows is not None or not layout.has_header, largest=table.largest)
+    if sample_dims is STORED_ROWS:
+        refuse_summary_columns(table.read, rows, [column.name for column in table.features], location)
     return table.source(rows).with_notes(*notes)
 
 
@@ -86,11 +95,16 @@ class ParsedTable:
         self.scratch = ScratchFile()
         self.labels = {name: as_text([]) for name in roles.labels}
         self.totals = Totals.of(np.empty((0, len(self.features))))  # Of the rows that were stored.
+        self.largest = LargestRows(len(self.features))
+        self.dropped: list[int] = []  # The positions of the dropped rows, if there are no labels.
         self.rows_parsed = 0  # Including those that were dropped.
         self._row_bytes = len(self.features) * FLOAT64.itemsize
 
     def parse(self, encoding: str, decimal: str | None, drop_rows: Names, footer_rows: int = 0) -> None:
-        """Store the rows below the header, but not the last `footer_rows` or those with a label in `drop_rows`."""
+        """Store the rows below the header, but not the last `footer_rows` or those with a label in `drop_rows`.
+
+        In a table without labels, the rows go by the names row1, row2 and so on.
+        """
         if decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {decimal!r}.")
         parser = Parser(
@@ -114,13 +128,17 @@ class ParsedTable:
     def _append(self, block: ParsedBlock, row_filter: RowFilter) -> None:
         values = block.values
         labels = list(map(arrow.to_labels, block.labels))
+        positions = range(self.rows_parsed, self.rows_parsed + len(values))
         self.rows_parsed += len(values)
         if row_filter:
-            wanted = row_filter.wanted(labels, len(values))
+            wanted = row_filter.wanted(labels or [as_text(f"row{i + 1}" for i in positions)], len(values))
+            if not labels:
+                self.dropped += compress(positions, ~wanted)
             values = values[wanted]
             labels = [cells[wanted] for cells in labels]
         self.scratch.write_at(self.totals.rows * self._row_bytes, values)
         extend(self.labels, dict(zip(self.labels, labels, strict=True)), self.limits)
+        self.largest.add(values, self.totals.rows)
         self.totals += Totals.of(values)
 
     def read(self, rows: slice) -> np.ndarray:

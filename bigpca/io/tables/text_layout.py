@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress, groupby, islice, pairwise
+from itertools import compress, groupby, islice, pairwise, takewhile
 from statistics import median_low
 
 from bigpca.errors import InputError
@@ -64,15 +64,22 @@ def find_layout(
     width = _commonest(map(len, rows))
 
     names, first_row, first_data_row = _find_header(rows, line_numbers, width, header, where)
+    notes = []
     if header_rows:
         first_data_row = first_row + header_rows
-        if len(set(names)) < len(names):  # The names of groups stand over those of their columns.
+        names_repeat = len(set(names)) < len(names)
+        may_be_from_pandas = header_rows > 1 and (names_repeat or not names[0].strip())
+        index_names = _index_names(rows[first_data_row], names) if may_be_from_pandas and rows[first_data_row:] else []
+        if names_repeat:  # The names of groups stand over those of their columns.
             levels = (row for row in rows[first_row + 1 : first_data_row] if len(row) == width)
             names = [" ".join(filter(None, map(str.strip, cells))) for cells in zip(names, *levels, strict=True)]
+        if index_names:
+            names = index_names + names[len(index_names) :]
+            notes.append(Note(f"Line {line_numbers[first_data_row]} has no values, and names the columns of labels."))
+            first_data_row += 1
     if first_data_row >= len(rows):
         raise InputError(f"{where} has a header and no rows.")
 
-    notes = []
     if first_row:
         notes.append(Note(f"The table begins on line {line_numbers[first_row]}: what is above it was skipped."))
     if names:
@@ -196,6 +203,13 @@ def _find_header(
             raise _header_or_data_error(where, line, row)
         raise row_width_error(where, line, len(row), width)
     return names, first_row, first_data_row
+
+
+def _index_names(row: Row, header: Row) -> Row:
+    """Return the names in `row` if it is the line on which pandas names its index, below a header of several rows."""
+    filled = list(takewhile(str.strip, row))
+    rest_is_blank = not "".join(row[len(filled) :] + header[1 : len(filled)]).strip()
+    return filled if rest_is_blank and len(row) == len(header) and all(map(is_word, filled)) else []
 
 
 def _looks_like_data(row: Row, width: int, has_header: bool) -> bool:

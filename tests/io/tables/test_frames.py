@@ -182,3 +182,27 @@ def test_a_stream_that_was_read_already_is_refused():
     pca = bigpca.PCA(2).fit(stream := pa.table(FRAME).to_reader())
     with pytest.raises(bigpca.InputError, match="only once"):
         pca.transform(stream)
+
+
+@pytest.mark.parametrize("container", ["default", "pandas"])
+def test_a_dask_frame_with_an_index_of_intervals_is_transformed(container):
+    frame = FRAME[FEATURES].set_axis(pd.interval_range(0, 60))
+    pca = bigpca.PCA(2).fit(frame).set_output(transform=container)
+    scores = pca.transform(dd.from_pandas(frame, 3, sort=False)).compute()
+    np.testing.assert_allclose(scores, pca.transform(frame), atol=1e-9)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_128_bit_integers_are_features_or_exact_names(lazy):
+    ids = [2**100 + i for i in range(60)]
+    wide = {"z": polars.Series(range(60), dtype=polars.Int128), "key": polars.Series(ids, dtype=polars.Int128)}
+    frame = polars.from_pandas(FRAME[FEATURES]).with_columns(**wide)
+    source = bigpca.open(frame.lazy() if lazy else frame, id_column="key")
+    np.testing.assert_array_equal(values(source), np.c_[X, :60])
+    assert source.samples.names.tolist() == list(map(str, ids))
+
+
+def test_a_dictionary_of_floats_is_a_feature_unless_it_holds_the_categories_of_pandas():
+    table = pa.table(FRAME.assign(dose=pd.Categorical([0.5, 1.5] * 30)))
+    source = bigpca.open(table.set_column(0, "a", table["a"].dictionary_encode()))
+    np.testing.assert_array_equal(values(source), X)

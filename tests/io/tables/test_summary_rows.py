@@ -119,6 +119,34 @@ AMONG = {
 }
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("position", "numbers"), [(0, MEAN), (0, SUM * 1.0005), (15, SUM)])
+@pytest.mark.parametrize("index", [True, False])
+def test_the_refusal_of_a_summary_says_how_to_get_the_samples(position, numbers, sign, index, opened):
+    parts = [sign * part for part in (FRAME[:position], rows(("Overall", numbers)), FRAME[position:]) if len(part)]
+    name = "Overall" if index else f"row{position + 1}"
+    with pytest.raises(bigpca.InputError, match=rf"of the others.*--drop-rows {name}\)"):
+        opened(*parts, index=index)
+    np.testing.assert_array_equal(values(opened(*parts, index=index, drop_rows=name)), sign * X)
+
+
+def test_rows_without_labels_keep_their_numbers_when_others_are_dropped(opened):
+    parts = rows(("", X[3] + 1), ("", MEAN)), FRAME
+    with pytest.raises(bigpca.InputError, match="--drop-rows row2"):
+        opened(*parts, index=False, drop_rows="row1")
+    np.testing.assert_array_equal(values(opened(*parts, index=False, drop_rows="row1,row2")), X)
+
+
+@pytest.mark.parametrize(("position", "summary"), [(0, "sum"), (2, "sum"), (4, "sum"), (0, "mean"), (4, "mean")])
+def test_a_column_that_summarises_the_others_is_refused_as_a_sample(position, summary, opened):
+    table = FRAME.copy()
+    table.insert(position, "all", FRAME.agg(summary, axis=1))
+    with pytest.raises(bigpca.InputError, match="--drop-columns all"):
+        opened(table, transpose=True)
+    np.testing.assert_array_equal(values(opened(table, transpose=True, drop_columns="all")), X.T)
+    assert opened(table, transpose=True, keep_summaries=True).shape == opened(table).shape[::-1] == (5, 30)
+
+
 @pytest.mark.parametrize("form", AMONG)
 def test_totals_among_the_samples_are_refused_unless_they_are_wanted(form, opened, tmp_path):
     with pytest.raises(bigpca.InputError, match=r"Total'.*the sum.*--drop-rows.*--keep-summaries"):
@@ -136,6 +164,10 @@ SAMPLES = {
     "a category": FRAME.assign(grade=["Good", "Average"] * 15),
     "far from zero": FRAME + 1e5,
     "the largest first": pd.concat([rows(("United States", 2 * X.max(axis=0))), FRAME]),
+    "far above the others": pd.concat([rows(("s30", X[3] * 100 + [0.1, 0.2, 0.3, 0.4])), FRAME]),
+    "a rising first row": pd.concat([rows(("United States", [119.5, 120.6, 121.4, 122.1])), FRAME]),
+    "a blank": pd.concat([rows(("Blank", [0, 0, 1, 0])), FRAME]),
+    "an abundant gene": pd.concat([rows(("MT-CO1", [9050, 8910, 9120, 9007])), FRAME.round()]),
     "growth curves": FRAME.cumsum(axis=1),
     "near the centre": pd.concat([FRAME, rows(("Mean Girls", MEAN + 0.3))]),
     "small counts": pd.DataFrame({"a": [1, 0, 1, 2], "b": [0, 1, 0, 1]}, ["p", "q", "r", "Overall"]),
@@ -154,7 +186,7 @@ def test_random_tables_keep_all_their_rows(draw, opened):
     random = np.random.default_rng(0)
     for count, width in random.integers((8, 1), (40, 6), (15, 2)):
         frame = pd.DataFrame(getattr(random, draw)(size=(count, width))).add_prefix("x").add_prefix("s", axis=0)
-        assert opened(frame).shape == frame.shape
+        assert opened(frame).shape == opened(frame, transpose=True).shape[::-1] == frame.shape
 
 
 SPECTRA = np.random.default_rng(0).gamma(3, 300, (30, 8)).round(2)
@@ -165,6 +197,7 @@ SECOND_ROWS = {
     "far from the values": ("s30", [900, 200, 500, 300, 100, 800, 700, 600], SPECTRA / 1024),
     "times over growth curves": ("hours", [0, 1, 2, 4, 8, 24, 48, 72], SPECTRA.cumsum(axis=1)),
     "batches": ("batch", [1, 1, 2, 2, 1, 1, 2, 2], SPECTRA),
+    "doses over counts": ("dose", [0, 0, 0, 10, 10, 50, 50, 50], SPECTRA.round()),
     "units": ("unit", ["mg"] * 8, SPECTRA),
 }
 
@@ -185,6 +218,20 @@ def test_a_second_header_row_is_refused_until_it_is_counted(form, opened):
 def test_header_rows_are_joined_where_the_first_does_not_tell_columns_apart(tmp_path):
     (path := tmp_path / "t.csv").write_text("who,dose,dose\n,low,high\nx,1,2\ny,5,3\n")
     assert bigpca.open(path, header_rows=2).features.names.tolist() == ["dose low", "dose high"]
+
+
+@pytest.mark.parametrize("index", [["sample"], ["sample", "site"], [None]])
+@pytest.mark.parametrize("levels", [None, ["group", "nm"]])
+def test_the_line_on_which_pandas_names_its_index_is_no_sample(index, levels, tmp_path):
+    columns = pd.MultiIndex.from_product([["A", "B"], [400, 500]], names=levels)
+    frame = pd.DataFrame(X, pd.MultiIndex.from_arrays([FRAME.index] * len(index), names=index), columns)
+    frame.to_csv(path := tmp_path / "t.csv")
+    source = bigpca.open(path, header_rows=2)
+    np.testing.assert_array_equal(values(source), X)
+    assert source.samples.names.tolist() == FRAME.index.tolist()
+    assert source.features.names.tolist() == ["A 400", "A 500", "B 400", "B 500"]
+    if index != [None]:
+        assert list(source.samples.columns) == index
 
 
 COUNTS = pd.DataFrame(np.random.default_rng(0).poisson(50, (40, 4)), [f"g{i}" for i in range(40)], list("abcd"))
