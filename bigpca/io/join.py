@@ -120,6 +120,7 @@ class Joined(Source):
             axes=axes,
             density=max(s.density for s in stored) if kind == "sparse" else 1.0,
             rate=min(s.rate for s in stored),
+            code_bytes=max(s.code_bytes for s in stored) if all(s.code_bytes for s in stored) else 0,
             scratch=max(s.scratch for s in stored),
             copies=max(s.copies for s in stored) + (1 if all(s.kind == "dense" for s in stored) else 2),
         )

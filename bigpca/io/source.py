@@ -448,7 +448,7 @@ class Mapped(Source):
             self.features = parent.features
             chunk_shape = stored.chunk_shape[SAMPLES], parent.shape[1]
             self.storage = replace(
-                stored, dtype=dtype, chunk_shape=chunk_shape, axes=(SAMPLES,), copies=stored.copies + 1
+                stored, dtype=dtype, chunk_shape=chunk_shape, axes=(SAMPLES,), copies=stored.copies + 1, code_bytes=0
             )
         else:
             self.traits = replace(parent.traits, field=None, masked=False, feature_shape=None)

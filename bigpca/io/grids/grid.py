@@ -122,7 +122,8 @@ class Grid:
         array = DecodedArray(array, decoder) if decoder and array.dtype.kind != "b" else array
         source: Source = ArraySource(array if axes == (0,) else _Unfolded(array, axes), location)
         if decoder or self.named or axes != (0,):  # The stored entries and the library's copy, and one to reorder.
-            source.storage = replace(source.storage, copies=3 if axes == (0,) else 4)
+            copies = 1.5 if source.storage.code_bytes else 3 if axes == (0,) else 4
+            source.storage = replace(source.storage, copies=copies)
         return self.labelled(source.with_metadata(masked=decoder is not None), axes, limits)
 
     def labelled(self, source: Source, axes: tuple[int, ...], limits: ReadLimits) -> Source:
