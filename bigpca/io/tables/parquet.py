@@ -37,6 +37,7 @@ from bigpca.io.tables import arrow
 from bigpca.io.tables.arrow_columns import ArrowColumns, Extremes, copy_overlap
 from bigpca.io.tables.checks import select_rows
 from bigpca.io.tables.columns import SAMPLE_ROWS, Names, find_columns
+from bigpca.io.tables.parquet_pages import VectorColumn
 from bigpca.words import natural_key
 
 _ENDINGS = (".parquet", ".pq", ".parq")
@@ -186,6 +187,9 @@ class _RowGroups(Source):
         heights = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
         self.row_edges = [0, *accumulate(heights)]
         self.row_major = len(table.features) == 1  # A column of vectors is stored by rows, and all else by columns.
+        self.vectors = None
+        if self.row_major and location.local:
+            self.vectors = VectorColumn.find(metadata, table.features[0].name, table.edges[-1], table.dtype)
         shape = self.row_edges[-1], table.edges[-1]
         self.storage = Storage(
             shape,
@@ -219,9 +223,21 @@ class _RowGroups(Source):
         out = space.array("read", tile.shape, self.dtype, "C" if self.row_major else "F")
         with _open_parquet(self.location, self.metadata) as file:
             for part in self._parts(tile):
-                for top, left, values in self._decode(file, part, tile.rows):
+                rows = self._read_pages(part.group, tile, out, space)
+                for top, left, values in self._decode(file, part, rows) if rows.start < rows.stop else ():
                     copy_overlap(values, top, left, tile, out)
         return DenseBlock(out, space, owned=True)
+
+    def _read_pages(self, group: int, tile: Tile, out: np.ndarray, space: Workspace) -> slice:
+        """Copy what `parquet_pages` can read of a row group to the `out` of `tile`. Return the rows that are left."""
+        if not self.vectors or tile.shape[1] < self.shape[1]:
+            return tile.rows
+        start, stop = max(tile.rows.start, self.row_edges[group]), min(tile.rows.stop, self.row_edges[group + 1])
+        place = out[start - tile.rows.start : stop - tile.rows.start]
+        with open(self.location.path, "rb", buffering=0) as file:
+            top = start - self.row_edges[group]
+            left = self.vectors.read(file.fileno(), self.metadata.row_group(group), top, place, space)
+        return slice(start, start + left)
 
     def copy_to_scratch(self, limits: ReadLimits) -> Source:
         """Decode the whole matrix into a scratch file, and return a source that reads that."""
