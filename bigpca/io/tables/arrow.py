@@ -17,6 +17,7 @@ import pyarrow as pa
 from bigpca.blocks.base import FLOAT32, FLOAT64
 from bigpca.io.labels import TEXT, Labels, as_text, pad_dates
 from bigpca.io.tables.columns import MISSING, NUMBER
+from bigpca.io.tables.pandas_types import to_objects
 
 _MISSING_PATTERN = "|".join(map(re.escape, MISSING))
 _LABELS_AT_ONCE = 65_536
@@ -125,7 +126,7 @@ def to_labels(array: Any) -> np.ndarray:
 
 def to_strings(array: Any) -> list[str]:
     """Return the entries of any array as Python strings, with "" for null and bytes in hexadecimal."""
-    cells = array.to_pylist()
+    cells = to_objects(array)
     if array.null_count == 0 and array.type in (pa.string(), pa.large_string()):
         return cells
     return ["" if cell is None else cell.hex() if isinstance(cell, bytes) else str(cell) for cell in cells]

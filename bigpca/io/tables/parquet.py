@@ -33,7 +33,7 @@ from bigpca.io.metadata import COMPRESSED_RATE, SLOW_RATE, Storage, Tile, spans
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
 from bigpca.io.streams import in_order
-from bigpca.io.tables import arrow
+from bigpca.io.tables import arrow, pandas_types
 from bigpca.io.tables.arrow_columns import ArrowColumns, Extremes, copy_overlap
 from bigpca.io.tables.checks import select_rows
 from bigpca.io.tables.columns import SAMPLE_ROWS, Names, find_columns
@@ -99,7 +99,10 @@ def _open_parquet(location: Location, metadata: Any = None) -> Iterator[Any]:
     """Give a `ParquetFile` that reads little ahead. Damage raises an `InputError`."""
     try:
         with pa.OSFile(location.path) if location.local else location.open() as file:
-            yield pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+            parquet = pq.ParquetFile(file, metadata=metadata, buffer_size=1 << 20, pre_buffer=False)
+            if metadata is None and pandas_types.register_if_used(parquet.metadata, location):
+                parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)  # Types are settled on opening.
+            yield parquet
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"Cannot read {location} as Parquet ({str(error).strip()}). Copy or write it again."
