@@ -54,8 +54,6 @@ def worth_listing(samples: int, variants: int, common: int, carriers: int) -> bo
 class PackedBlock(Block):
     """A block of 2-bit codes. `codes` has one row of ⌈samples / 4⌉ bytes for each variant, and is never written to."""
 
-    is_compact = False
-
     def __init__(self, codes: np.ndarray, samples: int, space: Workspace) -> None:
         self.codes, self.space = np.ascontiguousarray(codes), space
         self.shape = samples, len(codes)
@@ -70,10 +68,7 @@ class PackedBlock(Block):
     def compact(self) -> PackedBlock:
         """Return the same calls as a `CarrierBlock` if that is `worth_listing`, or else this block."""
         samples, variants = self.shape
-        if self.is_compact or samples * variants < _FEWEST_CALLS:
-            return self
-        probe = PackedBlock(self.codes[:: ceil_div(variants, _PROBED)], samples, self.space)
-        if 4 * np.count_nonzero(probe._usual_codes()[0] != COMMON) < probe.shape[1]:
+        if type(self) is not PackedBlock or samples * variants < _FEWEST_CALLS or not self._seems_rare:
             return self
         usual, starts = self._usual_codes()
         if not worth_listing(samples, variants, int(np.sum(usual == COMMON)), starts[-1]):
@@ -81,6 +76,21 @@ class PackedBlock(Block):
         carriers = np.empty(starts[-1], np.uint32)
         lists.find_carriers(self.codes, samples, usual, starts, carriers)
         return CarrierBlock(self.codes[usual == COMMON], usual, starts, carriers, samples, self.space)
+
+    def for_cache(self) -> PackedBlock:
+        """Return a copy that is interleaved, unless it is so small that padding or loading a kernel would matter."""
+        samples, variants = self.shape
+        if type(self) is not PackedBlock or samples * variants < _FEWEST_CALLS or variants < 4 * kernels.BATCH:
+            return self.copy()
+        words = np.empty(_words_shape(self.codes), np.uint64)
+        _interleave(self.codes, words, self.space)
+        return InterleavedBlock(words, 0, self.counts, samples, self.space)
+
+    @cached_property
+    def _seems_rare(self) -> bool:
+        """Whether a quarter of a few evenly spaced variants are rare."""
+        probe = PackedBlock(self.codes[:: ceil_div(self.shape[1], _PROBED)], self.shape[0], self.space)
+        return bool(4 * np.count_nonzero(probe._usual_codes()[0] != COMMON) >= probe.shape[1])
 
     def _usual_codes(self) -> tuple[np.ndarray, np.ndarray]:
         """The `usual` and `starts` of a `CarrierBlock` of these calls."""
@@ -147,6 +157,39 @@ class PackedBlock(Block):
             raise BadValue(int(np.isnan(self.columns(np.array([column]))).argmax()), column, np.nan)
 
 
+class InterleavedBlock(PackedBlock):
+    """A packed block in the order in which products read it, so that later passes need not rearrange it again.
+
+    `words` is as `kernels.interleave` writes it. Its first `lead` variants, and any after the block's own, are ignored.
+    """
+
+    def __init__(self, words: np.ndarray, lead: int, counts: np.ndarray, samples: int, space: Workspace) -> None:
+        self.words, self.lead, self.counts = words, lead, counts
+        self.shape, self.space = (samples, len(counts)), space
+
+    @cached_property
+    def codes(self) -> np.ndarray:  # type: ignore[override]
+        codes = np.empty((self.shape[1], self.words.shape[1] // 4), np.uint8)
+        kernels.separate(self.words, self.lead, codes)
+        return codes
+
+    def take(self, rows: Index, columns: Index) -> PackedBlock:  # type: ignore[override]
+        if not (_is_all(rows, self.shape[0]) and isinstance(columns, slice) and columns.step is None):
+            return super().take(rows, columns)
+        start, stop, _ = columns.indices(self.shape[1])
+        batch, lead = divmod(self.lead + start, kernels.BATCH)
+        words = self.words[2 * batch : 2 * ceil_div(self.lead + stop, kernels.BATCH)]
+        return InterleavedBlock(words, lead, self.counts[columns], self.shape[0], self.space)
+
+
+def _words_shape(codes: np.ndarray) -> tuple[int, int]:
+    return 2 * ceil_div(len(codes), kernels.BATCH), 4 * codes.shape[1]
+
+
+def _interleave(codes: np.ndarray, words: np.ndarray, space: Workspace) -> None:
+    kernels.interleave(codes, words, space.array("squares", (kernels.QUADS, 528), np.uint32))
+
+
 class CarrierBlock(PackedBlock):
     """A packed block that holds its rare variants as lists of carriers. Asking for `codes` writes them out in full.
 
@@ -184,7 +227,7 @@ class CarrierBlock(PackedBlock):
     @cached_property
     def counts(self) -> np.ndarray:
         counts = np.zeros((self.shape[1], 4))
-        counts[self.usual == COMMON] = self._common_block().counts
+        counts[self.usual == COMMON] = self.common_block().counts
         lists.count_codes(self.usual, self.starts, self.carriers, self.shape[0], counts)
         return counts
 
@@ -205,7 +248,8 @@ class CarrierBlock(PackedBlock):
         common, usual, lengths, carriers = map(np.concatenate, zip(*parts, strict=True))
         return cls(common, usual, _starts(lengths), carriers, blocks[0].shape[0], blocks[0].space)
 
-    def _common_block(self) -> PackedBlock:
+    def common_block(self) -> PackedBlock:
+        """The variants that have no list."""
         return PackedBlock(self.common, self.shape[0], self.space)
 
     def _take_variants(self, index: np.ndarray) -> CarrierBlock:
@@ -223,7 +267,7 @@ class CarrierBlock(PackedBlock):
             return super().take(index, EVERY)
         starts, carriers = np.zeros_like(self.starts), np.empty_like(self.carriers)
         lists.move_samples(self.starts, self.carriers, places, starts, carriers)
-        common = self._common_block().take(index, EVERY).codes
+        common = self.common_block().take(index, EVERY).codes
         return CarrierBlock(common, self.usual, starts, carriers[: starts[-1]], len(index), self.space)
 
 
@@ -307,8 +351,8 @@ class PackedStandardised(Standardised):
         """The columns of Z that have no lists."""
         block = self._compact
         if isinstance(block, CarrierBlock):
-            return _Columns(block.common, self.values[block.usual == COMMON], self.shape[0], self.space)
-        return _Columns(block.codes, self.values, self.shape[0], self.space)
+            return _Columns(block.common_block(), self.values[block.usual == COMMON])
+        return _Columns(block, self.values)
 
 
 def _column_sums(vectors: np.ndarray, space: Workspace) -> np.ndarray:
@@ -316,40 +360,49 @@ def _column_sums(vectors: np.ndarray, space: Workspace) -> np.ndarray:
 
 
 class _Columns:
-    """Columns of Z as 2-bit `codes` and their `values`, which are multiplied by lookup tables."""
+    """Columns of Z as a `block` without lists and its `values`, which are multiplied by lookup tables."""
 
-    def __init__(self, codes: np.ndarray, values: np.ndarray, samples: int, space: Workspace) -> None:
-        self.codes, self.values, self.samples, self.space = codes, values, samples, space
+    def __init__(self, block: PackedBlock, values: np.ndarray) -> None:
+        self.block, self.values, self.space = block, values, block.space
+        self._lead = block.lead if isinstance(block, InterleavedBlock) else 0
 
     def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        self._run(kernels.matmul, vectors, out, self.values.dtype)
+        self._run(kernels.matmul, self._with_lead(vectors), out, self.values.dtype)
 
     def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        self._run(kernels.rmatmul, vectors, out, np.dtype(f"i{self.values.itemsize}"))
+        rows = self._with_lead(out)
+        self._run(kernels.rmatmul, vectors, rows, np.dtype(f"i{self.values.itemsize}"))
+        if self._lead:
+            out[:] = rows[self._lead :]
 
     def add_gram_times(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """out += ZZᵀ @ vectors."""
-        inner = self.space.array("inner", (len(self.codes), vectors.shape[1]), FLOAT64)
+        inner = self.space.array("inner", (len(self.values), vectors.shape[1]), FLOAT64)
         inner[:] = 0
         self.rmatmul(vectors, inner)
         self.matmul(inner, out)
 
+    def _with_lead(self, rows: np.ndarray) -> np.ndarray:
+        """`rows`, one for each variant, after rows of zeros for the variants that the words start with."""
+        return np.concatenate([np.zeros((self._lead, rows.shape[1]), rows.dtype), rows]) if self._lead else rows
+
     @cached_property
     def _words(self) -> np.ndarray:
         """The codes rearranged for the kernels, 32 variants of one sample to a word."""
-        shape = 2 * ceil_div(len(self.codes), kernels.BATCH), 4 * self.codes.shape[1]
-        words = self.space.array("words", shape, np.uint64)
-        kernels.interleave(self.codes, words, self.space.array("squares", (kernels.QUADS, 528), np.uint32))
+        if isinstance(self.block, InterleavedBlock):
+            return self.block.words
+        words = self.space.array("words", _words_shape(self.block.codes), np.uint64)
+        _interleave(self.block.codes, words, self.space)
         return words
 
     def _run(self, kernel: Callable[..., None], vectors: np.ndarray, out: np.ndarray, scratch: np.dtype) -> None:
         """Call a product kernel with scratch arrays of the dtype `scratch`."""
-        if not len(self.codes):
+        samples, variants = self.block.shape
+        if not variants:
             return
-        rounds = ceil_div(self.samples, _SAMPLES_AT_ONCE)
-        rows = self.space.array("rows", (ceil_div(self.samples, rounds), LANES), scratch)
+        rows = self.space.array("rows", (ceil_div(samples, ceil_div(samples, _SAMPLES_AT_ONCE)), LANES), scratch)
         table = self.space.array("table", (kernels.TABLE_ROWS, LANES), scratch)
-        kernel(self._words, self.values, vectors, out, rows, table)
+        kernel(self._words, self._with_lead(self.values), vectors, out, rows, table)
 
 
 class _Pool:
@@ -367,7 +420,7 @@ class _Pool:
         self.count = 0
 
     def add(self, columns: _Columns) -> None:
-        codes, values = columns.codes, columns.values
+        codes, values = columns.block.codes, columns.values
         while len(codes):
             taken = min(len(codes), len(self.codes) - self.count)
             places = slice(self.count, self.count + taken)
@@ -379,6 +432,6 @@ class _Pool:
 
     def flush(self) -> None:
         """Multiply by the columns that are waiting."""
-        columns = _Columns(self.codes[: self.count], self.values[: self.count], self.samples, self.space)
-        columns.add_gram_times(self.vectors, self.out)
+        block = PackedBlock(self.codes[: self.count], self.samples, self.space)
+        _Columns(block, self.values[: self.count]).add_gram_times(self.vectors, self.out)
         self.count = 0

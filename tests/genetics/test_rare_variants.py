@@ -8,7 +8,7 @@ import pytest
 
 import bigpca
 from bigpca.blocks.base import EVERY, FEATURES, SAMPLES, Workspace
-from bigpca.blocks.packed import CarrierBlock, PackedBlock
+from bigpca.blocks.packed import CarrierBlock, InterleavedBlock, PackedBlock
 from bigpca.blocks.packing import pack_counts
 from bigpca.blocks.statistics import Preprocessing
 from bigpca.errors import InputError
@@ -55,14 +55,15 @@ def write_pgen(path, counts, phased=False):
     return path
 
 
-def test_lists_hold_the_same_calls_through_every_operation():
-    counts = sequenced(1003, 600)
-    x, block, random = as_floats(counts), packed(counts).compact(), np.random.default_rng(1)
-    assert isinstance(block, CarrierBlock)
+@pytest.mark.parametrize(("common", "kind"), [(0.1, CarrierBlock), (1, InterleavedBlock)])
+def test_cached_forms_hold_the_same_calls_through_every_operation(common, kind):
+    counts = sequenced(1003, 600, common=common)
+    x, block, random = as_floats(counts), packed(counts).compact().for_cache(), np.random.default_rng(1)
+    assert isinstance(block, kind)
     np.testing.assert_array_equal(block.counts, packed(counts).counts)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(block.copy())).to_array(), x)
     for rows in EVERY, slice(5, 900), random.permutation(1003)[:700], np.array([7, 7, 2]):
-        for columns in EVERY, slice(3, 4), random.integers(0, 600, 200):
+        for columns in EVERY, slice(3, 4), slice(70, 333), random.integers(0, 600, 200):
             part = block.take(rows, columns)
             np.testing.assert_array_equal(part.to_array(), x[rows][:, columns])
             np.testing.assert_array_equal(part.counts[:, 1], np.isnan(x[rows][:, columns]).sum(axis=0))
@@ -85,8 +86,9 @@ def test_products_match_numpy(dtype, width):
     def check(found, expected):
         np.testing.assert_allclose(found, expected, atol=50 * np.finfo(dtype).eps * np.abs(expected).max())
 
-    for seed, common in enumerate([0.1, 1, 0.3, 0, 0.2]):
-        block = packed(sequenced(1003, 600, seed, common))
+    for seed, common in enumerate([0.1, 1, 0.3, 0, 0.2, 1, 1]):
+        block = packed(sequenced(1003, 800, seed, common))
+        block = (block.compact().for_cache() if seed > 3 else block).take(EVERY, slice(32 * seed, 32 * seed + 600))
         moments = block.moments(np.dtype(dtype), True)
         z = block.standardised(rule.scaling(moments, rule.fill(moments)), np.dtype(dtype))
         dense, inner, outer = z.dense().astype(float), np.ones((600, width)), np.ones((1003, width))
@@ -108,13 +110,13 @@ def test_pgen_lists_are_what_pgenlib_wrote(tmp_path, samples, variants, phased):
     counts[1::8] = 0
     source = bigpca.open(write_pgen(tmp_path / "g.pgen", counts, phased))
     block = source.read(source.whole, Workspace())
-    assert block.is_compact or variants == 24
+    assert isinstance(block, CarrierBlock) or variants == 24
     np.testing.assert_array_equal(block.to_array(), as_floats(counts))
     rare = np.flatnonzero((counts != 0).mean(axis=1) < 0.02)
     for index in rare, rare[::-1]:
         some = source.select(features=index)
         block = some.read(some.whole, Workspace())
-        assert block.is_compact == (index is rare)
+        assert isinstance(block, CarrierBlock) == (index is rare)
         np.testing.assert_array_equal(block.to_array(), as_floats(counts[index]))
 
 

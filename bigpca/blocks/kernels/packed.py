@@ -105,6 +105,18 @@ def interleave(codes: np.ndarray, words: np.ndarray, squares: np.ndarray) -> Non
                 row[i] = word
 
 
+@Kernel
+def separate(words: np.ndarray, lead: int, codes: np.ndarray) -> None:
+    """Undo `interleave`, leaving out the first `lead` variants."""
+    for v in range(len(codes)):
+        source, target, shift = words[(lead + v) >> 5], codes[v], np.uint64(2 * ((lead + v) & 31))
+        for j in range(len(target)):
+            byte = np.uint64(0)
+            for i in range(4):
+                byte |= (source[4 * j + i] >> shift & np.uint64(3)) << np.uint64(2 * i)
+            target[j] = byte
+
+
 @inlined
 def _entry(word: np.uint64, half: int, g: int) -> np.uint64:
     return np.uint64(_STRIDE * (QUADS * half + g)) + ((word >> np.uint64(8 * g)) & np.uint64(255))
