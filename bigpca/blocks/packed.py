@@ -82,7 +82,7 @@ class PackedBlock(Block):
         samples, variants = self.shape
         if type(self) is not PackedBlock or samples * variants < _FEWEST_CALLS or variants < 4 * kernels.BATCH:
             return self.copy()
-        words = np.empty(_words_shape(self.codes), np.uint64)
+        words = np.empty(_words_shape(samples, variants), np.uint64)
         _interleave(self.codes, words, self.space)
         return InterleavedBlock(words, 0, self.counts, samples, self.space)
 
@@ -182,8 +182,8 @@ class InterleavedBlock(PackedBlock):
         return InterleavedBlock(words, lead, self.counts[columns], self.shape[0], self.space)
 
 
-def _words_shape(codes: np.ndarray) -> tuple[int, int]:
-    return 2 * ceil_div(len(codes), kernels.BATCH), 4 * codes.shape[1]
+def _words_shape(samples: int, variants: int) -> tuple[int, int]:
+    return 2 * ceil_div(variants, kernels.BATCH), 4 * ceil_div(samples, 4)
 
 
 def _interleave(codes: np.ndarray, words: np.ndarray, space: Workspace) -> None:
@@ -364,16 +364,12 @@ class _Columns:
 
     def __init__(self, block: PackedBlock, values: np.ndarray) -> None:
         self.block, self.values, self.space = block, values, block.space
-        self._lead = block.lead if isinstance(block, InterleavedBlock) else 0
 
     def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        self._run(kernels.matmul, self._with_lead(vectors), out, self.values.dtype)
+        self._run(kernels.matmul, vectors, out, self.values.dtype)
 
     def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        rows = self._with_lead(out)
-        self._run(kernels.rmatmul, vectors, rows, np.dtype(f"i{self.values.itemsize}"))
-        if self._lead:
-            out[:] = rows[self._lead :]
+        self._run(kernels.rmatmul, vectors, out, np.dtype(f"i{self.values.itemsize}"))
 
     def add_gram_times(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """out += ZZᵀ @ vectors."""
@@ -382,17 +378,17 @@ class _Columns:
         self.rmatmul(vectors, inner)
         self.matmul(inner, out)
 
-    def _with_lead(self, rows: np.ndarray) -> np.ndarray:
-        """`rows`, one for each variant, after rows of zeros for the variants that the words start with."""
-        return np.concatenate([np.zeros((self._lead, rows.shape[1]), rows.dtype), rows]) if self._lead else rows
-
     @cached_property
     def _words(self) -> np.ndarray:
         """The codes rearranged for the kernels, 32 variants of one sample to a word."""
-        if isinstance(self.block, InterleavedBlock):
-            return self.block.words
-        words = self.space.array("words", _words_shape(self.block.codes), np.uint64)
-        _interleave(self.block.codes, words, self.space)
+        block = self.block
+        if isinstance(block, InterleavedBlock) and not block.lead:
+            return block.words
+        words = self.space.array("words", _words_shape(*block.shape), np.uint64)
+        if isinstance(block, InterleavedBlock):
+            kernels.drop_lead(block.words, block.lead, words)
+        else:
+            _interleave(block.codes, words, self.space)
         return words
 
     def _run(self, kernel: Callable[..., None], vectors: np.ndarray, out: np.ndarray, scratch: np.dtype) -> None:
@@ -402,7 +398,7 @@ class _Columns:
             return
         rows = self.space.array("rows", (ceil_div(samples, ceil_div(samples, _SAMPLES_AT_ONCE)), LANES), scratch)
         table = self.space.array("table", (kernels.TABLE_ROWS, LANES), scratch)
-        kernel(self._words, self._with_lead(self.values), vectors, out, rows, table)
+        kernel(self._words, self.values, vectors, out, rows, table)
 
 
 class _Pool:

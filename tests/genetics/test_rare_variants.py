@@ -88,7 +88,7 @@ def test_products_match_numpy(dtype, width):
 
     for seed, common in enumerate([0.1, 1, 0.3, 0, 0.2, 1, 1]):
         block = packed(sequenced(1003, 800, seed, common))
-        block = (block.compact().for_cache() if seed > 3 else block).take(EVERY, slice(32 * seed, 32 * seed + 600))
+        block = (block.compact().for_cache() if seed > 3 else block).take(EVERY, slice(33 * seed, 33 * seed + 600))
         moments = block.moments(np.dtype(dtype), True)
         z = block.standardised(rule.scaling(moments, rule.fill(moments)), np.dtype(dtype))
         dense, inner, outer = z.dense().astype(float), np.ones((600, width)), np.ones((1003, width))

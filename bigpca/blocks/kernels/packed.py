@@ -106,6 +106,16 @@ def interleave(codes: np.ndarray, words: np.ndarray, squares: np.ndarray) -> Non
 
 
 @Kernel
+def drop_lead(words: np.ndarray, lead: int, out: np.ndarray) -> None:
+    """Copy `words` to `out` without the first `lead` variants."""
+    last, shift = len(words) - 1, np.uint64(2 * (lead & 31))
+    for b in range(len(out)):
+        low, high, target = words[min(b + (lead >> 5), last)], words[min(b + (lead >> 5) + 1, last)], out[b]
+        for i in range(len(target)):
+            target[i] = low[i] >> shift | high[i] << _ONE << (np.uint64(63) - shift)
+
+
+@Kernel
 def separate(words: np.ndarray, lead: int, codes: np.ndarray) -> None:
     """Undo `interleave`, leaving out the first `lead` variants."""
     for v in range(len(codes)):
