@@ -90,6 +90,7 @@ class Traits:
     masked: bool = False  # Features that are missing everywhere are expected, like land in a map of the ocean.
     feature_shape: tuple[int, ...] | None = None  # What a sample looked like before it was flattened.
     variable: str | None = None  # Set for an array with named dimensions: its own name, or "" if it has none.
+    scalars: tuple[tuple[str, Any], ...] = ()  # A grid's coordinates that have one value, such as its level, by name.
     steps: tuple[dict[str, Any], ...] = ()  # Preprocessing, as JSON, for a model to repeat.
     records: tuple[Note, ...] = ()  # What was left out or changed, and why.
     skip_checks: frozenset[str] = frozenset()  # The checks of `CHECKS` that the user has overridden.
