@@ -6,7 +6,7 @@ Work on the tiles of a matrix is a pass instead: see `bigpca.engine.runner`.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import cycle
@@ -37,7 +37,7 @@ def in_order(items: Iterable[A], work: Callable[[A, Workspace], B], use: Callabl
             use(pending.popleft().result())
 
 
-def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits) -> Iterator[A]:
+def with_progress(pieces: Iterable[A], file: IO[bytes], location: Location, limits: ReadLimits) -> Generator[A]:
     """Yield `pieces`, which come from the open `file`. Show the share that has been read, and note it in `limits`."""
     position, size = 0, location.size()
     with closing(Progress(limits.progress)) as progress:

@@ -1,17 +1,18 @@
-"""VCF and BCF, read by cyvcf2.
+"""VCF and BCF. Opening one decodes it whole, into a scratch file of 2-bit codes.
 
-They can only be read from the start, so opening one decodes it whole, into a scratch file of 2-bit codes.
+htslib, through cyvcf2, defines what a file means. It reads the header, small files, and all that the fast path in
+`vcf_text` does not list.
 """
 
 from __future__ import annotations
 
-import gzip
+import io
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,16 +32,25 @@ from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
-from bigpca.io.streams import with_progress
+from bigpca.io.splitting import BGZF_END, BadCompression, is_bgzf, open_contents, split
+from bigpca.io.streams import in_order, with_progress
 from bigpca.notes import Note
+from bigpca.resources import MB
+
+if TYPE_CHECKING:
+    from bigpca.genetics.formats.vcf_text import ParsedPiece
 
 _VARIANTS_AT_ONCE = 4096
-_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")  # An empty block.
+_TEXT_START = b"##fileformat=VCF"
+_SMALL_FILE = 200_000  # Bytes. htslib has read such a file before Numba is loaded.
+_NUMBA_BYTES = 250 * MB  # The size of the process once the fast path is loaded.
+_THREAD_BYTES = 48 * MB, 200  # What a thread of the fast path may hold: a fixed part, and bytes a sample.
 _SILENT, _ERRORS, _WARNINGS = 0, 1, 3  # Levels of htslib's log. The last is its default.
 _UNSEEN_ALLELE = ("<*>", "<NON_REF>", "<X>")  # Callers put one last in ALT, for the alleles that they did not see.
 _MISSING, _PADDING = -1, -2  # The allele numbers of "." and of what lies beyond a call's ploidy.
 
 _Variant = tuple[str, str, int, str, str]  # The values of `VARIANT_COLUMNS`.
+_Batch = list[tuple[_Variant, np.ndarray]]  # Variants, each with its (samples, ploidy) allele numbers.
 
 
 def open_file(location: Location, limits: ReadLimits) -> Source:
@@ -61,7 +71,7 @@ def open_file(location: Location, limits: ReadLimits) -> Source:
             ) from error
         # htslib warns of each contig, filter and field that the header lacks, all of which it reads.
         with closing(reader), _log_level(cyvcf2, _ERRORS):
-            return _decode(reader, file, location, limits).with_metadata(autosomes=autosomes)
+            return _decode(cyvcf2, reader, file, location, limits).with_metadata(autosomes=autosomes)
 
 
 def _download(location: Location) -> ScratchFile:
@@ -78,8 +88,7 @@ def _check_not_truncated(path: str, location: Location) -> None:
         start = file.read(16)
         file.seek(max(0, os.path.getsize(path) - 4096))
         end = file.read()
-    is_bgzf = start[:4] == _BGZF_END[:4] and start[12:14] == b"BC"
-    if is_bgzf and not end.endswith(_BGZF_END):
+    if is_bgzf(start) and not end.endswith(BGZF_END):
         raise InputError(f"{location} is truncated: it lacks bgzip's end-of-file block. Copy or write it again.")
     last_call = end.rpartition(b"\t")[2]
     if start.startswith(b"##") and not end.endswith(b"\n") and b"/" not in last_call and b"|" not in last_call:
@@ -87,26 +96,36 @@ def _check_not_truncated(path: str, location: Location) -> None:
 
 
 @contextmanager
-def _log_level(cyvcf2: Any, level: int) -> Iterator[None]:
+def _log_level(cyvcf2: Any, level: int, then: int = _WARNINGS) -> Iterator[None]:
     """Limit what htslib prints by itself, within the block."""
     cyvcf2.cyvcf2.set_htslib_log_level(level)
     try:
         yield
     finally:
-        cyvcf2.cyvcf2.set_htslib_log_level(_WARNINGS)
+        cyvcf2.cyvcf2.set_htslib_log_level(then)
 
 
 def _read_autosomes(path: str) -> int | None:
     """The count of autosomes that ##chrSet declares. A BCF file holds the text of a VCF's header, after nine bytes."""
-    with open(path, "rb") as raw:
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _BGZF_END[:2] else raw
+    with open_contents(path) as file:
         while (line := file.readline(LONGEST_LINE)) and not line.startswith(b"#CHROM"):
             if line.startswith(b"##chrSet="):
                 return declared_autosomes(line.decode(errors="replace"))
     return None
 
 
-def _decode(reader: Any, file: IO[bytes], location: Location, limits: ReadLimits) -> Source:
+def _read_text_header(path: str) -> bytes | None:
+    """The lines of a VCF up to and with that of #CHROM, or None if the file is not VCF text."""
+    with open_contents(path) as file:
+        lines = [file.readline(LONGEST_LINE)]
+        if not lines[0].startswith(_TEXT_START):
+            return None
+        while lines[-1].startswith(b"##"):
+            lines.append(file.readline())
+    return b"".join(lines) if lines[-1].startswith(b"#CHROM") else None
+
+
+def _decode(cyvcf2: Any, reader: Any, file: IO[bytes], location: Location, limits: ReadLimits) -> Source:
     """Pack the calls of all records into a scratch file, and return the labelled source that reads it."""
     samples = Labels.named(reader.samples, "IID")
     n = len(samples["IID"])
@@ -114,22 +133,113 @@ def _decode(reader: Any, file: IO[bytes], location: Location, limits: ReadLimits
         raise InputError(f"{location} lists sites and no samples. Give a file with genotypes.")
     check_unique(samples, location)
     limits.later = AFTER_READING
-    scratch, space = ScratchFile(), Workspace()
-    records = _Records(reader, location)
-    columns: dict[str, np.ndarray] = {}
-    m = 0
-    batches = records.batches(min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // n)))
-    for batch in with_progress(batches, file, location, limits):
-        variants, calls = zip(*batch, strict=True)
-        codes = np.zeros((len(batch), packed_width(n)), np.uint8)
-        pack_counts(_alt_counts(variants, calls, samples, location), codes, space)
-        scratch.write_at(m * packed_width(n), codes)
-        extend(columns, dict(zip(VARIANT_COLUMNS, np.array(variants, object).T, strict=True)), limits)
-        m += len(batch)
-    if not m:
-        raise no_variants_error(location, records.notes())
-    source = PackedFile(ScratchArray(scratch, (m, packed_width(n)), np.dtype(np.uint8)), n)
-    return source.with_metadata(samples, Labels(columns, "ID"), files=(location,)).with_notes(*records.notes())
+    room = limits.budget - (_NUMBA_BYTES + limits.labels if limits.whole_process else limits.labels)
+    threads = min(limits.threads, room // (_THREAD_BYTES[0] + n * _THREAD_BYTES[1]))
+    if os.path.getsize(file.name) <= _SMALL_FILE:
+        with suppress(BadCompression), open_contents(file.name) as contents:
+            if contents.readline(LONGEST_LINE).startswith(_TEXT_START):
+                _declare_contigs(reader, contents)
+    elif threads > 0:
+        counted = limits.labels
+        with suppress(BadCompression):  # htslib then reads the file, and says where the damage is.
+            if header := _read_text_header(file.name):
+                decoder = _TextDecoder(samples, location, limits, cyvcf2, header)
+                decoder.read_pieces(file.name, _format_types(reader), threads)
+                return decoder.source()
+        limits.labels = counted
+    whole = _Decoder(samples, location, limits)
+    whole.append_batches(with_progress(whole.batches(reader), file, location, limits))
+    return whole.source()
+
+
+def _declare_contigs(reader: Any, lines: Iterable[bytes]) -> None:
+    """Add the contigs of `lines` to the header. cyvcf2 may crash on a damaged line that brings up a new contig."""
+    for name in {line.partition(b"\t")[0].rstrip(b"\r\n") for line in lines if not line.startswith(b"##")}:
+        with suppress(Exception):  # htslib refuses the line too. cyvcf2 raises no narrower class.
+            reader.add_to_header(f"##contig=<ID={name.decode()}>")
+
+
+def _format_types(reader: Any) -> dict[str, str]:
+    """The type that the header declares for each FORMAT field."""
+    lines = (line.info() for line in reader.header_iter() if line.type == "FORMAT")
+    return {line["ID"]: line.get("Type", "") for line in lines}
+
+
+class _Decoder:
+    """Collects the codes of variants in a scratch file, and their labels in memory."""
+
+    def __init__(self, samples: Labels, location: Location, limits: ReadLimits) -> None:
+        self.samples, self.location, self.limits = samples, location, limits
+        self.n, self.m = len(samples["IID"]), 0
+        self.scratch, self.space = ScratchFile(), Workspace()
+        self.records = _Records(location)
+        self.columns: dict[str, np.ndarray] = {}
+
+    def append(self, codes: np.ndarray, labels: dict[str, np.ndarray]) -> None:
+        self.scratch.write_at(self.m * packed_width(self.n), codes)
+        extend(self.columns, {name: labels[name] for name in VARIANT_COLUMNS}, self.limits)
+        self.m += len(codes)
+
+    def batches(self, reader: Any) -> Iterator[_Batch]:
+        """Yield the biallelic records of a cyvcf2 reader, some at a time."""
+        records = self.records.biallelic(reader)
+        while batch := list(islice(records, min(_VARIANTS_AT_ONCE, max(1, CALLS_AT_ONCE // self.n)))):
+            yield batch
+
+    def append_batches(self, batches: Iterator[_Batch]) -> None:
+        for batch in batches:
+            variants, calls = zip(*batch, strict=True)
+            codes = np.zeros((len(batch), packed_width(self.n)), np.uint8)
+            pack_counts(_alt_counts(variants, calls, self.samples, self.location), codes, self.space)
+            self.append(codes, dict(zip(VARIANT_COLUMNS, np.array(variants, object).T, strict=True)))
+
+    def source(self) -> Source:
+        """The labelled source of all that has been appended."""
+        notes = self.records.notes()
+        if not self.m:
+            raise no_variants_error(self.location, notes)
+        source = PackedFile(ScratchArray(self.scratch, (self.m, packed_width(self.n)), np.dtype(np.uint8)), self.n)
+        return source.with_metadata(self.samples, Labels(self.columns, "ID"), files=(self.location,)).with_notes(*notes)
+
+
+class _TextDecoder(_Decoder):
+    """Decodes the lines that follow `header` by the fast path, and gives those that it leaves to htslib."""
+
+    def __init__(self, samples: Labels, location: Location, limits: ReadLimits, cyvcf2: Any, header: bytes) -> None:
+        super().__init__(samples, location, limits)
+        self.cyvcf2, self.header = cyvcf2, header
+        self.last_line = b""
+
+    def read_pieces(self, path: str, types: dict[str, str], threads: int) -> None:
+        from bigpca.genetics.formats.vcf_text import LineParser  # Loads Numba.
+
+        parser = LineParser(self.n, types)
+        with open(path, "rb", buffering=0) as file:
+            pieces = split(file, len(self.header), parser.piece_bytes)
+            with closing(with_progress(pieces, file, self.location, self.limits)) as shown:
+                in_order(shown, parser.parse, self._append_piece, threads)
+
+    def _append_piece(self, piece: ParsedPiece) -> None:
+        self.append(piece.codes, piece.labels)
+        self.records.multiallelic += piece.multiallelic
+        self.records.uncovered += piece.uncovered
+        self.last_line = piece.last_line or self.last_line
+        if piece.rest:
+            self._append_lines(piece.rest)
+            self.last_line = bytes(piece.rest[piece.rest.rfind(b"\n", 0, -1) + 1 :])
+
+    def _append_lines(self, lines: bytearray) -> None:
+        """Have htslib read `lines` as a VCF of their own. The line before them goes first, for errors to name."""
+        excerpt, start = ScratchFile(), self.header + self.last_line
+        excerpt.write_at(0, np.frombuffer(start, np.uint8))
+        excerpt.write_at(len(start), np.frombuffer(lines, np.uint8))
+        with _log_level(self.cyvcf2, _SILENT, then=_ERRORS):
+            reader = self.cyvcf2.VCF(excerpt.location.path)
+        with closing(reader):
+            _declare_contigs(reader, io.BytesIO(self.last_line + lines))
+            if self.last_line:
+                self.records.note_place(next(reader))
+            self.append_batches(self.batches(reader))
 
 
 def _alt_counts(
@@ -156,8 +266,9 @@ def _alt_counts(
 class _Records:
     """Reads the biallelic records of a cyvcf2 reader, and counts what it leaves out or changes."""
 
-    def __init__(self, reader: Any, location: Location) -> None:
-        self.reader, self.location = reader, location
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.last = "its header"  # The last place that could be read.
         self.multiallelic = 0
         self.reference_blocks = 0
         self.uncovered = 0  # The 0/0 calls without a read, which some versions of GATK write for "no data".
@@ -170,24 +281,21 @@ class _Records:
             notes.append(Note("Took {count} of 0/0 with DP=0 as missing.", "change", self.uncovered, "call"))
         return notes
 
-    def batches(self, size: int) -> Iterator[list[tuple[_Variant, np.ndarray]]]:
-        """Yield lists of up to `size` variants, each with its (samples, ploidy) allele numbers."""
-        records = self._biallelic()
-        while batch := list(islice(records, size)):
-            yield batch
+    def note_place(self, record: Any) -> None:
+        self.last = f"{record.CHROM}:{record.POS}"
 
-    def _biallelic(self) -> Iterator[tuple[_Variant, np.ndarray]]:
-        last = "its header"
+    def biallelic(self, reader: Any) -> Iterator[tuple[_Variant, np.ndarray]]:
+        """Yield each biallelic variant with its (samples, ploidy) allele numbers."""
         try:
-            for record in self.reader:
+            for record in reader:
                 if not record.CHROM:  # htslib refuses some empty lines, and makes records of others.
                     raise ValueError("empty line")
-                last = f"{record.CHROM}:{record.POS}"
+                self.note_place(record)
                 alt, fields = record.ALT, record.FORMAT
                 if "GT" not in fields:
                     raise InputError(
-                        f"{self.location} has no genotypes (GT) at {last}. If it is not truncated and holds dosages, "
-                        "convert it: plink2 --vcf FILE dosage=DS --make-pgen"
+                        f"{self.location} has no genotypes (GT) at {self.last}. If it is not truncated and holds "
+                        "dosages, convert it: plink2 --vcf FILE dosage=DS --make-pgen"
                     )
                 has_unseen = bool(alt) and alt[-1] in _UNSEEN_ALLELE
                 if has_unseen:
@@ -207,8 +315,8 @@ class _Records:
             raise
         except Exception as error:  # cyvcf2 raises no narrower class.
             raise InputError(
-                f"{self.location} is damaged or truncated after {last}. Copy it again, or correct the next line: a VCF "
-                "has a call for every sample, and no empty lines or trailing spaces."
+                f"{self.location} is damaged or truncated after {self.last}. Copy it again, or correct the next line: "
+                "a VCF has a call for every sample, and no empty lines or trailing spaces."
             ) from error
 
     def _drop_uncovered(self, calls: np.ndarray, depths: np.ndarray | None) -> None:
