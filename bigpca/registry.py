@@ -78,6 +78,7 @@ FORMATS = {
         (b"CDF\x01", b"CDF\x02", b"CDF\x05"),
         signature_wins=True,
         ending_wins=True,
+        classes={"netCDF4._netCDF4.Variable": "from_variable", "netCDF4.Variable": "from_variable"},
     ),
     "anndata": Format(
         "single_cell.formats.anndata",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -10,9 +11,12 @@ import numpy as np
 from bigpca.blocks.base import FEATURES, SAMPLES
 from bigpca.errors import InputError, listing
 from bigpca.io.fields import JoinRules
-from bigpca.io.grids.coordinates import INDEX, OtherGrid, difference, grid_order
+from bigpca.io.grids.coordinates import INDEX, OtherGrid, difference, grid_order, permutation
 from bigpca.io.labels import Labels, as_text, positions
 from bigpca.io.source import Source
+
+# What a column that only counts the rows is called. A table's index has the first name if it was given none.
+_COUNTER = re.compile(r"id|index|row.*|#", re.IGNORECASE)
 
 
 def part_names(sources: Sequence[Source]) -> list[str]:
@@ -97,8 +101,8 @@ def _same_names(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def _numbered(labels: Labels) -> bool:
-    """Return whether the names are only running numbers, from 0 or 1."""
-    if labels.names is None or labels.names[0] not in ("0", "1"):
+    """Return whether the names are only running numbers, from 0 or 1, in a column that does not say of what."""
+    if labels.names is None or labels.names[0] not in ("0", "1") or not _COUNTER.fullmatch(labels.key or ""):
         return False
     return np.array_equal(labels.names, as_text(int(labels.names[0]) + np.arange(len(labels.names))))
 
@@ -112,7 +116,7 @@ def _disjoint(sources: Sequence[Source], axis: int) -> bool:
     parts = [source.labels(axis) for source in sources]
     if all(part.names is not None for part in parts):
         return _distinct([np.strings.lower(part[part.key]) for part in parts if part.key])
-    if any(source.traits.variable is None for source in sources):
+    if any(source.traits.variable is None for source in sources) and not all(map(_has_coordinates, parts)):
         return False
     shared = [name for name in parts[0].columns if all(name in part.columns for part in parts)]
     return any(_distinct([part[name] for part in parts]) for name in shared if not name.endswith(INDEX))
@@ -125,7 +129,11 @@ def _distinct(columns: Sequence[np.ndarray]) -> bool:
 
 
 class _Mismatch(Exception):
-    """Two sources cannot be aligned. The message is a clause that says why."""
+    """Two sources cannot be aligned. The message is a clause that says why. `remedy` replaces the usual advice."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause)
+        self.remedy = remedy
 
 
 def aligned(sources: Sequence[Source], names: Sequence[str], axis: int, rules: JoinRules, hint: str) -> list[Source]:
@@ -139,9 +147,8 @@ def aligned(sources: Sequence[Source], names: Sequence[str], axis: int, rules: J
         try:
             views.append(_align(sources[first], source, axis, rules, (names[first], name)))
         except _Mismatch as cause:
-            raise InputError(
-                f"Cannot join {names[first]} and {name}: {cause}. Give inputs with the same {rules.noun(axis)}s.{hint}"
-            ) from None
+            remedy = cause.remedy or f"Give inputs with the same {rules.noun(axis)}s"
+            raise InputError(f"Cannot join {names[first]} and {name}: {cause}. {remedy}.{hint}") from None
     return views
 
 
@@ -151,9 +158,13 @@ def _align(reference: Source, source: Source, axis: int, rules: JoinRules, names
     unnamed = [wanted.key is None, given.key is None]
     both_grids = reference.traits.variable is not None and source.traits.variable is not None
     index = None
+    if source.shape[axis] == reference.shape[axis] and not rules.fixed_orientation:
+        _check_not_shuffled(wanted, given, noun, names)
+        index = _order_by_all_labels(wanted, given, noun)
     if wanted.names is not None and given.names is not None and not np.array_equal(wanted.names, given.names):
-        _check_same_names(wanted.names.tolist(), given.names.tolist(), noun, names)
-        index = positions(wanted.names, given, noun)
+        if index is None:
+            _check_same_names(wanted.names.tolist(), given.names.tolist(), noun, names)
+            index = positions(wanted.names, given, noun)
     elif source.shape[axis] != reference.shape[axis]:
         raise _Mismatch(f"they have {reference.shape[axis]:,} and {source.shape[axis]:,} {noun}s")
     elif wanted and given and (all(unnamed) or (any(unnamed) and both_grids)):
@@ -172,6 +183,45 @@ def _align(reference: Source, source: Source, axis: int, rules: JoinRules, names
             if fault:
                 raise _Mismatch(f"{noun} {fault}")
     return source
+
+
+def _order_by_all_labels(wanted: Labels, given: Labels, noun: str) -> np.ndarray | None:
+    """Return the position in `given` of each entry of `wanted` if names repeat, as a patient's does at each visit.
+
+    All the labels that both have then identify an entry. Return None if they add nothing to the names.
+    """
+    if wanted.key is None or wanted.names is None or given.names is None:
+        return None
+    shared = [name for name in wanted.columns if name in given.columns and name not in (wanted.key, given.key)]
+    pairs = {name: (wanted[name], given[name]) for name in shared}
+    in_order = np.array_equal(wanted.names, given.names)
+    if not pairs or (in_order and not any(difference(name, *pair) for name, pair in pairs.items())):
+        return None
+    remedy = "Leave out the labels that do not identify them with drop_columns (--drop-columns)"
+    if len(np.unique(wanted.names)) == len(wanted.names):
+        if in_order and _numbered(wanted) and permutation(pairs) is not None:
+            raise _Mismatch(f"their {noun}s are in one order by number, and in another by {listing(shared)}", remedy)
+        return None
+    order = permutation({wanted.key: (wanted.names, given.names)} | pairs)
+    if order is None:
+        keys = listing([wanted.key, *shared])
+        cause = f"some names stand twice, and the labels {keys} do not pair their {noun}s one to one"
+        raise _Mismatch(cause, f"Give inputs with the same {noun}s, each with labels of its own. {remedy}")
+    return order
+
+
+def _check_not_shuffled(wanted: Labels, given: Labels, noun: str, owners: tuple[str, str]) -> None:
+    """Raise `_Mismatch` if one side has no labels, and the other has a data frame's default index in another order."""
+    for labels, others, owner in ((wanted, given, owners[0]), (given, wanted, owners[1])):
+        numbers = labels.columns.get("id", labels.columns.get("column"))
+        if others or numbers is None:
+            continue
+        numbers, counted = as_text(numbers), as_text(np.arange(len(numbers)))
+        if not np.array_equal(numbers, counted) and _same_names(counted, numbers):
+            raise _Mismatch(
+                f"the {noun}s of {owner} are numbered from 0 but in another order, and the other's have no names",
+                "Sort them to pair them by number (sort_index in pandas), or drop the numbers to pair them as they are",
+            )
 
 
 def _check_same_names(wanted: list[str], given: list[str], noun: str, owners: tuple[str, str]) -> None:

@@ -202,7 +202,47 @@ def test_files_of_one_sample_each_are_not_stacked_unasked():
 
 
 def test_running_numbers_do_not_prove_that_shards_hold_the_same_samples():
-    shards = [named(COUNTS[:3, :2], "012", columns) for columns in ("ab", "ab", "xy")]
+    numbers = Labels.named("012", "id")
+    shards = [named(COUNTS[:3, :2], None, columns).with_metadata(numbers) for columns in ("ab", "ab", "xy")]
     assert bigpca.open(shards[:2]).shape == (6, 2)
     with pytest.raises(bigpca.InputError, match="column names differ"):
         bigpca.open(shards[1:])
+
+
+LEFT, RIGHT = (pd.DataFrame(part).add_prefix(name) for name, part in (("a", COUNTS[:8, :3]), ("b", COUNTS[:8, 3:6])))
+VISITS = pd.DataFrame({"patient": np.repeat(list("pqrs"), 2), "visit": ["pre", "post"] * 4})
+
+
+def as_files(frames, folder, **options):
+    for number, frame in enumerate(frames):
+        frame.to_csv(folder / f"{number}.csv", **options)
+    return folder / "*.csv"
+
+
+@pytest.mark.parametrize("order", [np.arange(8), np.arange(8) ^ 1, np.arange(8)[::-1]])
+def test_rows_with_two_keys_are_paired_by_both(order, tmp_path):
+    frames = [VISITS.join(LEFT), VISITS.join(RIGHT).iloc[order]]
+    indexed = [frame.set_index(["patient", "visit"]) for frame in frames]
+    for data in (frames, indexed, as_files(frames, tmp_path, index=False)):
+        np.testing.assert_array_equal(values(bigpca.open(data)), COUNTS[:8, :6])
+
+
+def test_rows_that_their_labels_do_not_pair_are_refused(tmp_path):
+    left, right = VISITS.join(LEFT), VISITS.join(RIGHT)
+    with pytest.raises(bigpca.InputError, match="'patient', 'visit' do not pair"):
+        bigpca.open([left, right.replace("post", "late")])
+    with pytest.raises(bigpca.InputError, match="in one order by number"):
+        bigpca.open(as_files([left, right[::-1].reset_index(drop=True)], tmp_path), join="columns")
+
+
+def test_a_sorted_frame_is_not_paired_by_position_with_one_that_has_the_default_index():
+    shuffled = RIGHT.iloc[np.arange(8) ^ 1]
+    for frames in ([LEFT, shuffled], [shuffled, LEFT]):
+        with pytest.raises(bigpca.InputError, match="sort_index"):
+            bigpca.open(frames, join="columns")
+    np.testing.assert_array_equal(values(bigpca.open([LEFT, shuffled.sort_index()], join="columns")), COUNTS[:8, :6])
+
+
+def test_identifiers_from_1_to_n_prove_the_same_samples(tmp_path):
+    frames = [frame.set_axis(pd.RangeIndex(1, 9, name="patient_id")) for frame in (LEFT, RIGHT)]
+    np.testing.assert_array_equal(values(bigpca.open(as_files(frames, tmp_path))), COUNTS[:8, :6])

@@ -39,7 +39,7 @@ def grid_order(wanted: Labels, given: Labels) -> np.ndarray | None:
     fault = next(filter(None, (difference(name, *pair) for name, pair in pairs.items())), None)
     if fault is None and (not other_dimensions or _renamed(wanted, given, only_ours, only_theirs)):
         return None
-    order = _permutation(pairs) if pairs else None
+    order = permutation(pairs) if pairs else None
     if order is not None:
         return order if fault else None
     if fault and not other_dimensions:
@@ -47,7 +47,7 @@ def grid_order(wanted: Labels, given: Labels) -> np.ndarray | None:
     raise OtherGrid(f"one runs along {listing(ours)} and the other along {listing(theirs)}")
 
 
-def _permutation(pairs: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray | None:
+def permutation(pairs: dict[str, tuple[np.ndarray, np.ndarray]]) -> np.ndarray | None:
     """Return the order that makes the second column of each pair equal to the first, if exactly one does."""
     our_ranks = [np.unique(one, return_inverse=True)[1] for one, _ in pairs.values()]
     their_ranks = [np.unique(other, return_inverse=True)[1] for _, other in pairs.values()]

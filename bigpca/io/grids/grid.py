@@ -46,14 +46,30 @@ class Coordinate:
         """Return a coordinate from its stored entries, with fill values and packing decoded as `library` does."""
         coded = CODING if entries.dtype.kind == "f" else ("scale_factor", "add_offset")  # Integers stay integers.
         if entries.dtype.kind in "iuf" and attributes.keys() & coded:
-            entries = Decoder.of(library, entries.dtype, attributes)(entries)
+            entries = Decoder.of(library, entries.dtype, attributes)(entries.ravel()).reshape(entries.shape)
         return cls(dimensions, entries, attributes)
+
+    def with_strings(self, grid_dimensions: Sequence[str]) -> Coordinate:
+        """Return the coordinate with its characters joined, if they run along a last dimension that the grid lacks.
+
+        That is how classic NetCDF stores text.
+        """
+        values = self.values
+        along = self.dimensions[: values.ndim - 1]
+        if values.dtype != "S1" or not values.ndim or set(self.dimensions[len(along) :]) & set(grid_dimensions):
+            return self
+        return Coordinate(along, np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0], self.attributes)
+
+    @property
+    def is_marked_time(self) -> bool:
+        """Whether CF's attributes say that this is the time of the data, and not just any date."""
+        axis, name = (str(self.attributes.get(key, "")).lower() for key in ("axis", "standard_name"))
+        return axis == "t" or name == "time"
 
     @property
     def is_time(self) -> bool:
-        axis, name, units = (str(self.attributes.get(key, "")).lower() for key in ("axis", "standard_name", "units"))
         dates = self.values.dtype.kind == "M" or (self.values.size > 0 and hasattr(self.values.flat[0], "year"))
-        return dates or axis == "t" or name == "time" or " since " in units
+        return dates or self.is_marked_time or " since " in str(self.attributes.get("units", "")).lower()
 
     @property
     def is_space(self) -> bool:
@@ -85,10 +101,15 @@ class Grid:
     coordinates: Mapping[str, Coordinate] = field(default_factory=dict)
     unlimited: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        coordinates = {name: item.with_strings(self.dimensions) for name, item in self.coordinates.items()}
+        object.__setattr__(self, "coordinates", coordinates)
+
     @property
     def named(self) -> bool:
         """Whether the container says anything about the dimensions."""
-        return bool(self.coordinates) or not all(map(UNNAMED.fullmatch, self.dimensions))
+        labelled = any(item.dimensions for item in self.coordinates.values())
+        return labelled or not all(map(UNNAMED.fullmatch, self.dimensions))
 
     def sample_axes(self, sample_dims: SampleDims) -> tuple[int, ...]:
         """Return the positions of the dimensions that the samples run along."""
@@ -167,11 +188,16 @@ class Grid:
     def _default_axis(self) -> int:
         """Return the time axis. Without one, the first if it is a matrix's rows or the only one that is not spatial."""
         names = self.dimensions
-        times = {item.dimensions[0] for item in self.coordinates.values() if item.values.ndim == 1 and item.is_time}
+        times = [item for item in self.coordinates.values() if item.values.ndim == 1 and item.is_time]
         found = [name for name in names if self._is_time(name)]
-        found = found or [name for name in names if name in times]
+        found = found or [name for name in names if any(t.dimensions == (name,) and t.is_marked_time for t in times)]
         found += [name for name in names if name.lower() in _SAMPLE_NAMES and name not in found]
-        found = found or list(self.unlimited)
+        if not found:
+            found = list(self.unlimited)
+            # Other dates may be those of the samples, or say when each sensor was installed.
+            dated = [name for name in names if any(item.dimensions == (name,) for item in times)]
+            if dated:
+                found = list(dict.fromkeys([*(found or names[:1]), *dated]))
         if len(found) == 1:
             return names.index(found[0])
         spatial = [self._is_space(name) for name in names]

@@ -92,7 +92,7 @@ def _from_dataset(
     members = {name: dataset.parent.get(name) for name in coordinate_names((), attributes)}
     coordinates = {}
     for name, member in (members | dict(zip(dimensions, scales, strict=True))).items():
-        if isinstance(member, h5py.Dataset) and 0 < member.ndim < dataset.ndim:
+        if isinstance(member, h5py.Dataset) and (member.ndim < dataset.ndim or member.dtype == "S1"):
             own = _attributes(member, *_USED)
             along = (name,) if name in dimensions else _dimensions(member)
             if not str(own.get("NAME")).startswith(_BARE_DIMENSION):

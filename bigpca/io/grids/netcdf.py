@@ -1,4 +1,7 @@
-"""NetCDF files. Version 4 is HDF5, and is read as such. Version 3 is read by netCDF4, after a check of its size."""
+"""NetCDF files. Version 4 is HDF5, and is read as such. Version 3 is read by netCDF4, after a check of its size.
+
+A variable that the user has open is read through that object.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from bigpca.blocks.base import Workspace
+from bigpca.blocks.base import FLOAT32, FLOAT64, Workspace
 from bigpca.errors import InputError, optional
-from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, plain_chunk_shape
+from bigpca.io.arrays.base import Box, SampleDims, StoredArray, choose_key, matrix_shape, plain_chunk_shape
 from bigpca.io.grids.decoding import NETCDF_LOCK, Decoder, by_netcdf4
 from bigpca.io.grids.grid import Coordinate, Grid, auxiliary, coordinate_names
 from bigpca.io.limits import ReadLimits
@@ -51,6 +54,46 @@ def open_file(location: Location, limits: ReadLimits, key: str | None = None, sa
     return grid.source(array, decoder, location, grid.sample_axes(sample_dims), limits)
 
 
+def from_variable(variable: Any, limits: ReadLimits, sample_dims: SampleDims = None) -> Source:
+    """Open a `netCDF4.Variable`. It decodes its own values, and its file must stay open."""
+    with NETCDF_LOCK:
+        matrix_shape(variable.shape, np.dtype(variable.dtype), "The variable")
+        groups = [variable.group()]
+        while groups[-1].parent is not None:
+            groups.append(groups[-1].parent)
+        coordinates = {}
+        for name in coordinate_names(variable.dimensions, variable.__dict__):
+            item = next((group.variables[name] for group in groups if name in group.variables), None)
+            if item is not None and (item.ndim < variable.ndim or item.dtype == "S1"):
+                values = np.asarray(item[...])  # netCDF4 may have joined the characters along the last dimension.
+                coordinates[name] = Coordinate(item.dimensions[: values.ndim], values, item.__dict__)
+        unlimited = tuple(dimension.name for dimension in variable.get_dims() if dimension.isunlimited())
+        grid = Grid(variable.name, variable.dimensions, variable.shape, coordinates, unlimited)
+        array, path = _OpenVariable(variable), groups[0].filepath()
+    source = grid.source(array, None, None, grid.sample_axes(sample_dims), limits)
+    return source.with_metadata(masked=True, behind=(path,))
+
+
+class _OpenVariable(StoredArray):
+    """A `netCDF4.Variable`, with NaN for the entries that it masks."""
+
+    def __init__(self, variable: Any) -> None:
+        self.variable, self.shape = variable, variable.shape
+        self.dtype = FLOAT32 if variable.dtype == FLOAT32 else FLOAT64
+        chunks = variable.chunking()
+        self.chunk_shape = tuple(chunks) if isinstance(chunks, list) else plain_chunk_shape(self.shape, self.dtype)
+        self.rate = SLOW_RATE
+
+    def read(self, box: Box, out: np.ndarray, space: Workspace) -> None:
+        try:
+            with NETCDF_LOCK:
+                values = self.variable[box]
+        except RuntimeError as error:
+            raise InputError(f"Cannot read the variable ({error}). Keep its file open, or give its path.") from error
+        out[...] = values
+        np.copyto(out, np.nan, where=np.ma.getmask(values))
+
+
 @contextlib.contextmanager
 def _classic_file(location: Location) -> Iterator[Any]:
     """Open a NetCDF 3 file with netCDF4, undecoded and under the lock that the library needs."""
@@ -60,6 +103,7 @@ def _classic_file(location: Location) -> Iterator[Any]:
     try:
         with NETCDF_LOCK, library.Dataset(location.path) as file:
             file.set_auto_maskandscale(False)
+            file.set_auto_chartostring(False)
             yield file
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot read {location} as NetCDF ({error}). Copy or write it again.") from error

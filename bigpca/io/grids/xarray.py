@@ -53,7 +53,7 @@ def _coordinates(data: Any) -> dict[str, Coordinate]:
     return {
         str(name): Coordinate.decoded(tuple(map(str, item.dims)), item.values, item.attrs, by_xarray)
         for name, item in getattr(data, "coords", {}).items()
-        if 0 < item.ndim < data.ndim
+        if item.ndim < data.ndim or item.dtype == "S1"
     }
 
 

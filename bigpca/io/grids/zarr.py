@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def _from_node(
     node: Any, limits: ReadLimits, key: str | None, sample_dims: SampleDims, location: Location | None
 ) -> Source:
     if isinstance(node, zarr.Array):
-        group = _group_above(node, location) if any(_dimensions(node)) else None
+        group = next(_groups_above(node, location), None) if any(_dimensions(node)) else None
         return _from_array(node, group, limits, sample_dims, location)
     source = groups.open_known_layout(node, "zarr", limits, key, location)
     if source is not None:
@@ -64,26 +65,33 @@ def _matrix_shapes(group: zarr.Group) -> dict[str, tuple[int, ...]]:
     return {path: groups.matrix_shape_of(members[path]) for path in sorted(members.keys() - others)}
 
 
-def _group_above(array: zarr.Array, location: Location | None) -> Any:
-    """Return the group that holds `array` and its coordinates, or None if it stands alone."""
+def _groups_above(node: Any, location: Location | None) -> Iterator[zarr.Group]:
+    """Yield the groups that hold `node`, the nearest first. The store at `location` may itself be part of a group."""
     with contextlib.suppress(FileNotFoundError, InputError):
-        if array.path:
-            return zarr.open_group(array.store, mode="r", path=posixpath.dirname(array.path))
-        if location and isinstance(above := open_zarr(location.parent), zarr.Group):
-            return above
-    return None
+        path = node.path
+        while path:
+            path = posixpath.dirname(path)
+            yield zarr.open_group(node.store, mode="r", path=path, use_consolidated=False)
+        if location and (location.local or (isinstance(node, zarr.Array) and not node.path)):
+            while location.parent != location and isinstance(above := open_zarr(location.parent), zarr.Group):
+                yield above
+                location = location.parent
 
 
 def _from_array(
     array: zarr.Array, group: Any, limits: ReadLimits, sample_dims: SampleDims, location: Location | None
 ) -> Source:
-    """Open one array, with the coordinates in `group` as labels."""
+    """Open one array, with the coordinates in `group` as labels. Those of its dimensions may be in a group above."""
     matrix_shape(array.shape, array.dtype, location or "The array")
     dimensions = _dimensions(array)
     attributes = _attributes(array)
     coordinates = {}
     for name in coordinate_names(dimensions, attributes) if group is not None else ():
-        if isinstance(member := group.get(name), zarr.Array) and 0 < member.ndim < array.ndim:
+        member = group.get(name)
+        if member is None and name in dimensions:
+            inherited = (above.get(name) for above in _groups_above(array, location))
+            member = next((item for item in inherited if isinstance(item, zarr.Array)), None)
+        if isinstance(member, zarr.Array) and (member.ndim < array.ndim or member.dtype == "S1"):
             values = np.asarray(member[...])
             coordinates[name] = Coordinate.decoded(_dimensions(member), values, _attributes(member), by_xarray)
     name = array.basename or (location.name if location and group is not None else "")

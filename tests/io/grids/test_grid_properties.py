@@ -250,3 +250,48 @@ def test_kernel_pca_matches_grids_too(tmp_path):
     bigpca.KernelPCA(2).fit(data).save(tmp_path / "model.npz")
     pca = bigpca.load(tmp_path / "model.npz")
     np.testing.assert_allclose(scores(pca, data[:, ::-1].T), scores(pca, data), atol=1e-9)
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF4_CLASSIC"])
+def test_stations_are_known_by_names_that_are_stored_as_characters(form, tmp_path):
+    x, names = np.random.default_rng(0).normal(size=(9, 3)), ["Oslo", "Å", "Bergen"]
+    data = xr.DataArray(x, {"station": names}, ("time", "station"), "v")
+    data[:, ::-1].to_netcdf(path := tmp_path / "a.nc", format=form)
+    np.testing.assert_array_equal(values(bigpca.open([data, path], join="rows")), np.vstack([x, x]))
+    data.drop_vars("station").assign_coords(town=("station", names)).to_netcdf(path := tmp_path / "b.nc", format=form)
+    with netCDF4.Dataset(path) as file:
+        assert bigpca.open(file["v"]).features["town"].tolist() == names
+    assert bigpca.open(path).features["town"].tolist() == names
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_zarr_coordinates_are_inherited_from_the_groups_above(version, tmp_path):
+    data, path = field(np.random.default_rng(0)), tmp_path / "tree.zarr"
+    moved = data[:, ::-1].to_dataset()
+    xr.DataTree.from_dict({"/": moved.drop_vars("v"), "/a/b": moved}).to_zarr(path, zarr_format=version)
+    pca = bigpca.PCA(2).fit(data)
+    for given in (path, path / "a", path / "a/b/v", zarr.open_group(path)["a/b/v"]):
+        np.testing.assert_allclose(scores(pca, given), scores(pca, data), atol=1e-9)
+
+
+def test_an_auxiliary_date_does_not_prove_a_time_axis():
+    data, dates = xr.DataArray(np.ones((5, 3)), dims=("obs", "sensor")), pd.date_range("2000", periods=5)
+    with pytest.raises(bigpca.InputError, match=r"'obs', 'sensor' could be meant.*--sample-dims"):
+        bigpca.open(data.assign_coords(installed=("sensor", dates[:3])))
+    assert bigpca.open(data.assign_coords(day=("obs", dates))).shape == (5, 3)
+    assert bigpca.open(data.T.assign_coords(day=("obs", dates, {"standard_name": "time"}))).shape == (5, 3)
+
+
+@pytest.mark.parametrize("container", ["classic", "compressed"])
+def test_an_open_netcdf4_variable_is_a_grid(container, tmp_path):
+    data = field(np.random.default_rng(0))
+    data[:, 0, 0] = np.nan
+    moved = data[:, ::-1].T.copy()
+    moved.encoding["_FillValue"] = -999.0
+    pca = bigpca.PCA(2).fit(data)
+    with netCDF4.Dataset(stored(moved, container, tmp_path)) as file:
+        source = bigpca.open(file["v"])
+        assert_any_tile_is_right(source, data[:, ::-1].transpose("time", "lon", "lat").values.reshape(12, -1))
+        np.testing.assert_allclose(scores(pca, file["v"]), scores(pca, data), atol=1e-9)
+    with pytest.raises(bigpca.InputError, match="Keep its file open"):
+        values(source)
