@@ -24,6 +24,7 @@ from bigpca.blocks.statistics import Moments, Scaling
 from bigpca.errors import BadValue, InputError, OutOfRange
 
 _NEARLY_DENSE = 0.05  # The density from which BLAS on a dense copy gives a Gram matrix sooner.
+_MOST_CANCELLATION = 64  # How many times smaller than the sum of squares a variance may be, and be taken from it.
 
 
 def value_dtype(dtype: np.dtype) -> np.dtype:
@@ -184,16 +185,20 @@ class SparseBlock(Block):
             self._missing(np.full(self.shape[1], missing_ok))
         count, implicit = rows - missing, 2 * stored <= rows
         underflowed = (stored > missing) & (squares < count * limits.tiny / limits.eps)
-        if np.any(implicit & (underflowed | ~(squares < limits.max))):
+        out_of_range = underflowed | ~(squares < limits.max)
+        if np.any(implicit & out_of_range):
             raise OutOfRange
         mean = sums / np.maximum(count, 1)
+        deviations = squares - sums * mean
         origin = np.zeros(len(mean))  # `Scatter` multiplies about this point.
-        if self.nearly_dense:
-            origin = mean.astype(dtype).astype(FLOAT64)
-        moments = Moments(rows, count, origin, mean - origin, squares - sums * mean)
-        if len(
-            explicit := np.flatnonzero(~implicit)
-        ):  # Only in a feature that is over half full can the squares cancel.
+        about_mean = EVERY if self.nearly_dense else np.flatnonzero(~implicit)
+        origin[about_mean] = mean[about_mean].astype(dtype)
+        moments = Moments(rows, count, origin, mean - origin, deviations)
+        # Only in a feature that is over half full can the squares cancel. Those of float32 have digits to spare.
+        cancelled = ~implicit
+        if self.data.dtype == FLOAT32:
+            cancelled &= out_of_range | (_MOST_CANCELLATION * deviations <= squares)
+        if len(explicit := np.flatnonzero(cancelled)):
             exact = self.densified(explicit, self.space.child("explicit")).moments(dtype, missing_ok)
             for name in ("origin", "offset", "squares"):
                 getattr(moments, name)[explicit] = getattr(exact, name)
@@ -382,7 +387,7 @@ class SparseStandardised(Standardised):
             if coupled:
                 inner[:, :count] += self._centred_columns.projected(vectors[self.explicit, columns])
             target = self._in_runs(kernels.gram_times, width, (source,), (factors, inner), first, out)
-            kernels.collect(target, self.factors[side], self.shifts[side], self.shifts[other] @ inner, first, out)
+            kernels.collect(target, self.factors[side], self.shifts[side], kernels.weighted_sum(self.shifts[other], inner), first, out)
             if coupled:
                 part = np.zeros((len(self.explicit), count))
                 self._centred_columns.rmatmul(inner[:, :count], part)

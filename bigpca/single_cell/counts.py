@@ -12,7 +12,7 @@ from bigpca.engine.statistics import measure_features
 from bigpca.engine.tasks import Blocks, Layout
 from bigpca.io.source import Source
 from bigpca.resources import MB
-from bigpca.single_cell.normalize import check_counts, row_totals, stored_values
+from bigpca.single_cell.normalize import PIECE_BYTES, check_counts, row_totals, stored_values
 
 
 def libraries_fit(source: Source, runner: Runner) -> bool:
@@ -75,7 +75,7 @@ def _layout(source: Source, runner: Runner) -> Layout:
     axis, line_bytes = _lines(source)
     room = max(MB, (resources.worker_memory if resources.workers else resources.memory - resources.reserved) / 2)
     cost = line_bytes * storage.copies + 12 * line_bytes / storage.dtype.itemsize  # With a float64 copy and masks.
-    size = max(1, int(min(room / cost, max(storage.chunk_shape[axis], 8 * MB / line_bytes))))
+    size = max(1, int(min(room / cost, max(storage.chunk_shape[axis], PIECE_BYTES / line_bytes))))
     threads = int(np.clip(room // (size * cost + storage.scratch + 200 * source.shape[1]), 1, resources.threads))
     if threads < resources.threads and size > 2 * storage.chunk_shape[axis]:
         size, threads = size // 2, min(2 * threads, resources.threads)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,8 +13,11 @@ from bigpca.blocks.dense import DenseBlock
 from bigpca.blocks.sparse import SparseBlock
 from bigpca.errors import BadValue, InputError
 from bigpca.io.dask_array import DaskSource
-from bigpca.io.metadata import Tile
+from bigpca.io.metadata import Tile, spans
 from bigpca.io.source import Source, apply
+
+PIECE_BYTES = 8_000_000  # Of counts that are worked on at once: about what stays in the processor's cache.
+_INFINITY_BITS = np.float32(np.inf).view(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,21 @@ class _WholeRows(CountsView):
         return self.parent.cuts(axis, size) if axis == SAMPLES else Source.cuts(self, axis, size)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
+        if self.kept is None or self.storage.kind != "sparse":
+            return self._read_at_once(tile, space)
+        inner = self._edges[bisect_right(self._edges, tile.rows.start) : bisect_left(self._edges, tile.rows.stop)]
+        tiles = [Tile(rows, tile.columns) for rows in spans([tile.rows.start, *inner, tile.rows.stop])]
+        pieces = [self._read_at_once(part, space) for part in tiles]  # Picking genes copies them out of `space`.
+        return pieces[0] if len(pieces) == 1 else pieces[0].join(pieces, SAMPLES)
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        """The edges of the pieces in which all genes of the counts are read."""
+        stored = self.parent.storage
+        rows = int(PIECE_BYTES / max(1.0, stored.entry_bytes * stored.shape[FEATURES]))
+        return self.parent.cuts(SAMPLES, max(stored.chunk_shape[SAMPLES], rows))
+
+    def _read_at_once(self, tile: Tile, space: Workspace) -> Block:
         whole = Tile(tile.rows, self.parent.whole.columns)
         block = self.parent.read(whole, space)
         totals = apply(self.rule.measure, self.parent, whole, block)
@@ -156,13 +176,15 @@ def check_counts(block: Block) -> None:
     values = stored_values(block)
     if not values.size:
         return
+    if values.dtype == FLOAT32 and values.view(np.uint32).max() < _INFINITY_BITS:  # Negative ones have a higher bit.
+        return
     least = np.fmin.reduce(values, axis=None)
     if least < 0:
         raise InputError(
             f"The input holds the negative value {least:g}, and these steps are for counts. If it has been scaled, "
             "give the raw counts instead, for example with key='layers/counts' (--key layers/counts)."
         )
-    if np.fmax.reduce(values, axis=None) == np.inf:
+    if values.dtype.kind == "f" and np.fmax.reduce(values, axis=None) == np.inf:
         at = int(np.isinf(values).argmax())
         row, column = block.place(at) if isinstance(block, SparseBlock) else divmod(at, block.shape[1])
         raise BadValue(row, column, np.inf)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numba
 import numpy as np
 
 from bigpca.blocks.kernels.jit import Kernel, inlined
@@ -125,17 +126,20 @@ def add_outer_squares(data: np.ndarray, indices: np.ndarray, starts: np.ndarray,
                 row[indices[q]] += value * data[q]
 
 
+@numba.njit(fastmath={"reassoc"})
+def _sum_in_any_order(values: np.ndarray) -> float:
+    """Return the float64 sum. The compiler may order the additions, and so uses SIMD."""
+    total = 0.0
+    for p in range(len(values)):
+        total += values[p]
+    return total
+
+
 @Kernel
 def line_totals(data: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-    """Set `out` to the sum of each line, added in four parts so that the additions overlap."""
+    """Set `out` to the sum of each line."""
     for i in range(len(out)):
-        line = data[starts[i] : starts[i + 1]]
-        a = b = c = d = 0.0
-        for p in range(len(line) // 4):
-            a, b, c, d = a + line[4 * p], b + line[4 * p + 1], c + line[4 * p + 2], d + line[4 * p + 3]
-        for p in range(len(line) - len(line) % 4, len(line)):
-            a += line[p]
-        out[i] = (a + b) + (c + d)
+        out[i] = _sum_in_any_order(data[starts[i] : starts[i + 1]])
 
 
 _RUN = 512  # Entries of a line summed, in two parts, before the sum joins a compensated one.
@@ -250,6 +254,17 @@ def lay_out(vectors: np.ndarray, first: int, factors: np.ndarray, weights: np.nd
         source, row, factor, weight = vectors[i, first : first + count], panel[i], factors[i], weights[i]
         for lane in range(count):
             row[lane] = source[lane] * factor
+            sums[lane] += weight * row[lane]
+    return sums
+
+
+@Kernel
+def weighted_sum(weights: np.ndarray, panel: np.ndarray) -> np.ndarray:
+    """Return weights @ panel in float64, without a float64 copy of the panel."""
+    sums = np.zeros(panel.shape[1])
+    for i in range(len(panel)):
+        row, weight = panel[i], weights[i]
+        for lane in range(len(row)):
             sums[lane] += weight * row[lane]
     return sums
 
