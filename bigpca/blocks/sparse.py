@@ -387,7 +387,14 @@ class SparseStandardised(Standardised):
             if coupled:
                 inner[:, :count] += self._centred_columns.projected(vectors[self.explicit, columns])
             target = self._in_runs(kernels.gram_times, width, (source,), (factors, inner), first, out)
-            kernels.collect(target, self.factors[side], self.shifts[side], kernels.weighted_sum(self.shifts[other], inner), first, out)
+            kernels.collect(
+                target,
+                self.factors[side],
+                self.shifts[side],
+                kernels.weighted_sum(self.shifts[other], inner),
+                first,
+                out,
+            )
             if coupled:
                 part = np.zeros((len(self.explicit), count))
                 self._centred_columns.rmatmul(inner[:, :count], part)
