@@ -58,18 +58,27 @@ _LAST_SCALING: weakref.WeakKeyDictionary[Workspace, tuple[Scaling, Linear, Scali
 
 
 class QuantisedBlock(Block):
-    """A block held as integer `entries` of one or two bytes, which it never changes."""
+    """A block held as integer `entries` of one or two bytes, which it never changes.
 
-    def __init__(self, entries: np.ndarray, quantisation: Quantisation, space: Workspace) -> None:
-        self.entries, self.quantisation, self.space = entries, quantisation, space
+    `complete` says that it is known to have no missing value, which saves looking for such entries in each pass.
+    """
+
+    def __init__(
+        self, entries: np.ndarray, quantisation: Quantisation, space: Workspace, complete: bool = False
+    ) -> None:
+        self.entries, self.quantisation, self.space, self.complete = entries, quantisation, space, complete
         self.shape = entries.shape[0], entries.shape[1]
         self._working: DenseBlock | None = None  # What `moments` has centred, for `standardised` to go on with.
 
     def take(self, rows: Index, columns: Index) -> Self:
-        return type(self)(self.entries[rows][:, columns], self.quantisation, self.space)
+        return type(self)(self.entries[rows][:, columns], self.quantisation, self.space, self.complete)
 
     def copy(self) -> Self:
-        return type(self)(self.entries.copy(order="K"), self.quantisation, self.space)
+        return type(self)(self.entries.copy(order="K"), self.quantisation, self.space, self.complete)
+
+    def compact(self) -> Self:
+        linear = self.quantisation.linear
+        return type(self)(self.entries, self.quantisation, self.space, bool(linear and not self._tests(linear)))
 
     @classmethod
     def join(cls, blocks: Sequence[Any], axis: int) -> Any:
@@ -115,11 +124,16 @@ class QuantisedBlock(Block):
                 self._working = DenseBlock(values, self.space, owned=True)
         return self._working
 
+    def _tests(self, linear: Linear) -> list[tuple[np.ufunc, int]]:
+        """Return those of the tests for a missing value that an entry within this block's range could meet."""
+        if self.complete or not linear.missing:
+            return []
+        low, high = self.entries.min(), self.entries.max()
+        return [(test, mark) for test, mark in linear.missing if low < mark < high or test([low, high], mark).any()]
+
     def _masked(self, linear: Linear) -> DenseBlock:
         """Return the entries as a block, with NaN for the missing ones."""
-        entries = self.entries
-        low, high = (entries.min(), entries.max()) if linear.missing else (0, 0)
-        tests = [(test, mark) for test, mark in linear.missing if low < mark < high or test([low, high], mark).any()]
+        entries, tests = self.entries, self._tests(linear)
         if not tests:
             return DenseBlock(entries, self.space)
         values = self.space.array("centred", self.shape, FLOAT32)
