@@ -37,7 +37,6 @@ class Block(ABC):
 
     shape: tuple[int, int]
     space: Workspace
-    is_compact = False  # Whether a packed block is in a form that is smaller, and quicker to multiply, than as stored.
 
     @abstractmethod
     def take(self, rows: Index, columns: Index) -> Self:
@@ -46,6 +45,10 @@ class Block(ABC):
     @abstractmethod
     def copy(self) -> Self:
         """Return a copy in memory of its own, which no operation changes and no later read reuses."""
+
+    def for_cache(self) -> Block:
+        """Return a `copy`, of about the same size, in the form that later passes are quickest to use."""
+        return self.copy()
 
     def compact(self) -> Block:
         """Return the smallest exact form, for a cache. It may share this block's memory, and leaves it unchanged.

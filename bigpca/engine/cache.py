@@ -62,7 +62,6 @@ class CachePolicy:
     memory: int
     scratch: bool
     pass_number: int = 0
-    only_compact: bool = False  # Keep only blocks that are `is_compact`, since the others are quick to read again.
 
 
 def worth_a_scratch_file(storage: Storage, threads: int, size: int) -> bool:
@@ -155,15 +154,14 @@ class BlockCache:
 
     def put(self, tile: Tile, block: Block, storage: Storage, policy: CachePolicy) -> None:
         """Store a copy of `block`, which holds `tile` of a matrix stored as `storage`, if `policy` leaves room."""
-        if policy.only_compact and not block.is_compact:
-            return
         if storage.kind != "packed":
             block = block.compact()
-        size = _BLOCK_OVERHEAD + sum(array.nbytes for array in _arrays(block))
+        size = _size(block)
         if self._reserve(tile, size, policy):
-            entry = _Entry(block.copy(), size, policy.pass_number)
+            kept = block.for_cache()
             with self._lock:
-                self._blocks[tile_key(tile)] = entry
+                self._blocks[tile_key(tile)] = _Entry(kept, _size(kept), policy.pass_number)
+                self.nbytes += _size(kept) - size
         elif policy.scratch:
             with self._lock:
                 if self._scratch is None:
@@ -210,6 +208,10 @@ class _Entry:
     block: Block
     nbytes: int
     last_pass: int
+
+
+def _size(block: Block) -> int:
+    return _BLOCK_OVERHEAD + sum(array.nbytes for array in _arrays(block))
 
 
 def _arrays(block: Block) -> list[np.ndarray]:

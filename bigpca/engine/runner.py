@@ -214,14 +214,13 @@ class Runner:
     def _plan_cache(self, source: Source, peak: int, worker_peak: int) -> CachePolicy:
         resources = self.resources(source)
         storage = source.storage
-        is_slow = storage.rate < SLOW_ENOUGH_TO_CACHE
         if resources.workers:
             room = resources.worker_memory + resources.worker_reserved - worker_peak
             if isinstance(source, DaskSource) and storage.nbytes > _CACHE_SHARE * room * resources.workers:
                 room = 0  # Dask holds those chunks itself, and would spill them.
             if isinstance(source, CachedSource):  # The view's own scratch file does not outlast a pass on a worker.
                 source = source.parent
-        elif is_slow or storage.kind == "packed":
+        elif storage.rate < SLOW_ENOUGH_TO_CACHE or storage.kind == "packed":
             grown = resident_memory() + _LATE_IMPORTS - resources.reserved if self.runtime.whole_process else 0
             room = resources.memory - peak - max(0, grown)
         else:
@@ -230,7 +229,7 @@ class Runner:
         overflow = storage.cached_bytes // max(1, resources.workers) - memory
         may_spill = overflow > 0 and (storage.kind == "packed" or bool(source.traits.files))
         scratch = may_spill and worth_a_scratch_file(source.storage, resources.threads, overflow)
-        return CachePolicy(memory, scratch, only_compact=not (is_slow or resources.workers))
+        return CachePolicy(memory, scratch)
 
     def _next_cache_policy(self, source: Source) -> CachePolicy | None:
         """Return what the next pass over `source` may cache, or None if nothing."""
