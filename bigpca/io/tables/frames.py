@@ -124,6 +124,8 @@ class _FrameColumns:
         self.features = [table[position] for position in self.roles.features]
         has_names = all(isinstance(head.columns[position], str) for position in self.roles.features)
         self.names = feature_names(self.features) if has_names else Labels()
+        if not has_names and all(column.width == 1 for column in self.features):
+            self.names = _numbered_columns(head.columns[self.roles.features])
         self.width = sum(column.width for column in self.features)
         self.all_numbers = all(column.kind in ("real", "integer") for column in self.features)
         feature_dtypes = [dtypes[position] for position in self.roles.features]
@@ -232,6 +234,14 @@ def _describe(head: Any, position: int, name: str, dtype: Any) -> Column:
     if isinstance(first, dict | set | bytes):
         return Column(name, "nested")
     return Column(name, "text", _to_text(series).tolist())
+
+
+def _numbered_columns(header: Any) -> Labels:
+    """Return column names that are numbers, such as wavelengths, as a coordinate, unless they only count from 0."""
+    values = np.asarray(header.infer_objects())
+    if values.dtype.kind not in "iuf" or np.array_equal(values, np.arange(len(values))):
+        return Labels()
+    return Labels({"column": values})
 
 
 def _is_int64(dtype: Any) -> bool:
