@@ -41,8 +41,8 @@ except ImportError:  # isal is not built for every processor.
         return gzip.GzipFile(fileobj=file)
 
 
-class BadCompression(Exception):
-    """The compressed data is damaged, or is BGZF only in part."""
+class Unlisted(Exception):
+    """The file is damaged or unusual, so it is left to the library of its format."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,27 @@ class Piece:
     compressed: bool
     skip: int = 0  # Bytes at the start of the piece that are not wanted.
 
+    def read(self, space: Workspace) -> np.ndarray:
+        """Return the wanted bytes of the piece, in `space`."""
+        data = space.array("piece", (self.size + 1,), np.uint8)  # Reading on makes the last block's checksum count.
+        with self._open() as stream:
+            if stream.readinto(data.data) < self.size:
+                raise Unlisted
+        return data[self.skip : self.size]
+
     def lines(self, space: Workspace) -> Iterator[np.ndarray]:
         """Yield the lines that follow the piece's newlines, as bytes in `space`, some whole lines at a time.
 
         The last such line ends in a later piece, so each line of the file but the first belongs to exactly one piece.
         """
+        with self._open() as stream:
+            yield from _lines(stream, self.skip, self.size, space)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
         with open(self.path, "rb", buffering=0) as file, _checked():
             file.seek(self.offset)
-            yield from _lines(_inflating(file) if self.compressed else file, self.skip, self.size, space)
+            yield _inflating(file) if self.compressed else file
 
 
 @dataclass(frozen=True)
@@ -91,18 +104,26 @@ def open_contents(path: str) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(_inflating(file)) if file.peek(2)[:2] == BGZF_END[:2] else file
 
 
-def split(file: IO[bytes], header: int, size: int) -> Iterator[Piece | InflatedPiece]:
+def split_lines(file: IO[bytes], header: int, size: int) -> Iterator[Piece | InflatedPiece]:
     """Yield pieces of about `size` bytes, whose lines are all that follow the `header` bytes of the file's contents.
 
     The header is whole lines, at least one. The position of the open `file` tells how far the pieces have come.
     """
     start = os.pread(file.fileno(), 16, 0)
-    compressed = start[:2] == BGZF_END[:2]
-    if compressed and not is_bgzf(start):
-        yield from _inflated_pieces(file, header, size)
-        return
-    skip = header - 1
-    for offset, length in _block_runs(file, size) if compressed else _byte_runs(file, size):
+    if is_bgzf(start):
+        return split_bgzf(file, header - 1, size)
+    if start[:2] == BGZF_END[:2]:
+        return _inflated_pieces(file, header, size)
+    return _pieces(file, _byte_runs(file, size), header - 1, compressed=False)
+
+
+def split_bgzf(file: IO[bytes], skip: int, size: int) -> Iterator[Piece]:
+    """Yield the contents of a BGZF file after `skip` bytes, in pieces of about `size` bytes."""
+    return _pieces(file, _block_runs(file, size), skip, compressed=True)
+
+
+def _pieces(file: IO[bytes], runs: Iterator[tuple[int, int]], skip: int, compressed: bool) -> Iterator[Piece]:
+    for offset, length in runs:
         if length > skip:
             yield Piece(file.name, offset, length, compressed, skip)
         skip = max(0, skip - length)
@@ -113,7 +134,7 @@ def _checked() -> Iterator[None]:
     try:
         yield
     except (gzip.BadGzipFile, EOFError, _InflateError) as error:
-        raise BadCompression from error
+        raise Unlisted from error
 
 
 def _byte_runs(file: IO[bytes], size: int) -> Iterator[tuple[int, int]]:
@@ -133,9 +154,9 @@ def _block_runs(file: IO[bytes], size: int) -> Iterator[tuple[int, int]]:
                 at += last + 1
                 length += struct.unpack_from("<I", stored, at - 4)[0]
             except struct.error as error:
-                raise BadCompression from error
+                raise Unlisted from error
             if magic != _BLOCK_MAGIC or field != _BLOCK_FIELD or length > size + _LARGEST_BLOCK:
-                raise BadCompression
+                raise Unlisted
             if length >= size:
                 file.seek(offset + at)
                 yield first, length

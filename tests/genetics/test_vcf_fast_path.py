@@ -1,4 +1,4 @@
-"""The fast path for VCF gives what htslib gives: the same calls, labels, notes and errors."""
+"""The fast paths for VCF and BCF give what htslib gives: the same calls, labels, notes and errors."""
 
 import gzip
 import random
@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import bigpca
-from bigpca.genetics.formats import vcf, vcf_text
+from bigpca.genetics.formats import vcf, vcf_parsers
 from bigpca.io import splitting
-from tests.genetics.making import values
+from tests.genetics.making import tool, values, write_records
 from tests.samples import shared
 
 TYPES = {"GT": "String", "AD": "Integer", "DP": "Integer", "PL": "Integer", "DS": "Float", "PGT": "String"}
@@ -26,9 +26,9 @@ ALTS = ["A"] * 6 + ["ACGT" * 8, "ACGT" * 20, "<DEL>", "*", ".", "A,<NON_REF>", "
 INFOS = [".", "AC=3;AF=0.1;DB", "AC=x;;NOTE=é b=c;", "GERP++=1"]
 
 
-def make_vcf(rng, samples, records):
+def make_vcf(rng, samples, records, share_declared=0.8):
     """Text of which the fast path lists every line."""
-    declared = [key for key in TYPES if rng.random() < 0.8]
+    declared = [key for key in TYPES if rng.random() < share_declared]
     lines = ["##fileformat=VCFv4.2", "##contig=<ID=1>", '##INFO=<ID=END,Number=1,Type=Integer,Description="">']
     lines.append('##INFO=<ID=AC,Number=A,Type=Integer,Description="">')
     for key in declared:
@@ -82,7 +82,7 @@ def compare(tmp_path, monkeypatch):
         monkeypatch.setattr(vcf, "_SMALL_FILE", len(stored))
         expected = outcome(path)
         monkeypatch.setattr(vcf, "_SMALL_FILE", 0)
-        monkeypatch.setattr(vcf_text, "_PIECE_BYTES", rng.choice([150, 1000, 100_000]))
+        monkeypatch.setattr(vcf_parsers, "_PIECE_BYTES", rng.choice([150, 1000, 100_000]))
         monkeypatch.setattr(splitting, "_STEP", rng.choice([64, 4096]))
         monkeypatch.setattr(splitting, "_STEP_BEYOND", rng.choice([7, 4096]))
         assert outcome(path) == expected
@@ -135,3 +135,39 @@ def test_damaged_compression_gives_the_error_of_htslib(compare, seed):
 @pytest.mark.parametrize("name", ["1kg_phase3_chr21_start", "mixed_ploidy", "sample"])
 def test_public_files_are_read_as_htslib_reads_them(compare, name):
     compare(random.Random(5), shared(f"vcf_misc/{name}.vcf.gz").read_bytes())
+
+
+def make_bcf(folder, rng, samples):
+    """The inflated contents of a BCF with some reference blocks, as bcftools writes it."""
+    lines = [f"##contig=<ID={name}>" for name in ("chrX", "HLA-A*01:01")]
+    lines += [f'##FILTER=<ID={name},Description="">' for name in ("q10", "s50")]
+    text = make_vcf(rng, samples, 40, 1).replace(b"##contig", "\n".join([*lines, "##contig"]).encode())
+    for info, declared in zip(INFOS[1:], [b"END=999999", b"AC=3", b"."], strict=True):
+        text = text.replace(info.encode(), declared)
+    (folder / "all.vcf").write_bytes(text)
+    tool("bcftools", "view", folder / "all.vcf", "-Ob", "-o", folder / "all.bcf")
+    return gzip.decompress((folder / "all.bcf").read_bytes())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_bcf_is_read_as_htslib_reads_it_and_without_it(compare, tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    stored = bgzip(make_bcf(tmp_path, rng, rng.choice([1, 2, 7, 70])), rng.choice([5, 97, 5000]))
+    expected = compare(rng, stored, "g.bcf")
+    monkeypatch.delattr(vcf._Decoder, "batches")
+    assert not isinstance(expected, str)
+    assert outcome(tmp_path / "g.bcf") == expected
+
+
+def test_a_bcf_that_is_cut_or_has_a_call_of_a_third_allele_gives_the_error_of_htslib(compare, tmp_path):
+    rng = random.Random(0)
+    contents = make_bcf(tmp_path, rng, 7)
+    for cut in (1, 9, 30):
+        assert "damaged" in compare(rng, bgzip(contents[:-cut], 300), "g.bcf")
+    stored = bytearray(bgzip(contents, 900))
+    stored[-36] ^= 1
+    assert "damaged" in compare(rng, bytes(stored), "g.bcf")
+    for call in ("0/2", "0/1/1"):
+        text = write_records(tmp_path / "bad.vcf", [("A", ["0/0", "0/1"]), ("A", ["0/0", call])])
+        tool("bcftools", "view", text, "-Ob", "-o", tmp_path / "bad.bcf")
+        assert f"call {call}" in compare(rng, (tmp_path / "bad.bcf").read_bytes(), "g.bcf")

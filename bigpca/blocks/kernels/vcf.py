@@ -7,7 +7,7 @@ The parser takes only lines that htslib is known to accept, and stops at any oth
 - calls are haploid or diploid and of the record's own alleles, unless it is multi-allelic, and so only counted;
 - it has an ALT allele, or else gives no END or LEN, with which it may be a reference block.
 
-Text always ends with a newline, at which every scan stops. A scan returns where it ended, or `_UNLISTED`.
+Text always ends with a newline, at which every scan stops. A scan returns where it ended, or `UNLISTED`.
 """
 
 from __future__ import annotations
@@ -24,16 +24,16 @@ from bigpca.blocks.kernels.simd import intrinsic
 # The types of FORMAT fields. A field that the header lacks is text.
 TEXT, INTEGER, FLOAT, OTHER = range(4)
 # The entries of `counts`.
-ROWS, MULTIALLELIC, UNCOVERED = range(3)
+ROWS, MULTIALLELIC, REFERENCE_BLOCKS, UNCOVERED = range(4)
 # The label columns, in the order of a line.
 CHROM, ID, REF, ALT = range(4)
 
-_UNLISTED = -1
+UNLISTED = -1
 _MOST_FIELDS = 64
 _MOST_ENTRIES = 10_000  # Of alleles, filters or INFO. htslib's own limits are higher.
 _TAB, _NEWLINE, _RETURN, _SPACE, _DOT, _SLASH, _BAR, _ZERO = b"\t\n\r ./|0"
 _COLON, _SEMICOLON, _COMMA, _EQUALS, _MINUS, _PLUS, _LOWER_E, _UPPER_E = b":;,=-+eE"
-_NO_CALL = 1  # The code of a missing call. 3, 2 and 0 are the codes of 0, 1 and 2 ALT alleles.
+MISSING_CODE = 1  # The code of a missing call. 3, 2 and 0 are the codes of 0, 1 and 2 ALT alleles.
 _GT, _DP, _END, _LEN, _STAR, _NON_REF, _X = (
     np.frombuffer(word, np.uint8) for word in (b"GT", b"DP", b"END", b"LEN", b"<*>", b"<NON_REF>", b"<X>")
 )
@@ -41,7 +41,7 @@ _IS_NAME = np.isin(np.arange(256), list((string.ascii_letters + string.digits + 
 
 
 @intrinsic
-def _pointer(_: Any, array: Any) -> Any:
+def pointer(_: Any, array: Any) -> Any:
     """Return a pointer to the data of `array`. Indexing it needs no reference counts or checks for negative indices."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -68,16 +68,16 @@ def parse_lines(
     fills row `counts[ROWS]` of `codes`, of `positions`, and of the (4, rows, width) `labels`, which are cut to that
     width. The (4, rows, 2) `spans` get the start and end of each whole label in `lines`.
     """
-    text = _pointer(lines)
+    text = pointer(lines)
     calls = np.zeros(4 * codes.shape[1], np.uint8)
     fields = np.zeros(_MOST_FIELDS, np.int64)
     tabs = np.zeros(9, np.int64)
     previous = start = 0
-    while start < len(lines) and counts[ROWS] < len(codes) and _find_columns(text, start, _pointer(tabs)):
+    while start < len(lines) and counts[ROWS] < len(codes) and _find_columns(text, start, pointer(tabs)):
         position = _position(text, tabs[0] + 1, tabs[1])
         alts, unseen, alt_end = _alleles(text, tabs[3] + 1, tabs[4])
-        count, depth = _format(text, tabs[7] + 1, tabs[8], keys, types, _pointer(fields))
-        if min(position, alts, count) == _UNLISTED or not _has_plain_names(text, start, _pointer(tabs)):
+        count, depth = _format(text, tabs[7] + 1, tabs[8], keys, types, pointer(fields))
+        if min(position, alts, count) == UNLISTED or not _has_plain_names(text, start, pointer(tabs)):
             break
         if alts == 0 and _may_be_block(text, tabs[6], tabs[8]):
             break
@@ -86,24 +86,20 @@ def parse_lines(
         if count == 1 and not unseen and stop < len(lines) and _diploid_calls(lines[at:stop].view(np.uint32), calls):
             at, done = stop, samples - 1
         end, uncovered = _any_calls(
-            text, at, done, samples, _pointer(fields), count, depth, alts, unseen, _pointer(calls)
+            text, at, done, samples, pointer(fields), count, depth, alts, unseen, pointer(calls)
         )
-        if end == _UNLISTED:
+        if end == UNLISTED:
             break
         if alts > 1:
             counts[MULTIALLELIC] += 1
         else:
             row = counts[ROWS]
-            _pack(calls.view(np.uint32), codes[row])
+            pack_codes(calls.view(np.uint32), codes[row])
             positions[row] = position
             for column in range(4):
                 first = start if column == CHROM else tabs[column] + 1
                 last = tabs[0] if column == CHROM else alt_end if column == ALT else tabs[column + 1]
-                spans[column, row, 0], spans[column, row, 1] = first, last
-                for i in range(labels.shape[2]):
-                    labels[column, row, i] = text[first + i] if first + i < last else 0
-            if alts == 0:
-                labels[ALT, row, 0] = _DOT
+                write_label(text, first, last, column, row, labels, spans)
             counts[ROWS] += 1
             counts[UNCOVERED] += uncovered
         previous, start = start, end
@@ -147,7 +143,7 @@ def _position(text: Any, start: int, end: int) -> int:
     for at in range(start, end):
         value = 10 * value + text[at] - _ZERO
         if not _is_digit(text[at]) or value >= 2**31 - 1:
-            return _UNLISTED
+            return UNLISTED
     return value
 
 
@@ -161,12 +157,28 @@ def _alleles(text: Any, start: int, end: int) -> tuple[int, bool, int]:
         if at == end or text[at] == _COMMA:
             count += 1
             if at == last or (at == last + 1 and text[last] == _DOT) or count > _MOST_ENTRIES:
-                return _UNLISTED, False, end
+                return UNLISTED, False, end
             if at < end:
                 last = at + 1
-    if _equals(text, last, end, _STAR) or _equals(text, last, end, _NON_REF) or _equals(text, last, end, _X):
+    if is_unseen_allele(text, last, end):
         return count - 1, True, max(start, last - 1)
     return count, False, end
+
+
+@called
+def is_unseen_allele(text: Any, start: int, end: int) -> bool:
+    """Whether an allele is a symbol that callers put last in ALT, for the alleles that they did not see."""
+    return _equals(text, start, end, _STAR) or _equals(text, start, end, _NON_REF) or _equals(text, start, end, _X)
+
+
+@called
+def write_label(text: Any, start: int, end: int, column: int, row: int, labels: np.ndarray, spans: np.ndarray) -> None:
+    """Write the text from `start` to `end` as a label, or a dot if it is empty."""
+    spans[column, row, 0], spans[column, row, 1] = start, end
+    for i in range(labels.shape[2]):
+        labels[column, row, i] = text[start + i] if start + i < end else 0
+    if start == end:
+        labels[column, row, 0] = _DOT
 
 
 @called
@@ -215,9 +227,9 @@ def _format(text: Any, start: int, end: int, keys: np.ndarray, types: np.ndarray
         is_name = at > start and text[start] != _DOT and (at == end or text[at] == _COLON)
         is_call, is_depth = _equals(text, start, at, _GT), _equals(text, start, at, _DP)
         if not is_name or kind == OTHER or count == _MOST_FIELDS or is_call != (count == 0):
-            return _UNLISTED, 0
+            return UNLISTED, 0
         if (is_call and kind != TEXT) or (is_depth and (depth > 0 or kind == FLOAT)):
-            return _UNLISTED, 0
+            return UNLISTED, 0
         if is_depth:
             depth = count
         fields[count] = kind
@@ -241,7 +253,7 @@ def _diploid_calls(words: np.ndarray, calls: np.ndarray) -> bool:
         listed &= (rest == _TAB << 24 | _SLASH << 8) | (rest == _TAB << 24 | _BAR << 8)
         listed &= (no_first | (u32(word & 0xFE) == _ZERO)) & (no_second | (u32(word & 0xFE0000) == _ZERO << 16))
         alts = u32(u32(word & 1) + u32(word >> 16 & 1))
-        calls[i] = _NO_CALL if no_first | no_second else u32(3 - alts - (alts >> 1))
+        calls[i] = MISSING_CODE if no_first | no_second else u32(3 - alts - (alts >> 1))
     return listed
 
 
@@ -276,23 +288,23 @@ def _any_calls(
                 total += allele
                 highest = max(highest, 0 if allele == unseen_allele else allele)
             else:
-                return _UNLISTED, 0
+                return UNLISTED, 0
             ploidy += 1
             at += 1
             if text[at] != _SLASH and text[at] != _BAR:
                 break
             at += 1
         if alts < 2 and (ploidy > 2 or highest > 1):
-            return _UNLISTED, 0
+            return UNLISTED, 0
         field = 1
         while text[at] == _COLON and field < count:
             start = at + 1
             at = _value(text, start, fields[field])
             if at <= start:
-                return _UNLISTED, 0
+                return UNLISTED, 0
             if field == depth and text[start] <= _ZERO and text[start] != _DOT:
                 if text[start] != _ZERO or at > start + 1:  # Such as -0 or 00, which is 0 only as a number.
-                    return _UNLISTED, 0
+                    return UNLISTED, 0
                 if total == 0 and not missing:
                     missing = True
                     uncovered += 1
@@ -300,10 +312,10 @@ def _any_calls(
         if sample == samples - 1 and text[at] == _RETURN:
             at += 1
         if text[at] != (_NEWLINE if sample == samples - 1 else _TAB):
-            return _UNLISTED, 0
+            return UNLISTED, 0
         at += 1
         total *= 3 - ploidy  # A haploid call counts twice.
-        calls[sample] = _NO_CALL if missing else 3 - total - (total >> 1)
+        calls[sample] = MISSING_CODE if missing else 3 - total - (total >> 1)
     return at, uncovered
 
 
@@ -320,7 +332,7 @@ def _value(text: Any, at: int, kind: int) -> int:
         else:
             at += text[at] == _MINUS
             if not _is_digit(text[at]):
-                return _UNLISTED
+                return UNLISTED
             at = _digits(text, at + 1)
             if kind == FLOAT:
                 if text[at] == _DOT:
@@ -328,7 +340,7 @@ def _value(text: Any, at: int, kind: int) -> int:
                 if text[at] == _LOWER_E or text[at] == _UPPER_E:
                     at += 1 + (text[at + 1] == _MINUS or text[at + 1] == _PLUS)
                     if not _is_digit(text[at]):
-                        return _UNLISTED
+                        return UNLISTED
                     at = _digits(text, at)
         if text[at] != _COMMA:
             return at
@@ -343,7 +355,7 @@ def _digits(text: Any, at: int) -> int:
 
 
 @called
-def _pack(fours: np.ndarray, out: np.ndarray) -> None:
+def pack_codes(fours: np.ndarray, out: np.ndarray) -> None:
     """Pack codes of one byte each, seen as words of four. One product gathers them in the word's top byte."""
     for i in range(len(out)):
         out[i] = np.uint32(fours[i] * 0x01041040) >> 24

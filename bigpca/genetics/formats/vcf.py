@@ -1,7 +1,7 @@
 """VCF and BCF. Opening one decodes it whole, into a scratch file of 2-bit codes.
 
-htslib, through cyvcf2, defines what a file means. It reads the header, small files, and all that the fast path in
-`vcf_text` does not list.
+htslib, through cyvcf2, defines what a file means. It reads the header, small files, and all that the fast paths in
+`vcf_parsers` do not list.
 """
 
 from __future__ import annotations
@@ -32,16 +32,16 @@ from bigpca.io.limits import ReadLimits
 from bigpca.io.location import Location
 from bigpca.io.scratch import ScratchArray, ScratchFile
 from bigpca.io.source import Source
-from bigpca.io.splitting import BGZF_END, BadCompression, is_bgzf, open_contents, split
+from bigpca.io.splitting import BGZF_END, Piece, Unlisted, is_bgzf, open_contents, split_bgzf, split_lines
 from bigpca.io.streams import in_order, with_progress
 from bigpca.notes import Note
 from bigpca.resources import MB
 
 if TYPE_CHECKING:
-    from bigpca.genetics.formats.vcf_text import ParsedPiece
+    from bigpca.genetics.formats.vcf_parsers import ParsedPiece
 
 _VARIANTS_AT_ONCE = 4096
-_TEXT_START = b"##fileformat=VCF"
+_TEXT_START, _BCF_START = b"##fileformat=VCF", b"BCF\2\2"
 _SMALL_FILE = 200_000  # Bytes. htslib has read such a file before Numba is loaded.
 _NUMBA_BYTES = 250 * MB  # The size of the process once the fast path is loaded.
 _THREAD_BYTES = 48 * MB, 200  # What a thread of the fast path may hold: a fixed part, and bytes a sample.
@@ -136,20 +136,45 @@ def _decode(cyvcf2: Any, reader: Any, file: IO[bytes], location: Location, limit
     room = limits.budget - (_NUMBA_BYTES + limits.labels if limits.whole_process else limits.labels)
     threads = min(limits.threads, room // (_THREAD_BYTES[0] + n * _THREAD_BYTES[1]))
     if os.path.getsize(file.name) <= _SMALL_FILE:
-        with suppress(BadCompression), open_contents(file.name) as contents:
+        with suppress(Unlisted), open_contents(file.name) as contents:
             if contents.readline(LONGEST_LINE).startswith(_TEXT_START):
                 _declare_contigs(reader, contents)
     elif threads > 0:
         counted = limits.labels
-        with suppress(BadCompression):  # htslib then reads the file, and says where the damage is.
+        with suppress(Unlisted):  # htslib then reads the file, and says what is wrong with it.
             if header := _read_text_header(file.name):
                 decoder = _TextDecoder(samples, location, limits, cyvcf2, header)
                 decoder.read_pieces(file.name, _format_types(reader), threads)
                 return decoder.source()
+            return _decode_binary(_Decoder(samples, location, limits), reader, file.name, threads)
         limits.labels = counted
     whole = _Decoder(samples, location, limits)
     whole.append_batches(with_progress(whole.batches(reader), file, location, limits))
     return whole.source()
+
+
+def _decode_binary(decoder: _Decoder, reader: Any, path: str, threads: int) -> Source:
+    """Decode a compressed BCF by the fast path, which inflates on all threads and parses on this one."""
+    with open_contents(path) as contents:
+        start = contents.read(len(_BCF_START) + 4)  # The length of the header's text comes next.
+    if not start.startswith(_BCF_START) or _format_types(reader).get("DP", "Integer") != "Integer":
+        raise Unlisted
+    from bigpca.genetics.formats.vcf_parsers import RecordParser  # Loads Numba.
+
+    parser = RecordParser(decoder.n, _numbers(reader, "CONTIG"), _numbers(reader, "FORMAT"))
+    with open(path, "rb", buffering=0) as file:
+        pieces = split_bgzf(file, len(start) + int.from_bytes(start[-4:], "little"), parser.piece_bytes)
+        with closing(with_progress(pieces, file, decoder.location, decoder.limits)) as shown:
+            in_order(shown, Piece.read, lambda data: decoder.append_piece(parser.parse(data)), threads)
+    if parser.unfinished:
+        raise Unlisted
+    return decoder.source()
+
+
+def _numbers(reader: Any, kind: str) -> dict[str, int]:
+    """The number by which the records of a BCF refer to each contig or field of this `kind`."""
+    lines = (line.info(extra=True) for line in reader.header_iter() if line.type == kind)
+    return {line["ID"]: int(line[b"IDX"]) for line in lines}
 
 
 def _declare_contigs(reader: Any, lines: Iterable[bytes]) -> None:
@@ -179,6 +204,12 @@ class _Decoder:
         self.scratch.write_at(self.m * packed_width(self.n), codes)
         extend(self.columns, {name: labels[name] for name in VARIANT_COLUMNS}, self.limits)
         self.m += len(codes)
+
+    def append_piece(self, piece: ParsedPiece) -> None:
+        self.append(piece.codes, piece.labels)
+        self.records.multiallelic += piece.multiallelic
+        self.records.reference_blocks += piece.reference_blocks
+        self.records.uncovered += piece.uncovered
 
     def batches(self, reader: Any) -> Iterator[_Batch]:
         """Yield the biallelic records of a cyvcf2 reader, some at a time."""
@@ -211,24 +242,22 @@ class _TextDecoder(_Decoder):
         self.last_line = b""
 
     def read_pieces(self, path: str, types: dict[str, str], threads: int) -> None:
-        from bigpca.genetics.formats.vcf_text import LineParser  # Loads Numba.
+        from bigpca.genetics.formats.vcf_parsers import LineParser  # Loads Numba.
 
         parser = LineParser(self.n, types)
         with open(path, "rb", buffering=0) as file:
-            pieces = split(file, len(self.header), parser.piece_bytes)
+            pieces = split_lines(file, len(self.header), parser.piece_bytes)
             with closing(with_progress(pieces, file, self.location, self.limits)) as shown:
-                in_order(shown, parser.parse, self._append_piece, threads)
+                in_order(shown, parser.parse, self.append_piece, threads)
 
-    def _append_piece(self, piece: ParsedPiece) -> None:
-        self.append(piece.codes, piece.labels)
-        self.records.multiallelic += piece.multiallelic
-        self.records.uncovered += piece.uncovered
+    def append_piece(self, piece: ParsedPiece) -> None:
+        super().append_piece(piece)
         self.last_line = piece.last_line or self.last_line
         if piece.rest:
             self._append_lines(piece.rest)
             self.last_line = bytes(piece.rest[piece.rest.rfind(b"\n", 0, -1) + 1 :])
 
-    def _append_lines(self, lines: bytearray) -> None:
+    def _append_lines(self, lines: bytes | bytearray) -> None:
         """Have htslib read `lines` as a VCF of their own. The line before them goes first, for errors to name."""
         excerpt, start = ScratchFile(), self.header + self.last_line
         excerpt.write_at(0, np.frombuffer(start, np.uint8))
