@@ -40,6 +40,8 @@ def match_input(source: Source, features: Labels, count: int, steps: Records, es
     source = match_names(source, features)
     if source.shape[1] != count:
         hint = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""
+        if source.traits.variable is not None:
+            hint += " If its samples run along another dimension, name that with sample_dims (--sample-dims)."
         raise InputError(
             f"X has {source.shape[1]} features, but {estimator} is expecting {count} features as input. "
             f"Give the features that it was fitted on, in the same order.{hint}"

@@ -51,7 +51,7 @@ def fitting_axis(sources: Sequence[Source], names: Sequence[str], rules: JoinRul
         doubt = f"they hold the variables {listing(variables)}, which are not labelled with the same samples"
     elif same_usual is False or any(source.shape[usual] != first.shape[usual] for source in sources):
         return usual
-    elif same_usual and _disjoint(sources, other):
+    elif same_usual and disjoint(sources, other):
         return other
     elif same_usual and grids:
         doubt = "they have the same samples, and could be further variables or further runs"
@@ -59,7 +59,7 @@ def fitting_axis(sources: Sequence[Source], names: Sequence[str], rules: JoinRul
         doubt = "they have the same row names, as files of one sample each do"
     elif same_other or (same_other is None and equally_wide):
         return usual
-    elif (grids or same_other is False) and not _disjoint(sources, other):
+    elif (grids or same_other is False) and not disjoint(sources, other):
         return usual  # Aligning them says what each lacks.
     elif same_usual or all(wide - narrow > max(1, wide / 10) for narrow, wide in pairwise(widths)):
         return usual if first.traits.feature_shape else other
@@ -111,7 +111,7 @@ def _has_coordinates(labels: Labels) -> bool:
     return labels.key is None and not all(name.endswith(INDEX) for name in labels.columns)
 
 
-def _disjoint(sources: Sequence[Source], axis: int) -> bool:
+def disjoint(sources: Sequence[Source], axis: int) -> bool:
     """Return whether labels show that no two of `sources` share an entry along `axis`. Letter case does not count."""
     parts = [source.labels(axis) for source in sources]
     if all(part.names is not None for part in parts):

@@ -12,11 +12,11 @@ import numpy as np
 from bigpca.blocks.base import SAMPLES, Block, Workspace
 from bigpca.blocks.dense import DenseBlock
 from bigpca.errors import InputError
-from bigpca.io.align import aligned, fitting_axis, part_names
+from bigpca.io.align import aligned, disjoint, fitting_axis, part_names
 from bigpca.io.dask_array import DaskSource
 from bigpca.io.fields import join_rules
 from bigpca.io.grids.coordinates import label_variables
-from bigpca.io.labels import Labels
+from bigpca.io.labels import Labels, as_text
 from bigpca.io.limits import ReadLimits
 from bigpca.io.metadata import Storage, Tile
 from bigpca.io.source import Source, to_dense
@@ -40,6 +40,8 @@ def join(sources: Sequence[Source], axis: int | None, limits: ReadLimits) -> Sou
     parts = aligned(sources, names, 1 - axis, rules, hint)
     rules.check_join(parts, names, axis)
 
+    if axis != SAMPLES and any(part.traits.scalars for part in parts) and not disjoint(parts, axis):
+        parts = _with_scalar_labels(parts)
     variables = [part.traits.variable for part in parts if part.traits.variable is not None]
     if axis != SAMPLES and len(variables) == len(parts) and len(set(variables)) > 1:
         sizes = [part.shape[axis] for part in parts]
@@ -60,6 +62,7 @@ def join(sources: Sequence[Source], axis: int | None, limits: ReadLimits) -> Sou
         local=any(trait.local for trait in traits),
         autosomes=next((trait.autosomes for trait in traits if trait.autosomes), None),
         variable=" and ".join(sorted(set(variables))) if len(variables) == len(parts) else None,
+        scalars=tuple(item for item in traits[0].scalars if all(item in trait.scalars for trait in traits)),
         masked=any(trait.masked for trait in traits),
         feature_shape=traits[0].feature_shape if axis == SAMPLES else None,
         records=(note, *merge_notes([trait.records for trait in traits], names)),
@@ -77,6 +80,26 @@ def _check_one_kind(sources: Sequence[Source], names: Sequence[str]) -> None:
         if exclusive or source.traits.steps != first.steps:
             cause = f"only one of them holds {exclusive[0]}" if exclusive else "their preprocessing differs"
             raise InputError(f"Cannot join {names[0]} and {name}: {cause}. Give inputs of one kind.")
+
+
+def _with_scalar_labels(parts: Sequence[Source]) -> list[Source]:
+    """Return `parts` with the scalar coordinates in which they differ, such as a level, as labels of their features."""
+    found: dict[str, list[object]] = {}
+    for part in parts:
+        for name, value in part.traits.scalars:
+            found.setdefault(name, []).append(value)
+    differing = {name for name, values in found.items() if len(set(map(str, values))) > 1}
+    as_words = {name for name in differing if any(isinstance(value, str) for value in found[name])}
+    labelled = []
+    for part in parts:
+        columns = {
+            name: np.repeat(as_text([value]) if name in as_words else value, part.shape[1])
+            for name, value in part.traits.scalars
+            if name in differing
+        }
+        # The result has no key, since a name that is in several parts does not identify a feature.
+        labelled.append(part.with_metadata(features=part.features | Labels(columns)) if columns else part)
+    return labelled
 
 
 def _concatenated(parts: Sequence[Source], axis: int) -> Source:

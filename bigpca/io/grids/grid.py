@@ -166,7 +166,10 @@ class Grid:
         if len(columns) == 1 and columns[0] in features.columns and features[columns[0]].dtype.kind == "T":
             features = replace(features, key=columns[0])
         note = f"Read {self._title} with samples along {' × '.join(rows)} and features along {' × '.join(columns)}."
-        return source.with_metadata(samples, features, variable=self.name).with_notes(Note(note))
+        # A scalar time is left out, since new data have another.
+        single = {name: item for name, item in self.coordinates.items() if not (item.values.ndim or item.is_time)}
+        scalars = tuple((name, item.labels().item()) for name, item in single.items())
+        return source.with_metadata(samples, features, variable=self.name, scalars=scalars).with_notes(Note(note))
 
     @property
     def _title(self) -> str:

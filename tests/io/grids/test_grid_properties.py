@@ -295,3 +295,27 @@ def test_an_open_netcdf4_variable_is_a_grid(container, tmp_path):
         np.testing.assert_allclose(scores(pca, file["v"]), scores(pca, data), atol=1e-9)
     with pytest.raises(bigpca.InputError, match="Keep its file open"):
         values(source)
+
+
+@pytest.mark.parametrize("container", ["memory", "classic", "netcdf4", "zarr3"])
+def test_levels_side_by_side_are_matched_by_their_scalar_coordinate(container, tmp_path):
+    random = np.random.default_rng(0)
+    high, low = field(random).assign_coords(lev=500.0), field(random).assign_coords(lev=850.0)
+
+    def joined(*parts, member=1):
+        return bigpca.open([stored(p.assign_coords(member=member), container, tmp_path) for p in parts], join="columns")
+
+    x = np.hstack([high.values.reshape(12, -1), low.values.reshape(12, -1)])
+    pca = bigpca.PCA(2).fit(joined(high, low))
+    for given in (joined(low, high, member=2), xr.concat([low, high], "lev")):
+        np.testing.assert_allclose(scores(pca, given), scores(pca, x), atol=1e-9)
+    with pytest.raises(bigpca.InputError, match="has lev 850"):
+        pca.transform(joined(high, low.assign_coords(lev=700.0)))
+
+
+def test_levels_of_named_stations_are_matched_too():
+    x = np.random.default_rng(0).normal(size=(2, 9, 3))
+    data = xr.DataArray(x, {"depth": ["top", "bottom"], "station": list("abc")}, ("depth", "time", "station"), "v")
+    pca = bigpca.PCA(2).fit(bigpca.open([data[0], data[1]], join="columns"))
+    given = bigpca.open([data[1], data[0, :, ::-1]], join="columns")
+    np.testing.assert_allclose(scores(pca, given), scores(pca, np.hstack(x)), atol=1e-9)
