@@ -5,9 +5,9 @@ variants called in both. A sample's heterozygous calls at all variants bound H, 
 related pair stays under. D is summed for a square of pairs at a time, leaving each pair once it reaches the limit,
 and only the pairs that never do are counted in full.
 
-An inbred line has next to no heterozygous calls, which leaves φ undefined or at the mercy of a few errors. Its H is
-taken as half of what Hardy–Weinberg proportions would give. Two lines are then related at the second degree if they
-differ at under a fifth as many variants as two random ones, so a subpopulation does not pass for a family.
+Copies of an inbred line have next to no heterozygous calls, which leaves φ undefined or at the mercy of a few errors.
+For two such samples that are nearly identical, H is what Hardy–Weinberg proportions would give. All other pairs keep
+KING's own estimate, so that neither a subpopulation of lines nor a population of low diversity passes for a family.
 """
 
 from __future__ import annotations
@@ -39,9 +39,13 @@ _LARGEST_BAND = 8192  # Samples on a side of a square of pairs.
 _PAIR_BYTES = 160  # For a pair that is counted in full, or kept.
 _LABEL = "finding relatives"
 _FIXED_POINT = 64  # Expected calls are summed as whole multiples of 1/64, so that no layout changes the total.
-_INBRED_SHARE = 0.2  # A sample with under this share of the expected heterozygosity is an inbred line.
-_INBRED_H_SHARE = 0.5  # An inbred line's H is this share of the expected heterozygosity.
-_FEWEST_SHARED = 100  # Calls in common that this H needs. With fewer, two lines may agree by chance.
+_INBRED_SHARE = 0.2  # A sample with under this share of the expected heterozygosity may be an inbred line.
+_COPY_SHARE = 0.1  # Copies of a line differ at under this share as many variants as two random lines.
+_FEWEST_SHARED = 100  # Calls in common that copies need. With fewer, two lines may agree by chance.
+_OUTBRED_HETHET = 0.1  # Outbred strangers share about a third of H, and at least this. Errors are seldom shared.
+_PARENT_IBS0 = 0.02  # Parent and child have under this many opposite homozygotes for each of H. Strangers have 0.17.
+_POOL_HETEROZYGOSITY = 1.5  # A pool of DNA has over this many times the expected, and no opposite homozygotes either.
+_IDENTICAL = 0.47  # A higher kinship is that of duplicates. Two unrelated mixtures of DNA reach 0.43.
 _ORDINARY_EXCESS = 0.0442  # The third degree. An excess of heterozygosity that adds less to a kinship is ordinary.
 _FEWEST_FALSE_RELATIVES = 3
 
@@ -67,7 +71,7 @@ class Kinship:
         The KING-robust estimate: about 0.5 for duplicates, 0.25 for the first degree and 0.125 for the second.
     excess : ndarray of float
         The part of `kinship` that follows from the first's heterozygosity being above the second's. It is negative if
-        the second has the more.
+        the second has the more, and 0 for parent and child.
 
     Examples
     --------
@@ -91,7 +95,7 @@ class Kinship:
     @classmethod
     def empty(cls) -> Kinship:
         """No pairs."""
-        return _from_counts(np.empty((0, _COLUMNS), np.int64), np.empty(0))
+        return _from_counts(np.empty((0, _COLUMNS), np.int64), np.empty(0, bool), 0)
 
     def take(self, index: np.ndarray) -> Kinship:
         """The pairs that `index`, a mask or positions, selects."""
@@ -131,18 +135,17 @@ def related_pairs(source: Source, cutoff: float, runner: Runner) -> Kinship:
         sums = runner.run(calls, layout, _sum_heterozygosity, operator.add, n, label=_LABEL, key=("heterozygosity",))
         heterozygous, called = sums[:-2].reshape(2, n)
         expected_rate = sums[-2] / max(sums[-1], 1)
-        inbred_rates = np.where(
-            heterozygous < _INBRED_SHARE * expected_rate * called, _INBRED_H_SHARE * expected_rate, 0
-        )
-        limits = np.ceil((2 - 4 * cutoff) * np.maximum(heterozygous, inbred_rates * called)).astype(np.int32)
+        inbred = heterozygous < _INBRED_SHARE * expected_rate * called
+        copy_limits = inbred * 4 * _COPY_SHARE * expected_rate * called  # A call that differs adds at most 4 to D.
+        limits = np.ceil(np.maximum((2 - 4 * cutoff) * heterozygous, copy_limits)).astype(np.int32)
         limits = np.pad(limits, (0, 32))  # The kernel reads whole groups of samples.
 
-        search = _Search(limits, inbred_rates, cutoff, band, most_pairs)
+        search = _Search(limits, inbred, expected_rate, cutoff, band, most_pairs)
         bands = spans([*range(0, n, band), n])
         squares = [Tile(rows, columns) for rows in bands for columns in bands if columns.start <= rows.start]
         key = "related-pairs", limits, cutoff, band
         counts = Sweeper(calls, layout).run(runner, squares, search.reduce, search.merge, label=_LABEL, key=key)
-    return _from_counts(counts, inbred_rates)
+    return _from_counts(counts, inbred, expected_rate)
 
 
 def _sum_heterozygosity(blocks: Blocks, samples: int) -> np.ndarray:
@@ -171,11 +174,13 @@ def _count_bits(plane: np.ndarray, samples: int) -> np.ndarray:
 class _Search:
     """The pass over squares of pairs. Its result is a table of counts with a row for each related pair.
 
-    `limits` bound each sample's D with a relative, and `inbred_rates` are H a call for inbred lines and 0 for others.
+    `limits` bound each sample's D with a relative. `inbred` marks the samples that may be inbred lines, and
+    `expected_rate` is the share of calls that Hardy–Weinberg proportions would make heterozygous.
     """
 
     limits: np.ndarray
-    inbred_rates: np.ndarray
+    inbred: np.ndarray
+    expected_rate: float
     cutoff: float
     band: int
     most_pairs: int
@@ -251,41 +256,45 @@ class _Search:
         for _, block in sweeper.blocks(*sweeper.source.whole, space):
             kernels.add_pair_counts(kernels.planes_of(block.take(samples, EVERY)), first, second, counts)
         counts = np.column_stack([pairs, counts])
-        return counts[_estimate(counts, self.inbred_rates) > self.cutoff]
+        return counts[_estimate(counts, self.inbred, self.expected_rate) > self.cutoff]
 
 
-def _from_counts(counts: np.ndarray, inbred_rates: np.ndarray) -> Kinship:
+def _from_counts(counts: np.ndarray, inbred: np.ndarray, expected_rate: float) -> Kinship:
     """The pairs in a table of counts, sorted by their samples."""
     counts = counts[np.lexsort((counts[:, _SECOND], counts[:, _FIRST]))]
     first, second = counts[:, _FIRST].copy(), counts[:, _SECOND].copy()
-    called = _shared_calls(counts)
-    outbred = inbred_rates[first] + inbred_rates[second] == 0
+    called, least = _shared_calls(counts), _least_heterozygous(counts)
     surplus = counts[:, _HET_HOM] - counts[:, _HOM_HET]
+    # A parent has twice the heterozygosity of its selfed offspring, without having any in excess.
+    pool = least + np.abs(surplus) > _POOL_HETEROZYGOSITY * expected_rate * called
+    parent = (counts[:, _OPPOSITE] < _PARENT_IBS0 * least) & ~pool
     return Kinship(
         first,
         second,
         called,
         hethet=counts[:, _HETS] / called,
         ibs0=counts[:, _OPPOSITE] / called,
-        kinship=_estimate(counts, inbred_rates),
-        excess=np.where(outbred, surplus / (4 * _least_heterozygous(counts, inbred_rates)), 0),
+        kinship=_estimate(counts, inbred, expected_rate),
+        excess=np.where(inbred[first] | inbred[second] | parent, 0, surplus / (4 * np.maximum(least, 1))),
     )
 
 
-def _estimate(counts: np.ndarray, inbred_rates: np.ndarray) -> np.ndarray:
+def _estimate(counts: np.ndarray, inbred: np.ndarray, expected_rate: float) -> np.ndarray:
     """φ of each pair, or −∞ where H is 0."""
-    distance = 4 * counts[:, _OPPOSITE] + counts[:, _HET_HOM] + counts[:, _HOM_HET]
-    heterozygous = _least_heterozygous(counts, inbred_rates)
+    called, least = _shared_calls(counts), _least_heterozygous(counts)
+    opposite, one_heterozygous = counts[:, _OPPOSITE], counts[:, _HET_HOM] + counts[:, _HOM_HET]
+    expected = expected_rate * called
+    # However low its diversity, an outbred population shares heterozygous sites, and differs mostly at such sites.
+    outbred = (counts[:, _HETS] > _OUTBRED_HETHET * least) & (one_heterozygous > opposite)
+    lines = inbred[counts[:, _FIRST]] & inbred[counts[:, _SECOND]] & ~outbred
+    copies = lines & (opposite + one_heterozygous < _COPY_SHARE * expected) & (called >= _FEWEST_SHARED)
+    distance, heterozygous = 4 * opposite + one_heterozygous, np.where(copies, expected, least)
     return 0.5 - np.divide(distance, 4 * heterozygous, out=np.full(len(counts), np.inf), where=heterozygous > 0)
 
 
-def _least_heterozygous(counts: np.ndarray, inbred_rates: np.ndarray) -> np.ndarray:
+def _least_heterozygous(counts: np.ndarray) -> np.ndarray:
     """H of each pair."""
-    called = _shared_calls(counts)
-    called[called < _FEWEST_SHARED] = 0
-    first = np.maximum(counts[:, _HETS] + counts[:, _HET_HOM], inbred_rates[counts[:, _FIRST]] * called)
-    second = np.maximum(counts[:, _HETS] + counts[:, _HOM_HET], inbred_rates[counts[:, _SECOND]] * called)
-    return np.minimum(first, second)
+    return counts[:, _HETS] + np.minimum(counts[:, _HET_HOM], counts[:, _HOM_HET])
 
 
 def _shared_calls(counts: np.ndarray) -> np.ndarray:
@@ -306,8 +315,9 @@ def without_excess_heterozygosity(pairs: Kinship, samples: int, cutoff: float) -
     if not marked.any():
         return pairs, marked
     pairs = replace(pairs, kinship=pairs.kinship - np.where(marked[more_heterozygous], excess, 0))
-    # Between two marked samples both have the excess, so nothing measures it.
-    return pairs.take((pairs.kinship > cutoff) & ~(marked[pairs.first] & marked[pairs.second])), marked
+    # Between two marked samples both have the excess, so nothing measures it, and only duplicates are certain.
+    least_kinship = np.where(marked[pairs.first] & marked[pairs.second], max(cutoff, _IDENTICAL), cutoff)
+    return pairs.take(pairs.kinship > least_kinship), marked
 
 
 def unrelated(pairs: Kinship, samples: int) -> np.ndarray:
