@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 
 import numpy as np
 
 from bigpca.analysis.coordinates import coordinates, map_rows, reduce_rows
+from bigpca.engine.fields import shared_field
 from bigpca.engine.matching import match
 from bigpca.engine.runner import Runner
+from bigpca.engine.transform import blank_rows
 from bigpca.errors import InputError
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -34,25 +37,29 @@ def covariance(model: Model, budget: int, inverse: bool = False) -> np.ndarray:
 
 
 def log_likelihoods(source: Source, model: Model, runner: Runner, lazy: bool = False) -> Source:
-    """Return a view with one column, which holds each sample's log density."""
+    """Return a view with one column, which holds each sample's log density, or NaN if it has no values."""
+    n_fitted = model.n_features
     model, source = match(model, source, runner)
     _check_invertible(model)
+    unscorable = shared_field(model, source).check_scores(source, model, n_fitted - model.n_features, runner)
     variances, noise = _variances(model), model.noise_variance
     n_left_out = model.n_features - model.n_components
     log_determinant = np.log(variances).sum() + n_left_out * np.log(noise or 1) + 2 * np.log(model.scale).sum()
     constant = float(log_determinant + model.n_features * np.log(2 * np.pi))
     density = partial(_log_density, variances, noise, constant)
-    return map_rows(coordinates(source, model, runner, lazy), density, 1)
+    return blank_rows(map_rows(coordinates(source, model, runner, lazy), density, 1), unscorable)
 
 
 def mean_log_likelihood(source: Source, model: Model, runner: Runner) -> float:
-    """Return the mean log density of the samples, from one pass."""
-    densities = log_likelihoods(source, model, runner)
-    return float(reduce_rows(densities, runner, _total, np.add)) / densities.shape[0]
+    """Return the mean log density of the samples that have one."""
+    total, count = reduce_rows(log_likelihoods(source, model, runner), runner, _total_and_count, operator.add)
+    if not count:
+        raise InputError("No sample has a value for any of the model's features. Is this the right input?")
+    return float(total / count)
 
 
-def _total(first_row: int, values: np.ndarray) -> np.float64:
-    return values.sum()
+def _total_and_count(first_row: int, values: np.ndarray) -> np.ndarray:
+    return np.array([np.nansum(values), np.sum(~np.isnan(values))])
 
 
 def _variances(model: Model) -> np.ndarray:

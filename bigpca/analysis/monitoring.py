@@ -35,6 +35,7 @@ class Chart:
 
     model: Model
     limits: Limits
+    absent: int = 0  # Fitted features that the matched source lacks.
 
     @classmethod
     def of(cls, model: Model, confidence: float, has_reference: bool) -> Chart:
@@ -59,7 +60,7 @@ class Chart:
     def matched(self, source: Source, runner: Runner) -> tuple[Chart, Source]:
         """Return this chart and `source` on the same features, with `source` preprocessed as the fitted data were."""
         model, source = match(self.model, source, runner)
-        return replace(self, model=model), source
+        return replace(self, model=model, absent=self.model.n_features - model.n_features), source
 
     def plan_statistics(self, source: Source, resources: Resources) -> None:
         """Raise `TooLittleMemory` if `statistics` could not be computed and written."""
@@ -67,8 +68,8 @@ class Chart:
         find_field(source.traits.field).plan_unscorable(source, resources)
 
     def unscorable(self, source: Source, runner: Runner) -> np.ndarray:
-        """Return a mask of the samples that have no values to compute statistics from. It may be empty if none."""
-        return shared_field(self.model, source).unscorable(source, self.model, runner)
+        """Refuse data that `transform` would, and return a mask of the samples with no values. It may be empty."""
+        return shared_field(self.model, source).check_scores(source, self.model, self.absent, runner)
 
     def plan_contributions(self, source: Source, resources: Resources) -> int:
         """Return how many samples' `contributions` to compute at once, or raise `TooLittleMemory`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def check_samples(
     with runner.holding(_model_bytes(chart.model)):
         require_memory(steps, runner.resources(source), "checking these samples")
         if normal:
-            chart = Chart(chart.model, normal_chart.reference_limits(normal, runner))
+            chart = replace(chart, limits=normal_chart.reference_limits(normal, runner))
         click.echo(drift(source, chart, runner))
         if out:
             write(chart.statistics(source, runner), out, runner)

@@ -236,7 +236,7 @@ def _check_privacy(model: Model, path: Path) -> None:
     if revealing is None and not finding:
         click.echo(
             f"bigpca: this model does not record whether a component reveals one person, and its fit's {EIGENVEC} is "
-            "not beside it. Fit again to have that checked.",
+            "not beside it (with samples.tsv, for ancestry). Fit again to have that checked.",
             err=True,
         )
     if finding:

@@ -143,7 +143,7 @@ class LinearEstimator(Estimator):
         Returns
         -------
         log_likelihoods : ndarray or dask.array.Array of shape (n_samples,)
-            A NumPy array for data in memory, and otherwise a lazy Dask array.
+            A NumPy array for data in memory, and otherwise a lazy Dask array. A sample with no genotype call gets NaN.
 
         Examples
         --------
@@ -174,7 +174,7 @@ class LinearEstimator(Estimator):
         Returns
         -------
         log_likelihood : float
-            The mean of `score_samples`.
+            The mean of `score_samples`, without the samples that get NaN.
 
         Examples
         --------

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -107,10 +108,37 @@ class RobustPCA(LinearEstimator):
     @property
     def outlier_names_(self) -> np.ndarray:
         """The names of the samples that were left out, if the data named them. They are neither saved nor pickled."""
-        names = self.model_.extras.get("outlier_names", self._outlier_names)  # Version 0.2.0 did save them.
-        if names is None:
+        if self._outlier_names is None:
             raise AttributeError("The fitted data had no sample names, or the model was saved. Use outliers_.")
-        return names.astype(object)
+        return self._outlier_names.astype(object)
+
+    @classmethod
+    def from_model(cls, model: Model) -> Self:
+        """Make a fitted estimator from another's `model_`. To read a file, use `bigpca.load`.
+
+        Parameters
+        ----------
+        model : Model
+            The model. One of version 0.2.0 names its outliers: they become `outlier_names_`, and are not saved again.
+
+        Returns
+        -------
+        estimator : RobustPCA
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import bigpca
+        >>> X = np.random.default_rng(0).normal(size=(100, 5))
+        >>> bigpca.RobustPCA.from_model(bigpca.RobustPCA(2).fit(X).model_)
+        RobustPCA(n_components=2)
+        """
+        extras = dict(model.extras)
+        names = extras.pop("outlier_names", None)
+        estimator = super().from_model(replace(model, extras=extras))
+        estimator._outlier_names = names
+        return estimator
 
     def _fit(self, source: Source, runner: Runner) -> Model:
         settings = Settings(

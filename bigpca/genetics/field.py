@@ -14,7 +14,7 @@ from bigpca.engine.runtime import Resources
 from bigpca.errors import InputError
 from bigpca.genetics.filters import autosomal_variants
 from bigpca.genetics.matching import match_variants
-from bigpca.genetics.quality import plan_screening, refuse_absent_sites, refuse_lost_calls, screen_calls, uncalled_note
+from bigpca.genetics.quality import plan_screening, refuse_absent_sites, refuse_lost_calls, uncalled_note
 from bigpca.io.labels import Labels
 from bigpca.io.source import Source
 from bigpca.model.model import Model
@@ -115,13 +115,9 @@ class Genotypes(Field):
         return None
 
     def check_scores(self, source: Source, model: Model, absent: int, runner: Runner) -> np.ndarray:
-        """Refuse genotypes from a caller that writes variant sites only."""
+        """Refuse genotypes from a caller that writes variant sites only, and mark the samples with no call."""
         refuse_absent_sites(source, model, absent, runner)
         return refuse_lost_calls(source, runner, model)
-
-    def unscorable(self, source: Source, model: Model, runner: Runner) -> np.ndarray:
-        """Return a mask of the samples with no call."""
-        return screen_calls(source, runner, model).uncalled
 
     def plan_unscorable(self, source: Source, resources: Resources) -> None:
         plan_screening(source.storage, resources)

@@ -79,15 +79,23 @@ def revealing_components(model: Model, eigenvec: Path) -> np.ndarray | None:
 
 
 def _shares_in_file(eigenvec: Path, model: Model) -> np.ndarray | None:
-    """Each column's largest square, if the file has a row for each fitted sample and columns of length 1."""
+    """Each column's largest square among the fitted samples, if the file has them all and they give it length 1."""
     k, rows = model.n_components, read_rows(eigenvec)
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError, IndexError):
         if next(rows, [])[-1:] == [f"PC{k}"]:
             cells = (cell for row in rows if any(row) for cell in row[-k:])
             squares = np.fromiter(map(float, cells), float).reshape(-1, k) ** 2
+            if len(squares) > model.n_samples:
+                squares = squares[_fitted_rows(eigenvec.with_name("samples.tsv"))]
             if len(squares) == model.n_samples and np.allclose(squares.sum(axis=0), model.variances > 0, atol=0.01):
                 return squares.max(axis=0)
     return None
+
+
+def _fitted_rows(samples: Path) -> np.ndarray:
+    """A mask of the fitted rows of the pca.eigenvec that 0.2.0's `ancestry` wrote beside the table `samples`."""
+    statuses = (row[2] for row in read_rows(samples) if any(row))
+    return np.array([status == "fitted" for status in statuses if status in ("fitted", "related", "outlier")], bool)
 
 
 def revealing_sentence(components: np.ndarray) -> str:

@@ -1,3 +1,6 @@
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +8,7 @@ import scipy.sparse
 from scipy.linalg import subspace_angles
 
 import bigpca
+from bigpca.model.file import save_model
 from tests.oracle import assert_matches_svd
 from tests.samples import genotypes, write_bed
 
@@ -94,3 +98,13 @@ def test_failed_samples_among_genotypes_are_named(tmp_path):
     counts[[5, 50]] = 2 * np.random.default_rng(0).integers(2, size=(2, 1000))
     robust = bigpca.RobustPCA(3).fit(write_bed(tmp_path / "cohort.bed", counts))
     assert list(robust.outlier_names_) == ["s5", "s50"]
+
+
+def test_names_that_an_old_model_holds_are_read_and_not_saved_again(tmp_path):
+    model = bigpca.RobustPCA(3).fit(contaminated(200, 8, "scattered")[0]).model_
+    names = [f"patient{i}" for i in model.extras["outliers"]]
+    save_model(replace(model, extras=model.extras | {"outlier_names": np.array(names, "T")}), tmp_path / "old.npz")
+    loaded = bigpca.load(tmp_path / "old.npz")
+    assert names and list(loaded.outlier_names_) == names
+    loaded.save(tmp_path / "new.npz")
+    assert b"patient" not in (tmp_path / "new.npz").read_bytes() + pickle.dumps(loaded)

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -56,3 +57,19 @@ def test_other_weights_are_written_and_a_model_that_cannot_be_checked_says_so(tm
     forget_shares(tmp_path / "m.npz")
     command("weights", tmp_path / "m.npz", "-o", tmp_path / "w")
     assert "does not record" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stranger", [False, True])
+def test_an_old_ancestry_folder_is_judged_by_its_fitted_samples(tmp_path, capsys, stranger):
+    x = genotypes(80, 1500, populations=1)
+    x[1], x[5] = np.nan, x[4]  # One is filtered out, and one is projected.
+    if stranger:
+        x[9] = genotypes(1, 1500, seed=5)
+    command("ancestry", write_bed(tmp_path / "g.bed", x), "-k", 2, "--no-outliers", "-o", tmp_path / "o")
+    path = tmp_path / "o/model.npz"
+    forget_shares(path)
+    save_model(replace(load_model(path), notes=()), path)
+    capsys.readouterr()
+    with pytest.raises(bigpca.InputError, match="PC1 is one sample") if stranger else nullcontext():
+        command("weights", path, "-o", tmp_path / "w")
+    assert capsys.readouterr().err == ""

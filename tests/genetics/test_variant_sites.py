@@ -28,18 +28,27 @@ def with_missing(calls, share):
 
 
 @pytest.mark.parametrize("count", [6, 30])
-@pytest.mark.parametrize("call", ["project", "transform", "fit", "ancestry", "loose ancestry"])
+@pytest.mark.parametrize("call", ["project", "transform", "score", "drift", "fit", "ancestry", "loose ancestry"])
 def test_a_merge_of_variant_sites_is_refused(pca, call, count, tmp_path):
     source = bigpca.open(write_vcf(tmp_path / "merged.vcf", MERGED[:count]), features=NEW[:count].any(axis=0))
     calls = {
         "project": lambda: bigpca.project(pca, source),
         "transform": lambda: pca.transform(source),
+        "score": lambda: pca.score(source),
+        "drift": lambda: pca.monitor().drift(source),
         "fit": lambda: bigpca.PCA(2).fit(source),
         "ancestry": lambda: bigpca.ancestry(source, 2),
         "loose ancestry": lambda: bigpca.ancestry(source, 2, mind=1, geno=1),
     }
     with pytest.raises(bigpca.InputError, match=rf"{count} of the {count} samples \('s0'.*--missing-to-ref"):
         calls[call]()
+
+
+@pytest.mark.filterwarnings("ignore:Only .* variants matched")
+def test_a_monitor_refuses_one_genome_of_variant_sites(pca, tmp_path):
+    source = bigpca.open(write_vcf(tmp_path / "one.vcf", NEW[:1]), features=NEW[0] > 0)
+    with pytest.raises(bigpca.InputError, match="variant sites only"):
+        pca.monitor().drift(source)
 
 
 @pytest.mark.parametrize("form", ["packed", "floats", "dask", "cluster"])
