@@ -35,7 +35,7 @@ from bigpca.resources import permitted_memory, scratch_folder, trim_heap
 
 # Rates are bytes of blocks a second from one thread, as in `Storage.rate`.
 SLOW_ENOUGH_TO_CACHE = PLAIN_RATE / 2  # On one machine, faster storage is left to the page cache.
-_SLOW_ENOUGH_TO_KEEP = PLAIN_RATE / 5  # For a single further read. Fresh memory itself fills at 2 GB a second or so.
+_SLOW_ENOUGH_TO_KEEP = PLAIN_RATE / 10  # For a single further read, since filling fresh pages is not fast either.
 _SLOW_PACKED = PLAIN_RATE / 4  # A scratch file beats decoding packed blocks at this rate or less...
 _SLOW_UNPACKED = PLAIN_RATE / 10  # ...and dense or sparse ones, which are far larger, at this.
 _SCRATCH_RATE = 2e9  # Of a scratch file that the page cache holds.

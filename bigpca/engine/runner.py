@@ -138,7 +138,8 @@ class Runner:
         self._inputs.note(source)
         job = Job.over(source, layout, reduce, args, self._next_cache_policy(source))
         if job.cache and (kept := self._kept(source)):  # The view reads through a cache of its own.
-            kept.keeper.policy, job = job.cache, replace(job, cache=None)
+            spills = job.cache.scratch or kept.keeper.idle_policy.scratch  # The latter's buffer is in the plan.
+            kept.keeper.policy, job = replace(job.cache, scratch=spills), replace(job, cache=None)
         try:
             result = self._run_or_resume(source, job, merge, tiles, key)
         except Exception as error:

@@ -79,7 +79,8 @@ class Job:
             tile_entries = min(layout.tile[0], source.shape[0]) * min(layout.tile[1], source.shape[1])
             entry_bytes = source.storage.code_bytes or source.storage.entry_bytes
             left = cache.memory - int(2 * layout.threads * tile_entries * entry_bytes)
-            cache = replace(cache, memory=left) if left >= 0 else replace(cache, scratch=False)
+            is_planned = source.storage.kind == "dense"  # Such a block can do with the buffers of its source.
+            cache = replace(cache, memory=max(0, left)) if left >= 0 or is_planned else replace(cache, scratch=False)
         return cls(None if isinstance(source, DaskSource) else source, layout, reduce, args, cache)
 
 

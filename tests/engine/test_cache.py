@@ -166,3 +166,9 @@ def test_a_fit_keeps_its_blocks_for_the_scores(solver, memory, source, tmp_path,
         pca.transform(view, out=tmp_path / "scores.npy")
         assert len(source.reads()) == reads
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), pca.transform(X), atol=1e-9)
+
+
+def test_a_plan_that_fills_the_budget_still_has_a_scratch_file(source, monkeypatch):
+    monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: False)
+    with Runner(Runtime("3MB", n_jobs=2)) as runner, runner.caching(source, 3_000_000, 0):
+        assert [reads_of_a_pass(source, runner) for _ in range(2)] == [40, 0]
