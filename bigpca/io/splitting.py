@@ -147,8 +147,8 @@ def _block_runs(file: IO[bytes], size: int) -> Iterator[tuple[int, int]]:
     """Yield the offset and inflated length of each run of BGZF blocks that holds about `size` bytes."""
     first = offset = length = 0
     while stored := os.pread(file.fileno(), _STEP + _LARGEST_BLOCK, offset):
-        at = 0
-        while at < min(_STEP, len(stored)):
+        at, stop = 0, min(_STEP, len(stored))
+        while at < stop:
             try:
                 magic, field, last = _BLOCK_HEADER.unpack_from(stored, at)
                 at += last + 1

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 _VARIANTS_AT_ONCE = 4096
 _TEXT_START, _BCF_START = b"##fileformat=VCF", b"BCF\2\2"
 _SMALL_FILE = 200_000  # Bytes. htslib has read such a file before Numba is loaded.
-_NUMBA_BYTES = 250 * MB  # The size of the process once the fast path is loaded.
+_PROCESS_BYTES = 450 * MB  # With less, a fit needs the memory that loading Numba before the plan would take.
 _THREAD_BYTES = 48 * MB, 200  # What a thread of the fast path may hold: a fixed part, and bytes a sample.
 _SILENT, _ERRORS, _WARNINGS = 0, 1, 3  # Levels of htslib's log. The last is its default.
 _UNSEEN_ALLELE = ("<*>", "<NON_REF>", "<X>")  # Callers put one last in ALT, for the alleles that they did not see.
@@ -133,7 +133,7 @@ def _decode(cyvcf2: Any, reader: Any, file: IO[bytes], location: Location, limit
         raise InputError(f"{location} lists sites and no samples. Give a file with genotypes.")
     check_unique(samples, location)
     limits.later = AFTER_READING
-    room = limits.budget - (_NUMBA_BYTES + limits.labels if limits.whole_process else limits.labels)
+    room = limits.budget - (_PROCESS_BYTES + limits.labels if limits.whole_process else limits.labels)
     threads = min(limits.threads, room // (_THREAD_BYTES[0] + n * _THREAD_BYTES[1]))
     if os.path.getsize(file.name) <= _SMALL_FILE:
         with suppress(Unlisted), open_contents(file.name) as contents:
