@@ -55,10 +55,8 @@ def prepare(
 
     sums_cells = normalize_total is True or bool(normalize_total and needs_totals(source))
     ranks_genes = top_genes is not None and top_genes < n_genes
-    # Dense counts are nearly all zeros, which inflate faster than a scratch file could take them.
-    if cache and (sums_cells or ranks_genes) and source.storage.kind == "sparse":
-        enter = cache.enter_context if isinstance(cache, ExitStack) else runner.enter
-        source = enter(kept_view(source, runner.runtime.threads))
+    if sums_cells or ranks_genes:
+        source = _cached(source, runner, cache)
 
     total, totals = None, None
     if normalize_total:
@@ -94,7 +92,20 @@ def prepare(
         steps.append(Select(kept.tolist(), n_genes, names is not None))
 
     view = normalised(source, Normaliser(total, np.log1p if log1p else None), totals).select(features=kept)
+    if kept is not None:
+        view = _cached(view, runner, cache)
     return view.with_metadata(steps=tuple(step.record for step in steps)).with_notes(*map(Note, notes))
+
+
+def _cached(source: Source, runner: Runner, cache: bool | ExitStack) -> Source:
+    """Return a view that keeps the blocks of `source` for later passes, if `cache` asks for it and they are sparse.
+
+    Dense counts are nearly all zeros, which inflate faster than a scratch file could take them.
+    """
+    if not cache or source.storage.kind != "sparse":
+        return source
+    enter = cache.enter_context if isinstance(cache, ExitStack) else runner.enter
+    return enter(kept_view(source, runner.runtime.threads))
 
 
 def most_variable(moments: Moments, count: int) -> np.ndarray:
