@@ -99,14 +99,22 @@ class Coding:
         between = space.array("filtered", (self.filtered_size,), np.uint8)
         _decompress(self.compressor, stored, between.data)
         if self.shuffled:
-            target = np.frombuffer(out, np.uint8)
-            width = self.dtype.itemsize
-            for byte, plane in enumerate(between.reshape(width, -1)):
-                target[byte::width] = plane
+            _unshuffle(between.reshape(self.dtype.itemsize, -1), np.frombuffer(out, np.uint8))
         else:
             for step in reversed(self.filters):
                 between = step.decode(between)
             out[:] = bytes_of(np.asarray(between))
+
+
+def _unshuffle(planes: np.ndarray, out: np.ndarray) -> None:
+    """Fill the bytes `out` from `planes`, whose row i holds byte i of each entry."""
+    width = len(planes)
+    widened = width in (2, 4, 8)
+    if widened:  # This is far faster than a strided copy, and leaves zeros: all there is above a small whole number.
+        np.copyto(out.view(f"<u{width}"), planes[0])
+    for byte in range(widened, width):
+        if not widened or planes[byte, 0] or planes[byte].max():
+            out[byte::width] = planes[byte]
 
 
 def without_checksum(data: memoryview) -> memoryview:
