@@ -291,7 +291,7 @@ class PackedStandardised(Standardised):
         self.block, self.shape, self.space, self.values = block, block.shape, block.space, values
 
     def matmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        vectors, block = np.require(vectors, FLOAT64, ["C", "W"]), self._compact
+        vectors, block = _for_kernels(vectors, out), self._compact
         if not isinstance(block, CarrierBlock):
             self._common.matmul(vectors, out)
             return
@@ -301,7 +301,7 @@ class PackedStandardised(Standardised):
         self._common.matmul(vectors[block.usual == COMMON], out)
 
     def rmatmul(self, vectors: np.ndarray, out: np.ndarray) -> None:
-        vectors, block = np.require(vectors, FLOAT64, ["C", "W"]), self._compact
+        vectors, block = _for_kernels(vectors, out), self._compact
         if not isinstance(block, CarrierBlock):
             self._common.rmatmul(vectors, out)
             return
@@ -353,6 +353,12 @@ class PackedStandardised(Standardised):
         if isinstance(block, CarrierBlock):
             return _Columns(block.common_block(), self.values[block.usual == COMMON])
         return _Columns(block, self.values)
+
+
+def _for_kernels(vectors: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`vectors` as C-ordered float64. The kernels address both arrays by flat positions."""
+    assert out.flags.c_contiguous and out.dtype == FLOAT64 and out.shape[1] == vectors.shape[1]
+    return np.require(vectors, FLOAT64, ["C", "W"])
 
 
 def _column_sums(vectors: np.ndarray, space: Workspace) -> np.ndarray:

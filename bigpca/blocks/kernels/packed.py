@@ -6,8 +6,8 @@ rows and reads one entry a sample. One vector addition so does the work of four 
 scaling and missing calls cost nothing more: they are in `values`, the number that each code stands for.
 
 `codes` is (variants, bytes), `words` is `interleave`'s form of them, `values` is (variants, 4), and `vectors` and `out`
-are float64. Samples are taken `len(rows)` at a time, so that their vectors stay in cache. `rows` and `table` are
-scratch.
+are C-ordered float64. Samples are taken `len(rows)` at a time, so that their vectors stay in cache. `rows` and
+`table` are scratch.
 
 Thousands of samples can meet in one entry of a table, and a floating-point sum of so many equal rows would drift.
 Zᵀ·V therefore rounds the rows to fixed point and adds them as integers, which is exact.
@@ -20,15 +20,21 @@ import numpy as np
 from bigpca.blocks.kernels.jit import Kernel, called, inlined
 from bigpca.blocks.kernels.simd import (
     LANES,
+    ZIPPED,
+    absolute,
     add,
     add_scaled,
     afresh,
-    as_floats,
+    converted,
     keep_apart,
     load,
+    load_part,
+    multiply,
     popcount,
     store,
+    store_part,
     zero,
+    zip_bytes,
 )
 
 QUADS = 8  # Bytes in a word, each for four variants.
@@ -98,7 +104,9 @@ def interleave(codes: np.ndarray, words: np.ndarray, squares: np.ndarray) -> Non
                     swap = np.uint32((square ^ (square >> 12)) & 0x0000F0F0)
                     target[j] = square ^ swap ^ (swap << 12)
             row = words[batch, 4 * left : 4 * right]
-            for i in range(len(row)):
+            for i in range(0, len(row) - ZIPPED + 1, ZIPPED):
+                zip_bytes(quads, i, row)
+            for i in range(len(row) - len(row) % ZIPPED, len(row)):
                 word = np.uint64(0)
                 for g in range(QUADS):
                     word |= np.uint64(quads[g, i]) << np.uint64(8 * g)
@@ -165,24 +173,21 @@ def _empty_into_pairs(table: np.ndarray, at: int, pairs: np.ndarray) -> None:
         total = load(table, at + 16 * high)
         for low in range(1, 16):
             total = add(total, load(table, at + 16 * high + low))
-        store(pairs, _HIGH + high, as_floats(total, pairs))
+        store(pairs, _HIGH + high, converted(total, pairs))
     for low in range(16):
         total = zero(table)
         for high in range(16):
             total = add(total, load(table, at + 16 * high + low))
             store(table, at + 16 * high + low, zero(table))
-        store(pairs, _LOW + low, as_floats(total, pairs))
+        store(pairs, _LOW + low, converted(total, pairs))
 
 
 @inlined
 def _copy_panel(vectors: np.ndarray, start: int, stop: int, column: int, rows: np.ndarray, at: int) -> None:
     """Round up to `LANES` columns of vectors[start:stop] into rows[at:], padding with zeros."""
-    width = min(LANES, vectors.shape[1] - column)
+    width = vectors.shape[1]
     for i in range(stop - start):
-        store(rows, at + i, zero(rows))
-        source, target = vectors[start + i, column:], rows[at + i]
-        for x in range(width):
-            target[x] = source[x]
+        store(rows, at + i, converted(load_part(vectors, (start + i) * width + column, width - column), rows))
 
 
 @called
@@ -191,32 +196,29 @@ def _to_fixed_point(vectors: np.ndarray, column: int, rows: np.ndarray, units: n
 
     A unit is the smallest with which no sum of rows overflows.
     """
-    width = min(LANES, vectors.shape[1] - column)
-    sums, sizes, scales = np.zeros(LANES), np.zeros(LANES), np.zeros(LANES)
+    width, total, size = vectors.shape[1], zero(units), zero(units)
     for i in range(len(vectors)):
-        source = vectors[i, column:]
-        for x in range(width):
-            sums[x] += source[x]
-            sizes[x] += abs(source[x])
-    for x in range(width):  # The largest sum is that of all the positive entries, or of all the negative ones.
-        units[x] = (sizes[x] + abs(sums[x])) / 2 / (0.999 * np.iinfo(rows.dtype).max) + 1e-300
+        row = load_part(vectors, i * width + column, width - column)
+        total, size = add(total, row), add(size, absolute(row))
+    store(units, 0, add(size, absolute(total)))
+    scales = np.empty(LANES)
+    for x in range(LANES):  # The largest sum is that of all the positive entries, or of all the negative ones.
+        units[x] = units[x] / 2 / (0.999 * np.iinfo(rows.dtype).max) + 1e-300
         scales[x] = 1 / units[x]
+    scale = load(scales, 0)
     for i in range(len(vectors)):
-        store(rows, i, zero(rows))
-        source, target = vectors[i, column:], rows[i]
-        for x in range(width):
-            target[x] = np.rint(source[x] * scales[x])
+        store(rows, i, converted(multiply(load_part(vectors, i * width + column, width - column), scale), rows))
 
 
 @inlined
 def _add_panel(
     rows: np.ndarray, at: int, units: np.ndarray, out: np.ndarray, start: int, stop: int, column: int
 ) -> None:
-    width = min(LANES, out.shape[1] - column)
+    """Add rows[at:] × units to up to `LANES` columns of out[start:stop]."""
+    width, unit = out.shape[1], load(units, 0)
     for i in range(stop - start):
-        source, target = rows[at + i], out[start + i, column:]
-        for x in range(width):
-            target[x] += source[x] * units[x]
+        place, row = (start + i) * width + column, multiply(converted(load(rows, at + i), out), unit)
+        store_part(out, place, width - column, add(load_part(out, place, width - column), row))
 
 
 @Kernel

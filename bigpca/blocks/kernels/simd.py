@@ -112,11 +112,37 @@ def add(_: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
-def as_floats(_: Any, x: Any, array: Any) -> Any:
-    """A vector of integers converted to the array's dtype."""
-    return Vector(array.dtype)(x, array), lambda context, builder, signature, args: builder.sitofp(
-        args[0], context.get_value_type(signature.return_type)
-    )
+def multiply(_: Any, x: Any, y: Any) -> Any:
+    """Return x × y for vectors of floats."""
+    return x(x, y), lambda _, builder, __, args: builder.fmul(*args)
+
+
+def _elementwise(builder: Any, name: str, kind: Vector, x: Any) -> Any:
+    """Call LLVM's function of this name on a vector of floats."""
+    name = f"llvm.{name}.v{LANES}f{kind.element.bitwidth}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), name), [x])
+
+
+@intrinsic
+def absolute(_: Any, x: Any) -> Any:
+    """Return |x| for a vector of floats."""
+    return x(x), lambda _, builder, __, args: _elementwise(builder, "fabs", x, args[0])
+
+
+@intrinsic
+def converted(_: Any, x: Any, array: Any) -> Any:
+    """Return x rounded to the array's dtype. They may not both be of integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        if isinstance(x.element, numba.types.Integer):
+            return builder.sitofp(args[0], kind)
+        if isinstance(array.dtype, numba.types.Integer):
+            return builder.fptosi(_elementwise(builder, "rint", x, args[0]), kind)
+        resize = builder.fpext if x.element.bitwidth < array.dtype.bitwidth else builder.fptrunc
+        return args[0] if x.element == array.dtype else resize(args[0], kind)
+
+    return Vector(array.dtype)(x, array), emit
 
 
 @intrinsic
@@ -237,3 +263,28 @@ def store_part(_: Any, array: Any, start: Any, count: Any, value: Any) -> Any:
                 _masked(builder, "store", array, ir.VoidType(), [args[3], address, ir.IntType(32)(4), mask])
 
     return numba.void(array, start, count, Vector(array.dtype)), emit
+
+
+ZIPPED = 32  # Columns that `zip_bytes` takes.
+
+
+@intrinsic
+def zip_bytes(_: Any, rows: Any, column: Any, words: Any) -> Any:
+    """Make each of `ZIPPED` columns of eight `rows` of bytes, from `column` on, the same entry of uint64 `words`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source = context.make_array(rows)(context, builder, args[0])
+        stride, byte = builder.extract_value(source.strides, 0), ir.IntType(8)
+        parts = []
+        for row in range(8):
+            address = builder.gep(source.data, [builder.add(builder.mul(stride, stride.type(row)), args[1])])
+            parts.append(builder.load(builder.bitcast(address, ir.VectorType(byte, ZIPPED).as_pointer()), align=1))
+        order = [i // 2 + i % 2 * ZIPPED for i in range(2 * ZIPPED)]
+        for bits in (16, 32, 64):  # Neighbouring parts are zipped into one with entries twice as wide.
+            mask, kind = ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order), ir.IntType(bits)
+            zipped = (builder.shuffle_vector(a, b, mask) for a, b in zip(parts[::2], parts[1::2], strict=True))
+            parts = [builder.bitcast(part, ir.VectorType(kind, ZIPPED)) for part in zipped]
+        target = builder.gep(_data(context, builder, words, args[2]), [args[1]])
+        builder.store(parts[0], builder.bitcast(target, parts[0].type.as_pointer()), align=8)
+
+    return numba.void(rows, numba.int64, words), emit
