@@ -203,8 +203,6 @@ class CarrierBlock(PackedBlock):
         The list of variant v is `carriers[starts[v] : starts[v + 1]]`. An entry is 4 × sample + code.
     """
 
-    is_compact = True
-
     def __init__(
         self,
         common: np.ndarray,
