@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,6 +42,8 @@ class Labels:
         Which of `columns` is `names`.
     typed : dict of str to pyarrow.ChunkedArray
         The columns that a table stored as another type than text, such as integers, dates or categories, in that type.
+    levels : tuple of str
+        The columns that together name the rows, if a table had a pandas MultiIndex.
 
     Examples
     --------
@@ -58,6 +60,7 @@ class Labels:
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     key: str | None = None
     typed: dict[str, Any] = field(default_factory=dict)
+    levels: tuple[str, ...] = ()
 
     @classmethod
     def named(cls, names: Iterable[object], key: str = "name") -> Labels:
@@ -71,7 +74,8 @@ class Labels:
         limits.count_labels(sum(_size(part[name]) for part in parts for name in shared))
         columns = {name: np.concatenate([part[name] for part in parts]) for name in shared}
         typed = {name: [part.typed.get(name) for part in parts] for name in shared}
-        return cls._from_pieces(columns, parts[0].key if parts[0].key in columns else None, typed)
+        joined = cls._from_pieces(columns, parts[0].key if parts[0].key in columns else None, typed)
+        return replace(joined, levels=tuple(name for name in parts[0].levels if name in columns))
 
     @classmethod
     def collect(cls, batches: Iterable[Labels], limits: ReadLimits) -> Labels:
@@ -114,12 +118,12 @@ class Labels:
     def take(self, index: np.ndarray | slice) -> Labels:
         """Return the labels of the entries `index`."""
         typed = {name: _take(array, index) for name, array in self.typed.items()}
-        return Labels({name: column[index] for name, column in self.columns.items()}, self.key, typed)
+        return Labels({name: column[index] for name, column in self.columns.items()}, self.key, typed, self.levels)
 
     def __or__(self, other: Labels) -> Labels:
         """Return the columns of both with the key of `other`, whose columns replace those of the same name."""
         typed = {name: array for name, array in self.typed.items() if name not in other.columns}
-        return Labels(self.columns | other.columns, other.key, typed | other.typed)
+        return Labels(self.columns | other.columns, other.key, typed | other.typed, other.levels)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name]

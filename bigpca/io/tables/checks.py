@@ -55,7 +55,7 @@ def checked_labels(labels: Labels, roles: Roles, where: object) -> Labels:
         if any(map(is_number_like, sample)) and holds_numbers(sample):
             row = next(row for row, cell in enumerate(cells) if is_word(cell))
             raise not_a_number_error(where, f"row {row + 1:,}", name, cells[row])
-    return replace(labels, key=next(iter(roles.labels), None))
+    return replace(labels, key=next(iter(roles.labels), None), levels=roles.levels)
 
 
 def check_rounding(source: Source, columns: Sequence[Column], where: object) -> list[Note]:

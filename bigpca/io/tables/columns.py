@@ -67,6 +67,7 @@ class Roles:
     inferred_labels: frozenset[int] = frozenset()  # Those that are labels only because their first cells are words.
     notes: tuple[Note, ...] = ()
     has_id_column: bool = False  # Whether the user chose the column that names the rows.
+    levels: tuple[str, ...] = ()  # The labels that make up a pandas MultiIndex, if that names the rows.
 
 
 def assign_roles(
@@ -136,7 +137,9 @@ def assign_roles(
         text = "Columns of long text or nested values were left out."
         notes.append(Note(text, names=tuple(names[i] for i in bulky)))
     inferred = frozenset(words).difference(unnamed) if columns is None and not vectors else frozenset()
-    return Roles(features, labels, inferred, tuple(notes), has_id_column=bool(key))
+    name_at = {position: name for name, position in labels.items()}
+    levels = tuple(name_at[i] for i in of_kind("index") if i in name_at and not key)
+    return Roles(features, labels, inferred, tuple(notes), bool(key), levels if len(levels) > 1 else ())
 
 
 def infer_kind(column: Column) -> Kind:

@@ -106,9 +106,12 @@ def to_pandas(values: np.ndarray, samples: Labels) -> Any:
     """Return `values` as a data frame, indexed by the samples' names, in their own type, if they have any."""
     if samples.key is None:
         return pd.DataFrame(values, copy=False)
-    typed = samples.typed.get(samples.key)
-    names = samples[samples.key].astype(object) if typed is None else typed.to_pandas(integer_object_nulls=True)
-    return pd.DataFrame(values, pd.Index(names, name=samples.key), copy=False)
+    levels = []
+    for name in samples.levels or [samples.key]:
+        typed = samples.typed.get(name)
+        names = samples[name].astype(object) if typed is None else typed.to_pandas(integer_object_nulls=True)
+        levels.append(pd.Index(names, name=name))
+    return pd.DataFrame(values, pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0], copy=False)
 
 
 class _FrameColumns:
@@ -198,6 +201,8 @@ class _FrameColumns:
             limits.count_labels(levels.nbytes)
             column_names_rows = samples and (self.roles.has_id_column or _is_row_numbers(index))
             samples = levels | replace(samples, key=samples.key if column_names_rows else names[0])
+            if len(names) > 1 and not column_names_rows:
+                samples = replace(samples, levels=tuple(names))
         return source.with_metadata(samples, self.names)
 
 

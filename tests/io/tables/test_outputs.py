@@ -121,3 +121,12 @@ def test_the_command_line_carries_names_from_parquet_to_hdf5_and_back(tmp_path):
         assert file["samples"].asstr()[:].tolist() == NAMES
     command("transform", model, tmp_path / "out" / "scores.parquet", "--inverse", "-o", tmp_path / "back.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "back.csv", index_col=0)[FRAME.columns], FRAME)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_scores_keep_every_level_of_a_multiindex(stored, tmp_path):
+    frame = FRAME.set_axis(pd.MultiIndex.from_product([range(25), ["pre", "post"]], names=["patient", "visit"]))
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    source = bigpca.open(path if stored else frame, samples=slice(3, 40))
+    scores = bigpca.PCA(2).set_output(transform="pandas").fit_transform(source)
+    pd.testing.assert_index_equal(scores.index, frame.index[3:40])
