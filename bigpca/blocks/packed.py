@@ -230,7 +230,7 @@ class CarrierBlock(PackedBlock):
         return counts
 
     def take(self, rows: Index, columns: Index) -> PackedBlock:  # type: ignore[override]
-        block = self if _is_all(columns, self.shape[1]) else self._take_variants(np.arange(self.shape[1])[columns])
+        block = self if _is_all(columns, self.shape[1]) else self._take_variants(columns)
         return block if _is_all(rows, self.shape[0]) else block._take_samples(np.arange(self.shape[0])[rows])
 
     def copy(self) -> PackedBlock:  # type: ignore[override]
@@ -250,13 +250,18 @@ class CarrierBlock(PackedBlock):
         """The variants that have no list."""
         return PackedBlock(self.common, self.shape[0], self.space)
 
-    def _take_variants(self, index: np.ndarray) -> CarrierBlock:
-        usual, lengths = self.usual[index], np.diff(self.starts)[index]
-        starts = _starts(lengths)
-        entries = np.repeat(self.starts[index] - starts[:-1], lengths)
-        entries += np.arange(starts[-1])
-        common_rows = (np.cumsum(self.usual == COMMON) - 1)[index[usual == COMMON]]
-        return CarrierBlock(self.common[common_rows], usual, starts, self.carriers[entries], self.shape[0], self.space)
+    def _take_variants(self, columns: Index) -> CarrierBlock:
+        index = np.arange(self.shape[1])[columns]
+        usual, starts = self.usual[index], _starts(np.diff(self.starts)[index])
+        if len(index) and np.all(np.diff(index) == 1):  # A run of variants shares this block's memory.
+            first = np.count_nonzero(self.usual[: index[0]] == COMMON)
+            common = self.common[first : first + np.count_nonzero(usual == COMMON)]
+            carriers = self.carriers[self.starts[index[0]] :][: starts[-1]]
+        else:
+            common = self.common[(np.cumsum(self.usual == COMMON) - 1)[index[usual == COMMON]]]
+            carriers = np.empty(starts[-1], np.uint32)
+            lists.copy_lists(self.carriers, self.starts[index], starts, carriers)
+        return CarrierBlock(common, usual, starts, carriers, self.shape[0], self.space)
 
     def _take_samples(self, index: np.ndarray) -> PackedBlock:
         places = np.full(self.shape[0], -1)

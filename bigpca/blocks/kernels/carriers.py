@@ -81,6 +81,14 @@ def count_codes(usual: np.ndarray, starts: np.ndarray, carriers: np.ndarray, sam
 
 
 @Kernel
+def copy_lists(carriers: np.ndarray, firsts: np.ndarray, new_starts: np.ndarray, new_carriers: np.ndarray) -> None:
+    """Copy the list that starts at each of `firsts` to its place in `new_carriers`."""
+    for v in range(len(firsts)):
+        for k in range(new_starts[v + 1] - new_starts[v]):
+            new_carriers[new_starts[v] + k] = carriers[firsts[v] + k]
+
+
+@Kernel
 def move_samples(
     starts: np.ndarray, carriers: np.ndarray, places: np.ndarray, new_starts: np.ndarray, new_carriers: np.ndarray
 ) -> None:
