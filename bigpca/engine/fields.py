@@ -53,18 +53,14 @@ class Field(JoinRules):
         return None
 
     def check_scores(self, source: Source, model: Model, absent: int, runner: Runner) -> np.ndarray:
-        """Refuse matched data that would be scored wrongly, and return the mask that `unscorable` would.
+        """Refuse matched data that would be scored wrongly, and return a mask of the samples to leave blank.
 
-        `absent` is the number of fitted features that `source` lacks.
+        The mask may be empty if there are none. `absent` is the number of fitted features that `source` lacks.
         """
         return np.zeros(0, bool)
 
-    def unscorable(self, source: Source, model: Model, runner: Runner) -> np.ndarray:
-        """Return a mask of the samples whose results are left blank. It may be empty if there are none."""
-        return np.zeros(0, bool)
-
     def plan_unscorable(self, source: Source, resources: Resources) -> None:
-        """Raise `TooLittleMemory` if `unscorable` could not run within `resources`."""
+        """Raise `TooLittleMemory` if `check_scores` could not run within `resources`."""
 
     def note_unscorable(self, source: Source, mask: np.ndarray) -> Note:
         """Return the note that says why the samples in `mask` have no results."""

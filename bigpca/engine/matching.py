@@ -37,7 +37,7 @@ def match_input(source: Source, features: Labels, count: int, steps: Records, es
     """
     source = repeat_steps(source, steps, features, runner)
     had_names = source.features.names is not None
-    source = match_names(source, features)
+    source = match_names(source, _named_by_coordinate(features, source))
     if source.shape[1] != count:
         hint = " Its rows would match: does it need transposing?" if source.shape[0] == count else ""
         if source.traits.variable is not None:
@@ -75,6 +75,15 @@ def match_names(source: Source, features: Labels) -> Source:
             option = find_field(source.traits.field).feature_option
             raise InputError(f"{error}{_advice_on_absent(names.tolist(), given.tolist(), option)}") from None
     return source.with_metadata(features=features)
+
+
+def _named_by_coordinate(features: Labels, source: Source) -> Labels:
+    """Return `features`, named by their one coordinate if a table's columns are those values, as after `to_pandas`."""
+    given = source.features.names
+    if features.key is not None or len(features.columns) != 1 or given is None:
+        return features
+    named = Labels.named(*features.columns.values())
+    return named if set(named["name"].tolist()) == set(given.tolist()) else features
 
 
 def _advice_on_absent(needed: list[str], given: list[str], option: str) -> str:

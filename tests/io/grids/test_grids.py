@@ -87,3 +87,14 @@ def test_public_files_give_what_the_netcdf_library_reads(name, key):
     if len(x) > 1:
         pca = bigpca.PCA(3, missing="auto" if "anom" in name else "mean").fit(source)
         assert_matches_svd(pca, values(source), missing="mean")
+
+
+def test_a_table_whose_columns_are_a_models_station_numbers_is_matched_by_them():
+    import xarray
+
+    coordinates = {"time": np.arange(30).astype("M8[D]"), "station": [11, 25, 31, 47]}
+    field = xarray.DataArray(np.random.default_rng(0).normal(size=(30, 4)), coordinates, tuple(coordinates))
+    pca = bigpca.PCA(2).fit(field)
+    np.testing.assert_allclose(
+        pca.transform(field[:, ::-1].to_pandas().rename(columns=str)), pca.transform(field), atol=1e-12
+    )
