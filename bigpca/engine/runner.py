@@ -31,6 +31,7 @@ _T = TypeVar("_T")
 
 _LATE_IMPORTS = 40 * MB  # Libraries that load after planning, and BLAS's own buffers.
 _COMPILER = 190 * MB  # Numba while it compiles.
+_COMPILER_LOADED = 100 * MB  # The part of that which stays once any kernel has run.
 _CACHE_SHARE = 0.85  # Of the memory that a plan leaves. The rest is for what the allocator wastes.
 
 
@@ -102,7 +103,8 @@ class Runner:
     @cached_property
     def _resident_bytes(self) -> int:
         """What this process held, labels included, before the first plan. It counts if the budget bounds it all."""
-        return resident_memory() if self.runtime.whole_process else 0
+        counted_as_library = _COMPILER_LOADED if self.limits.compiler_loaded and self._library_bytes > _COMPILER else 0
+        return resident_memory() - counted_as_library if self.runtime.whole_process else 0
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:

@@ -51,6 +51,7 @@ class ReadLimits:
     progress: bool | None = None
     whole_process: bool = False
     labels: int = field(default=0, init=False)  # Bytes of labels read so far.
+    compiler_loaded: bool = field(default=False, init=False)  # Whether a reader has run a Numba kernel.
     share_read: float = field(default=1, init=False)  # How much of the current file is read, if that is known.
     # What a fit of ten components needs after reading: fixed bytes, and bytes per feature. A reader may raise them.
     later: tuple[int, int] = field(default=(100 * MB, 400), init=False)

@@ -206,6 +206,7 @@ class _Decoder:
         self.m += len(codes)
 
     def append_piece(self, piece: ParsedPiece) -> None:
+        self.limits.compiler_loaded = True
         self.append(piece.codes, piece.labels)
         self.records.multiallelic += piece.multiallelic
         self.records.reference_blocks += piece.reference_blocks
