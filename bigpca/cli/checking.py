@@ -11,7 +11,7 @@ import click
 from bigpca.analysis.drift import drift, plan_drift
 from bigpca.analysis.monitoring import Chart
 from bigpca.engine.output.write import write
-from bigpca.engine.planner.layouts import Step, beside, require_memory
+from bigpca.engine.planner.layouts import PlanStep, beside, require_memory
 from bigpca.engine.planner.single_pass import table_memory
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
@@ -34,7 +34,7 @@ def check_samples(
     each feature's part in its `statistic`. A budget that is too small for any step is refused before the first.
     """
     chart, source = whole.matched(source, runner)
-    steps: list[Step] = [partial(plan_drift, source, chart)]
+    steps: list[PlanStep] = [partial(plan_drift, source, chart)]
     if normal:
         normal_chart, normal = whole.matched(normal, runner)
         steps.append(partial(normal_chart.plan_statistics, normal))

@@ -62,13 +62,13 @@ def fit(
     for arrays, and pca.eigenvec and pca.eigenval for genotypes.
     """
     from bigpca.cli.results import default_scores_name, describe, fit_into
-    from bigpca.engine.cache import cached_view
+    from bigpca.engine.cache import cache_packed
 
     if no_scores and scores_name:
         raise InputError("--scores and --no-scores contradict each other. Give one of them.")
     if scores_name and Path(scores_name).name != scores_name:
         raise InputError(f"--scores takes a file name within {folder}, not the path {scores_name}.")
-    with start_runner(running) as runner, cached_view(open_inputs(inputs, reading, running, runner)) as source:
+    with start_runner(running) as runner, cache_packed(open_inputs(inputs, reading, running, runner)) as source:
         source = prepare_cells(source, preparing, runner)
         if not scores_name:
             scores_name = None if no_scores else default_scores_name(source)
@@ -255,7 +255,7 @@ def score(
     from bigpca.analysis.choosing import cut
     from bigpca.analysis.monitoring import Chart
     from bigpca.cli.checking import check_samples
-    from bigpca.engine.cache import cached_view
+    from bigpca.engine.cache import cache_packed
     from bigpca.engine.output.write import writer_for
     from bigpca.model.file import load_model
 
@@ -272,7 +272,7 @@ def score(
         if components is not None:
             model = cut(model, components)
         chart = Chart.of(model, confidence, bool(reference))
-        with cached_view(source) as source:
+        with cache_packed(source) as source:
             check_samples(chart, source, normal, out, contributions, statistic, runner)
 
 

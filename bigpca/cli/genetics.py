@@ -26,7 +26,7 @@ from bigpca.words import counted
 
 if TYPE_CHECKING:
     from bigpca.engine.runner import Runner
-    from bigpca.genetics.ancestry import Steps
+    from bigpca.genetics.ancestry import AncestryOptions
     from bigpca.genetics.filters import Filters
     from bigpca.io.source import Source
     from bigpca.model.model import Model
@@ -98,7 +98,7 @@ _steps = group(
     click.option("--no-outliers", is_flag=True, help="Flag none, and fit even a sample that drives a component."),
 )
 
-# The options of the step that each flag skips. `Steps` skips it where the first of them is None.
+# The options of the step that each flag skips. `AncestryOptions` skips it where the first of them is None.
 _SKIPPED_OPTIONS = {"no_prune": ("ld_r2", "ld_window"), "no_kinship": ("king_cutoff",), "no_outliers": ("outlier_sd",)}
 
 
@@ -141,8 +141,8 @@ def ancestry(
     click.echo(f"{describe(result.model)}\nResults for {len(result.scores):,} samples are in {folder}")
 
 
-def _steps_from(steps: Options) -> Steps:
-    from bigpca.genetics.ancestry import Steps
+def _steps_from(steps: Options) -> AncestryOptions:
+    from bigpca.genetics.ancestry import AncestryOptions
 
     values = {name: value for name, value in steps.items() if name not in _SKIPPED_OPTIONS and value is not None}
     for skip, names in _SKIPPED_OPTIONS.items():
@@ -152,7 +152,7 @@ def _steps_from(steps: Options) -> Steps:
             if name in values:
                 raise InputError(f"{flag(skip)} and {flag(name)} contradict each other. Give one of them.")
         values[names[0]] = None
-    return Steps(**values)
+    return AncestryOptions(**values)
 
 
 @click.command()

@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from bigpca.engine import fit, transform
-from bigpca.engine.cache import kept_view
+from bigpca.engine.cache import cache_blocks
 from bigpca.engine.fields import find_field
 from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.output.write import writer_for
@@ -41,7 +41,7 @@ def fit_into(folder: Path, source: Source, settings: Settings, scores_name: str 
     with rescuing(folder) as fitted, results_folder(folder, names, inputs) as stage, ExitStack() as scope:
         if scores_name:
             write_scores = scores_writer(folder / scores_name, inputs)
-            source = scope.enter_context(kept_view(source))
+            source = scope.enter_context(cache_blocks(source))
         plan = fit.plan_with_scores(source, settings, runner.resources(source), bool(scores_name))
         model = fit.fit(source, settings, runner, plan)
         fitted(model)

@@ -1,8 +1,8 @@
 """The cache of decoded blocks: in memory as far as there is room, and then in a scratch file.
 
 Each process has a `BlockCache` of its own, so workers need no shared folder. The ways to read through one are all
-`with` blocks: `Runner.caching` for the passes of a solver over one source, `cached_view` for a workflow that reads the
-same packed data in several layouts and selections, and `kept_view` for dense or sparse data that a later step of the
+`with` blocks: `Runner.caching` for the passes of a solver over one source, `cache_packed` for a workflow that reads the
+same packed data in several layouts and selections, and `cache_blocks` for dense or sparse data that a later step of the
 same command reads again.
 """
 
@@ -35,7 +35,9 @@ from bigpca.resources import permitted_memory, scratch_folder, trim_heap
 
 # Rates are bytes of blocks a second from one thread, as in `Storage.rate`.
 SLOW_ENOUGH_TO_CACHE = PLAIN_RATE / 2  # On one machine, faster storage is left to the page cache.
-_SLOW_ENOUGH_TO_KEEP = PLAIN_RATE / 10  # For a single further read, since filling fresh pages is not fast either.
+_SLOW_ENOUGH_FOR_LATER_STEPS = (
+    PLAIN_RATE / 10
+)  # For a single further read, since filling fresh pages is not fast either.
 _SLOW_PACKED = PLAIN_RATE / 4  # A scratch file beats decoding packed blocks at this rate or less...
 _SLOW_UNPACKED = PLAIN_RATE / 10  # ...and dense or sparse ones, which are far larger, at this.
 _SCRATCH_RATE = 2e9  # Of a scratch file that the page cache holds.
@@ -372,18 +374,18 @@ class _PackedFile:
 
 
 @contextmanager
-def cached_view(source: Source) -> Iterator[Source]:
-    """Yield the same matrix, which within the block is decoded at most twice while there is disk space.
+def cache_packed(source: Source) -> Iterator[Source]:
+    """Yield a view of a packed `source` that keeps decoded blocks in a scratch file until the `with` block ends.
 
-    The first read of a feature stores nothing, so work of one pass needs no file. After the block the view reads
-    `source` again. A source that is not packed, or is fast to decode, is yielded as it is.
+    The first read of a feature stores nothing, so work of one pass needs no file, and none is decoded more than
+    twice while there is disk space. A source that is not packed, or is fast to decode, is yielded as it is.
     """
     if source.storage.kind != "packed" or not worth_a_scratch_file(source.storage, 1, source.storage.nbytes):
         yield source
         return
     scope = _Scope()
     try:
-        yield CachedSource(source, scope)
+        yield PackedCacheView(source, scope)
     finally:
         scope.open = False
         for cache in scope.caches:
@@ -391,7 +393,7 @@ def cached_view(source: Source) -> Iterator[Source]:
 
 
 class _Scope:
-    """The caches of one `cached_view` block: that of the view, and those of selections from it."""
+    """The caches of one `cache_packed` block: that of the view, and those of selections from it."""
 
     def __init__(self, open: bool = True) -> None:
         self.open = open
@@ -401,8 +403,8 @@ class _Scope:
         return _Scope, (self.open,)
 
 
-class CachedSource(Source):
-    """The packed source `parent`, read through a scratch file. See `cached_view`."""
+class PackedCacheView(Source):
+    """The packed source `parent`, read through a scratch file. See `cache_packed`."""
 
     _POLICY = CachePolicy(memory=0, scratch=True)
 
@@ -424,8 +426,8 @@ class CachedSource(Source):
         vars(self).update(state)
         self._seen = np.zeros(self.shape[1], bool)
 
-    def __copy__(self) -> CachedSource:
-        twin = object.__new__(CachedSource)
+    def __copy__(self) -> PackedCacheView:
+        twin = object.__new__(PackedCacheView)
         vars(twin).update(vars(self))
         return twin
 
@@ -448,12 +450,12 @@ class CachedSource(Source):
         if not self._cache.has_scratch_file:
             selection = self.parent.with_metadata(**vars(self.traits))._subset(axis, index)
             if not isinstance(selection, Subset):
-                return CachedSource(selection, self._scope)
+                return PackedCacheView(selection, self._scope)
         return super()._subset(axis, index)
 
 
 @contextmanager
-def kept_view(source: Source, threads: int = 0) -> Iterator[Source]:
+def cache_blocks(source: Source, threads: int = 0) -> Iterator[Source]:
     """Yield the same dense or sparse matrix, whose blocks this process keeps for later steps until the block ends.
 
     A fit of the view keeps them in the memory that neither it nor its scores need, and then in a scratch file. Given
@@ -461,20 +463,22 @@ def kept_view(source: Source, threads: int = 0) -> Iterator[Source]:
     that is packed, or is fast to decode, is yielded as it is.
     """
     storage = source.storage
-    is_slow_file = storage.rate < _SLOW_ENOUGH_TO_KEEP and source.traits.files and not isinstance(source, DaskSource)
-    if storage.kind == "packed" or not is_slow_file or isinstance(source, KeptSource):
+    is_slow_file = (
+        storage.rate < _SLOW_ENOUGH_FOR_LATER_STEPS and source.traits.files and not isinstance(source, DaskSource)
+    )
+    if storage.kind == "packed" or not is_slow_file or isinstance(source, BlockCacheView):
         yield source
         return
-    view = KeptSource(source, threads > 0 and worth_a_scratch_file(storage, threads, storage.cached_bytes))
+    view = BlockCacheView(source, threads > 0 and worth_a_scratch_file(storage, threads, storage.cached_bytes))
     try:
         yield view
     finally:
-        view.keeper.policy = view.keeper.idle_policy = CachePolicy(0, False)
-        view.keeper.cache.clear()
+        view.shared.policy = view.shared.idle_policy = CachePolicy(0, False)
+        view.shared.cache.clear()
 
 
-class _Keeper:
-    """The cache that all copies of a `KeptSource` share, and what reads may add to it now and outside a fit."""
+class _SharedCache:
+    """The cache that all copies of a `BlockCacheView` share, and what reads may add to it now and outside a fit."""
 
     def __init__(self, scratch: bool = False) -> None:
         self.cache = BlockCache()
@@ -482,24 +486,24 @@ class _Keeper:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process keeps nothing, since it would not outlast the pass."""
-        return _Keeper, ()
+        return _SharedCache, ()
 
 
-class KeptSource(Source):
-    """The dense or sparse source `parent`, read through a cache. See `kept_view`."""
+class BlockCacheView(Source):
+    """The dense or sparse source `parent`, read through a cache. See `cache_blocks`."""
 
     def __init__(self, parent: Source, scratch: bool) -> None:
         self.parent = parent.with_metadata(Labels(), Labels())
         self.storage = replace(parent.storage, copies=parent.storage.copies + scratch)
         self.traits, self.derivation = parent.traits, parent.derivation
         self.samples, self.features = parent.samples, parent.features
-        self.keeper = _Keeper(scratch)
+        self.shared = _SharedCache(scratch)
 
     def cuts(self, axis: int, size: int) -> list[int]:
         return self.parent.cuts(axis, size)
 
     def read(self, tile: Tile, space: Workspace) -> Block:
-        cache, policy = self.keeper.cache, self.keeper.policy
+        cache, policy = self.shared.cache, self.shared.policy
         block = cache.get(tile, space, policy)
         if block is None:
             block = self.parent.read(tile, space)

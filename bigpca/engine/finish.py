@@ -136,7 +136,7 @@ def input_epsilon(dtype: np.dtype) -> float:
 
 
 def surely_over(spectrum: Spectrum, tol: float) -> bool:
-    """Whether a direction that is too large to prove null has a residual over `tol`."""
+    """Whether some eigenpair misses `tol` and is too large to be a null direction, so that the fit is sure to miss."""
     large = spectrum.values > _FAINT * spectrum.values[:1]
     return bool(np.any(large & (spectrum.errors > tol * spectrum.values)))
 

@@ -11,12 +11,12 @@ from typing import cast
 import numpy as np
 
 from bigpca.blocks.base import FLOAT32, FLOAT64, SAMPLES
-from bigpca.engine.cache import KeptSource, cached_view
+from bigpca.engine.cache import BlockCacheView, cache_packed
 from bigpca.engine.checkpoint.krylov import plan_to_resume
 from bigpca.engine.fields import find_field
 from bigpca.engine.finish import Solution, finish, first_over, raw_loadings, surely_over
 from bigpca.engine.planner.fit import Plan, Request, describe_request, natural_dtype, plan_fit
-from bigpca.engine.planner.layouts import Step, require_memory
+from bigpca.engine.planner.layouts import PlanStep, require_memory
 from bigpca.engine.planner.single_pass import product_layout, scores_peak
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
@@ -40,7 +40,7 @@ def fit(source: Source, settings: Settings, runner: Runner, plan: Plan | None = 
     A caller that has planned this fit already hands its `plan` in. Raises `ConvergenceError` if no method meets `tol`.
     """
     plan = plan or _plan(source, settings, runner)  # First, so that a small budget is refused before any pass.
-    with cached_view(source) as source:
+    with cache_packed(source) as source:
         source, plan, extras = _check_field(source, plan, settings, runner)
         _tell_of_rereading(plan, runner)
         passes_before = runner.count
@@ -66,7 +66,7 @@ def request_for(storage: Storage, traits: Traits, settings: Settings) -> Request
 
 
 def plan_with_scores(
-    source: Source, settings: Settings, resources: Resources, scores: bool = True, later: Sequence[Step] = ()
+    source: Source, settings: Settings, resources: Resources, scores: bool = True, later: Sequence[PlanStep] = ()
 ) -> Plan:
     """The plan of a command's fit, if the budget also holds its `scores` and any `later` steps.
 
@@ -75,7 +75,7 @@ def plan_with_scores(
     request = request_for(source.storage, source.traits, settings)
     width = 1 if request.wanted.fraction else request.wanted.count
 
-    def steps(dtype: np.dtype) -> list[Step]:
+    def steps(dtype: np.dtype) -> list[PlanStep]:
         scoring = [partial(product_layout, source.storage, width, dtype, False)] if scores else []
         return [partial(plan_fit, replace(request, dtype=dtype)), *scoring, *later]
 
@@ -119,7 +119,7 @@ def _run_passes(source: Source, method: Plan, settings: Settings, runner: Runner
     plan = plan_to_resume(source, method.request, method, settings, runner)
     operator = operator_for(source, plan, runner)
     peak, rereads = plan.peak_memory, plan.solver == "randomized"
-    if isinstance(source, KeptSource) and not plan.workers:  # Its blocks stay for the scores.
+    if isinstance(source, BlockCacheView) and not plan.workers:  # Its blocks stay for the scores.
         peak, rereads = max(peak, scores_peak(source.storage, plan.n_components, plan.resources)), True
     try:
         with runner.caching(source, peak, plan.worker_memory) if rereads else nullcontext():

@@ -82,7 +82,8 @@ def _named_by_coordinate(features: Labels, source: Source) -> Labels:
     given = source.features.names
     if features.key is not None or len(features.columns) != 1 or given is None:
         return features
-    named = Labels.named(*features.columns.values())
+    (coordinate,) = features.columns.values()
+    named = Labels.named(coordinate)
     return named if set(named["name"].tolist()) == set(given.tolist()) else features
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE, CachedSource, CachePolicy, KeptSource, worth_a_scratch_file
+from bigpca.engine.cache import SLOW_ENOUGH_TO_CACHE, BlockCacheView, CachePolicy, PackedCacheView, worth_a_scratch_file
 from bigpca.engine.graph import LocalExecutor
 from bigpca.engine.inputs import Inputs
 from bigpca.engine.runtime import Resources, Runtime
@@ -140,8 +140,8 @@ class Runner:
         self._inputs.note(source)
         job = Job.over(source, layout, reduce, args, self._next_cache_policy(source))
         if job.cache and (kept := self._kept(source)):  # The view reads through a cache of its own.
-            spills = job.cache.scratch or kept.keeper.idle_policy.scratch  # The latter's buffer is in the plan.
-            kept.keeper.policy, job = replace(job.cache, scratch=spills), replace(job, cache=None)
+            spills = job.cache.scratch or kept.shared.idle_policy.scratch  # The latter's buffer is in the plan.
+            kept.shared.policy, job = replace(job.cache, scratch=spills), replace(job, cache=None)
         try:
             result = self._run_or_resume(source, job, merge, tiles, key)
         except Exception as error:
@@ -194,25 +194,25 @@ class Runner:
 
         The passes need `peak` bytes in this process and `worker_peak` on each worker. Blocks are held in the memory
         that this leaves, and then in a scratch file if they are slow to decode. All is freed when the block ends,
-        except the blocks of a `kept_view`, for which `peak` has to cover the later steps too.
+        except the blocks of a `cache_blocks`, for which `peak` has to cover the later steps too.
         """
         self._cache_policy = self._plan_cache(source, peak, worker_peak)
         self._cached_source = source
         if kept := self._kept(source):
-            kept.keeper.cache.shrink(self._cache_policy.memory)
+            kept.shared.cache.shrink(self._cache_policy.memory)
         try:
             yield
         finally:
             if kept:
-                kept.keeper.policy = kept.keeper.idle_policy
+                kept.shared.policy = kept.shared.idle_policy
             self._cached_source = None
             self._free()
         self._inputs.check(source)
 
-    def _kept(self, source: Source) -> KeptSource | None:
-        """Return `source` if it is a `kept_view` that this process reads."""
+    def _kept(self, source: Source) -> BlockCacheView | None:
+        """Return `source` if it is a `cache_blocks` that this process reads."""
         is_local = self._cluster is None or source.traits.local
-        return source if isinstance(source, KeptSource) and is_local else None
+        return source if isinstance(source, BlockCacheView) and is_local else None
 
     def _plan_cache(self, source: Source, peak: int, worker_peak: int) -> CachePolicy:
         resources = self.resources(source)
@@ -221,7 +221,7 @@ class Runner:
             room = resources.worker_memory + resources.worker_reserved - worker_peak
             if isinstance(source, DaskSource) and storage.nbytes > _CACHE_SHARE * room * resources.workers:
                 room = 0  # Dask holds those chunks itself, and would spill them.
-            if isinstance(source, CachedSource):  # The view's own scratch file does not outlast a pass on a worker.
+            if isinstance(source, PackedCacheView):  # The view's own scratch file does not outlast a pass on a worker.
                 source = source.parent
         elif storage.rate < SLOW_ENOUGH_TO_CACHE or storage.kind == "packed":
             grown = resident_memory() + _LATE_IMPORTS - resources.reserved if self.runtime.whole_process else 0

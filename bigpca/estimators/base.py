@@ -18,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, estimator_html_repr
 
 from bigpca.analysis import choosing
-from bigpca.engine.cache import cached_view, kept_view
+from bigpca.engine.cache import cache_blocks, cache_packed
 from bigpca.engine.fields import find_field
 from bigpca.engine.incremental import Stream
 from bigpca.engine.output.write import check_output
@@ -204,7 +204,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             check_output(out, source)
         # Data that are slow to decode are decoded once for both steps, unless the scores are left for Dask to compute.
         keeps = out is not None and self._fits_once
-        with cached_view(source) as source, kept_view(source) if keeps else nullcontext(source) as source:
+        with cache_packed(source) as source, cache_blocks(source) if keeps else nullcontext(source) as source:
             return self.fit(source)._transform(X, out, source)
 
     def choose_k(self, fraction: float = 0.95) -> dict[str, int | None]:

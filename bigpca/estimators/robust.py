@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bigpca.analysis.robust import fit_robustly
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cache_packed
 from bigpca.engine.incremental import Stream
 from bigpca.engine.runner import Runner
 from bigpca.engine.settings import Settings
@@ -150,7 +150,7 @@ class RobustPCA(LinearEstimator):
             tol=self.tol,
             random_state=self.random_state,
         )
-        with cached_view(source) as cached:
+        with cache_packed(source) as cached:
             model = fit_robustly(cached, settings, self.max_contamination, self.confidence, runner)
         names = source.samples.names
         self._outlier_names = None if names is None else names[model.extras["outliers"]]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cache_packed
 from bigpca.engine.fit import fit, request_for
 from bigpca.engine.output.arrays import to_numpy
 from bigpca.engine.planner.fit import plan_fit
@@ -45,7 +45,7 @@ _FEW_OUTLIERS = 3  # So many outliers may leave the fit, or a hundredth of the s
 
 
 @dataclass(frozen=True)
-class Steps:
+class AncestryOptions:
     """The parameters of `bigpca.ancestry` of the same names, validated. None, or no rounds, skips a step."""
 
     ld_r2: float | None = 0.2
@@ -108,7 +108,7 @@ class _Workflow:
     """What every step works with: the filtered genotypes, the user's choices, and the notes so far."""
 
     source: Source
-    steps: Steps
+    steps: AncestryOptions
     settings: Settings
     default_components: int | None
     runner: Runner
@@ -142,7 +142,7 @@ class _Workflow:
 def find_ancestry(
     source: Source,
     filters: Filters,
-    steps: Steps,
+    steps: AncestryOptions,
     settings: Settings,
     runner: Runner,
     default_components: int | None = DEFAULT_COMPONENTS,
@@ -176,10 +176,15 @@ def _component_count(shape: tuple[int, int], settings: Settings, default: int | 
 
 
 def _run_steps(
-    source: Source, filters: Filters, steps: Steps, settings: Settings, runner: Runner, default_components: int | None
+    source: Source,
+    filters: Filters,
+    steps: AncestryOptions,
+    settings: Settings,
+    runner: Runner,
+    default_components: int | None,
 ) -> Ancestry:
     with ExitStack() as scope:
-        filtered = apply_filters(scope.enter_context(cached_view(source)), filters, runner)
+        filtered = apply_filters(scope.enter_context(cache_packed(source)), filters, runner)
         if filtered.source.shape[1] < source.shape[1]:  # The view then has its own copy of the variants' labels.
             scope.enter_context(runner.holding(filtered.source.shape[1] * variant_bytes(source)))
         # All samples are checked here, since those with lost calls may pass for relatives and never reach a fit.

@@ -10,7 +10,7 @@ import numpy as np
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.settings import Settings
-from bigpca.genetics.ancestry import DEFAULT_COMPONENTS, DEFAULT_FILTERS, Steps, find_ancestry
+from bigpca.genetics.ancestry import DEFAULT_COMPONENTS, DEFAULT_FILTERS, AncestryOptions, find_ancestry
 from bigpca.genetics.ancestry_result import Ancestry, ancestry_folder
 from bigpca.genetics.filters import Filters, apply_filters
 from bigpca.genetics.lists import Listed
@@ -106,11 +106,11 @@ def ancestry(
     exclude: Listed | None = None,
     exclude_regions: Listed | None = None,
     autosomes: int | None = None,
-    ld_r2: float | None = Steps.ld_r2,
+    ld_r2: float | None = AncestryOptions.ld_r2,
     ld_window: int | str | None = None,
-    king_cutoff: float | None = Steps.king_cutoff,
-    long_range_rounds: int = Steps.long_range_rounds,
-    outlier_sd: float | None = Steps.outlier_sd,
+    king_cutoff: float | None = AncestryOptions.king_cutoff,
+    long_range_rounds: int = AncestryOptions.long_range_rounds,
+    outlier_sd: float | None = AncestryOptions.outlier_sd,
     tol: float = 1e-4,
     random_state: int | np.random.RandomState | np.random.Generator | None = 0,
     memory: str | float | None = None,
@@ -171,7 +171,7 @@ def ancestry(
     ['fitted', 'related']
     """
     filters = Filters(maf, geno, mind, keep, remove, extract, exclude, exclude_regions, autosomes)
-    steps = Steps(ld_r2, ld_window, king_cutoff, long_range_rounds, outlier_sd)
+    steps = AncestryOptions(ld_r2, ld_window, king_cutoff, long_range_rounds, outlier_sd)
     runtime = Runtime(memory=memory, client=client, n_jobs=n_jobs, checkpoint=checkpoint, progress=progress)
     settings = Settings(None if n_components == "auto" else n_components, tol=tol, random_state=random_state)
     default_components = DEFAULT_COMPONENTS if n_components == "auto" else None

@@ -23,7 +23,7 @@ import numpy as np
 from bigpca.blocks.base import EVERY, FLOAT32, Workspace
 from bigpca.blocks.kernels import kinship as kernels
 from bigpca.blocks.kernels.simd import LANES
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cache_packed
 from bigpca.engine.planner.layouts import MemoryNeed
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
@@ -130,7 +130,7 @@ def _batch_size(band: int) -> int:
 def related_pairs(source: Source, cutoff: float, runner: Runner) -> Kinship:
     """The pairs of samples whose kinship is above `cutoff`."""
     n = source.shape[0]
-    with cached_view(hard_calls(source)) as calls:
+    with cache_packed(hard_calls(source)) as calls:
         band, layout, most_pairs = plan_kinship(calls.storage, runner.resources(source))
         sums = runner.run(calls, layout, _sum_heterozygosity, operator.add, n, label=_LABEL, key=("heterozygosity",))
         heterozygous, called = sums[:-2].reshape(2, n)

@@ -14,7 +14,7 @@ import numpy as np
 from bigpca.blocks.base import FEATURES, FLOAT32, FLOAT64
 from bigpca.engine.fit import request_for
 from bigpca.engine.planner.fit import plan_fit
-from bigpca.engine.planner.layouts import Step, beside, require_memory, require_room
+from bigpca.engine.planner.layouts import PlanStep, beside, require_memory, require_room
 from bigpca.engine.planner.single_pass import product_layout
 from bigpca.engine.runtime import Resources
 from bigpca.engine.settings import Settings
@@ -57,13 +57,13 @@ def require_ancestry_memory(
     request = request_for(view.storage, view.traits, settings)
     k = request.wanted.count
 
-    before_fits: list[Step] = [partial(plan_counting, view.storage), partial(plan_screening, view.storage)]
+    before_fits: list[PlanStep] = [partial(plan_counting, view.storage), partial(plan_screening, view.storage)]
     if window:
         in_genome_order = hard_calls(_with_view_buffers(view, 1))
         before_fits.append(partial(plan_pruning, in_genome_order.storage, window.most_variants(source.features, m)))
     if kinship:
         before_fits.append(partial(plan_kinship, hard_calls(view).storage))
-    with_fits: list[Step] = [partial(plan_least_squares, view.storage, k), partial(plan_writing, source, m, k)]
+    with_fits: list[PlanStep] = [partial(plan_least_squares, view.storage, k), partial(plan_writing, source, m, k)]
     for dtype in (FLOAT32, FLOAT64):
         with_fits.append(partial(plan_fit, replace(request, dtype=dtype)))
         with_fits.append(partial(product_layout, view.storage, k, dtype, False))
@@ -89,10 +89,10 @@ def require_projection_memory(source: Source, shape: tuple[int, int], model_byte
     return held
 
 
-def _holding(size: int, steps: list[Step]) -> list[Step]:
+def _holding(size: int, steps: list[PlanStep]) -> list[PlanStep]:
     """`steps`, each planned while `size` more bytes are held."""
 
-    def plan(step: Step, resources: Resources) -> object:
+    def plan(step: PlanStep, resources: Resources) -> object:
         return step(beside(resources, size))
 
     return [partial(plan, step) for step in steps]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cache_packed
 from bigpca.engine.matching import match
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
@@ -183,7 +183,7 @@ def _project(
     """Match the variants, solve for each sample's scores, check its calls, and undo the shrinkage."""
     model = reference.model
     matched, view, notes = _match_variants(model, source, matching, runner)
-    with cached_view(view) as view:
+    with cache_packed(view) as view:
         refuse_absent_sites(view, matched, model.n_features - view.shape[1], runner)
         solution = least_squares_scores(view, matched, runner)
         lost = screen_calls(view, runner, matched).lost

@@ -16,7 +16,7 @@ import numpy as np
 
 from bigpca.blocks.base import FLOAT32, Block, ceil_div
 from bigpca.blocks.packing import ALLELE_COUNTS
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cache_packed
 from bigpca.engine.planner.layouts import MemoryNeed, any_direction, quickest_to_read
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Resources
@@ -147,7 +147,7 @@ def screen_calls(source: Source, runner: Runner, model: Model | None = None) -> 
     bands, layout = plan_screening(source.storage, runner.resources(source))
     all_tiles = layout.tiles(source)
     lost, uncalled = np.zeros(n, bool), np.zeros(n, bool)
-    with cached_view(source) if bands > 1 else nullcontext(source) as view:  # Each band decodes the same variants.
+    with cache_packed(source) if bands > 1 else nullcontext(source) as view:  # Each band decodes the same variants.
         for rows in spans([n * band // bands for band in range(bands + 1)]):
             for width in widths:
                 tiles, key = _cropped(all_tiles, rows, width), ("sums-by-call", rows, mean)

@@ -27,17 +27,20 @@ _STEP_BEYOND = 1 << 14  # The first read beyond a piece's end, to finish its las
 _LARGEST_BLOCK = 1 << 16
 _NEWLINE = ord("\n")
 
+_InflateError: type[Exception]
 try:
+    from isal import isal_zlib
     from isal.igzip import _GzipReader  # It inflates many blocks into a given buffer without taking the GIL.
-    from isal.isal_zlib import error as _InflateError
 
-    def _inflating(file: IO[bytes]) -> Any:
+    _InflateError = isal_zlib.error  # type: ignore[assignment]
+
+    def _inflating(file: Any) -> Any:
         return _GzipReader(file, 2 * _LARGEST_BLOCK)
 
 except ImportError:  # isal is not built for every processor.
-    _InflateError = zlib.error  # type: ignore[misc,assignment]
+    _InflateError = zlib.error
 
-    def _inflating(file: IO[bytes]) -> Any:
+    def _inflating(file: Any) -> Any:
         return gzip.GzipFile(fileobj=file)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bigpca.engine.cache import kept_view
+from bigpca.engine.cache import cache_blocks
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.estimators.base import runtime_of
@@ -204,7 +204,7 @@ def pca(
         with Runner(runtime_of(estimator)) as runner:
             source = annotation.open_target(target, key, overwrite, skip_checks, runner.limits)
             source = preprocessing.prepare(source, runner, normalize_total, log1p, gene_column, top_genes, cache)
-        source = cache.enter_context(kept_view(source))
+        source = cache.enter_context(cache_blocks(source))
         if n_components is None:
             estimator.n_components = min(preprocessing.COMPONENTS, *source.shape)
         estimator.fit(source)

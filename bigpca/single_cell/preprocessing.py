@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from bigpca.blocks.statistics import Moments
-from bigpca.engine.cache import kept_view
+from bigpca.engine.cache import cache_blocks
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError, listing
 from bigpca.io.source import Source
@@ -105,7 +105,7 @@ def _cached(source: Source, runner: Runner, cache: bool | ExitStack) -> Source:
     if not cache or source.storage.kind != "sparse":
         return source
     enter = cache.enter_context if isinstance(cache, ExitStack) else runner.enter
-    return enter(kept_view(source, runner.runtime.threads))
+    return enter(cache_blocks(source, runner.runtime.threads))
 
 
 def most_variable(moments: Moments, count: int) -> np.ndarray:

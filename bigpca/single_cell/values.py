@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.blocks.base import FEATURES, SAMPLES
-from bigpca.engine.cache import KeptSource
+from bigpca.engine.cache import BlockCacheView
 from bigpca.engine.runner import Runner
 from bigpca.errors import InputError
 from bigpca.io.align import part_names
@@ -60,7 +60,7 @@ def check_kind(fitted: str, source: Source, runner: Runner, steps: Records) -> N
 def _stored_parts(source: Source) -> list[Source]:
     """Return the matrices that `source` is a view of, unprocessed and with all genes, or [] if it hides them."""
     changed = any(step["step"] != "select" for step in source.traits.steps)
-    while isinstance(source, CountsView | KeptSource) or (isinstance(source, Subset) and source.axis == FEATURES):
+    while isinstance(source, CountsView | BlockCacheView) or (isinstance(source, Subset) and source.axis == FEATURES):
         if isinstance(source, CountsView) and not source.rule.is_identity:
             changed = False  # This is the view that applies the steps.
         source = source.parent

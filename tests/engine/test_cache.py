@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import bigpca
-from bigpca.engine.cache import cached_view, kept_view
+from bigpca.engine.cache import cache_blocks, cache_packed
 from bigpca.engine.runner import Runner
 from bigpca.engine.runtime import Runtime
 from bigpca.engine.tasks import Layout
@@ -111,7 +111,7 @@ def test_packed_data_are_decoded_twice_in_any_layout_and_selection(tmp_path):
     np.save(tmp_path / "g.npy", counts)
     source = Spy(tmp_path / "g.npy", tmp_path / "log", genotypes=True)
     with Runner(Runtime()) as runner:
-        with cached_view(source) as view, cached_view(view) as inner:
+        with cache_packed(source) as view, cache_packed(view) as inner:
             assert inner is view
             for width in (50, 100, 30):
                 assert_pass_gives(counts, view, runner, Layout(1, (37, width), width, 2))
@@ -127,7 +127,7 @@ def test_selections_share_what_was_decoded(tmp_path):
     counts = np.random.default_rng(0).integers(0, 3, (37, 200)).astype(np.int8)
     np.save(tmp_path / "g.npy", counts)
     source = Spy(tmp_path / "g.npy", tmp_path / "log", genotypes=True)
-    with Runner(Runtime()) as runner, cached_view(source) as view:
+    with Runner(Runtime()) as runner, cache_packed(source) as view:
         for first in range(1, 5):
             part = view.select(samples=slice(first, None))
             assert_pass_gives(counts[first:], part, runner, Layout(1, (37, 200), 200, 1))
@@ -136,7 +136,7 @@ def test_selections_share_what_was_decoded(tmp_path):
 
 @pytest.mark.parametrize("form", ["C", "F", "sparse"])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_a_kept_view_is_decoded_once_for_tiles_of_any_height(form, axis, tmp_path, monkeypatch):
+def test_a_cached_view_is_decoded_once_for_tiles_of_any_height(form, axis, tmp_path, monkeypatch):
     monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: False)
     x = X[:250] * (np.median(X) < X[:250])
     if form == "sparse":
@@ -146,7 +146,7 @@ def test_a_kept_view_is_decoded_once_for_tiles_of_any_height(form, axis, tmp_pat
         np.save(path := tmp_path / "x.npy", np.asarray(x, order=form))
     source = Spy(path, tmp_path / "log")
     with Runner(Runtime(n_jobs=2)) as runner:
-        with kept_view(source, threads=2) as view:
+        with cache_blocks(source, threads=2) as view:
             for height in (50, 50, 20, 125):
                 tile = (height, 250) if axis == 0 else (250, height)
                 assert_pass_gives(x, view, runner, Layout(axis, tile, height, 2))
@@ -160,7 +160,7 @@ def test_a_kept_view_is_decoded_once_for_tiles_of_any_height(form, axis, tmp_pat
 def test_a_fit_keeps_its_blocks_for_the_scores(solver, memory, source, tmp_path, monkeypatch):
     monkeypatch.setattr("bigpca.engine.cache.is_in_memory", lambda folder: False)
     pca = bigpca.PCA(4, svd_solver=solver, memory=memory, n_jobs=1)
-    with kept_view(source) as view:
+    with cache_blocks(source) as view:
         pca.fit(view)
         reads = len(source.reads())
         pca.transform(view, out=tmp_path / "scores.npy")

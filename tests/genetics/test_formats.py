@@ -10,7 +10,7 @@ import zarr
 import bigpca
 from bigpca.blocks.base import Workspace
 from bigpca.cli import commands
-from bigpca.engine.cache import cached_view
+from bigpca.engine.cache import cache_packed
 from bigpca.io.metadata import Tile
 from tests.genetics.making import tool, values, write_records, write_vcf, write_vcz
 from tests.oracle import assert_equal_up_to_sign, assert_matches_svd
@@ -45,12 +45,12 @@ def test_workers_read_subsets_of_every_format(formats, counts, client, name):
 def test_a_pgen_is_decoded_only_twice_if_there_is_scratch_space(formats, counts, tmp_path, monkeypatch):
     for suffix in ("pgen", "pvar", "psam"):
         shutil.copy(formats / f"g.{suffix}", tmp_path)
-    with cached_view(bigpca.open(tmp_path / "g.pgen")) as source:
+    with cache_packed(bigpca.open(tmp_path / "g.pgen")) as source:
         values(source), values(source)
         (tmp_path / "g.pgen").write_bytes(b"")
         np.testing.assert_array_equal(values(source), counts)
     monkeypatch.setenv("BIGPCA_SCRATCH", str(tmp_path / "absent"))
-    with cached_view(bigpca.open(formats / "g.pgen")) as source:
+    with cache_packed(bigpca.open(formats / "g.pgen")) as source:
         for _ in range(3):
             np.testing.assert_array_equal(values(source), counts)
 

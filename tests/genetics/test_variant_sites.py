@@ -6,7 +6,7 @@ import pytest
 
 import bigpca
 from bigpca.engine.settings import Settings
-from bigpca.genetics.ancestry import Steps, find_ancestry
+from bigpca.genetics.ancestry import AncestryOptions, find_ancestry
 from bigpca.genetics.filters import Filters
 from tests.genetics.cohorts import hapmap, runner
 from tests.genetics.making import values, write_records, write_vcf
@@ -67,7 +67,7 @@ def test_one_such_sample_among_good_ones_is_not_placed(pca, form, tmp_path, requ
 
 def test_ancestry_reads_all_variants_only_once_to_clear_a_doubtful_sample(tmp_path):
     path = write_bed(tmp_path / "g.bed", np.vstack([X[:40], with_missing(np.ones((1, 3000)), 0.2)]))  # An F1 hybrid.
-    steps, passes = Steps(ld_r2=None, king_cutoff=None, outlier_sd=None), []
+    steps, passes = AncestryOptions(ld_r2=None, king_cutoff=None, outlier_sd=None), []
     for skipped in ([], ["variant-sites"]):
         with runner() as running:
             find_ancestry(bigpca.open(path, skip_checks=skipped), Filters(), steps, Settings(2), running)

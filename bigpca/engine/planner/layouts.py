@@ -228,11 +228,11 @@ def _shrinking(
         yield layout(height, breadth, min(step, height))
 
 
-Step = Callable[[Resources], object]  # Plans one step of a command, or raises `TooLittleMemory`.
+PlanStep = Callable[[Resources], object]  # Plans one step of a command, or raises `TooLittleMemory`.
 
 
 def require_memory(
-    steps: Sequence[Step], resources: Resources, work: str, remedy: str = "", fallbacks: Sequence[Step] = ()
+    steps: Sequence[PlanStep], resources: Resources, work: str, remedy: str = "", fallbacks: Sequence[PlanStep] = ()
 ) -> list[object]:
     """Plan every step of a command before any runs, and return what each of `steps` returned.
 
@@ -249,7 +249,7 @@ def require_memory(
     raise too_little_memory([(budget - resources.reserved, 0)], resources, work, remedy)
 
 
-def _plan_steps(steps: Sequence[Step], resources: Resources) -> tuple[list[object], int | None]:
+def _plan_steps(steps: Sequence[PlanStep], resources: Resources) -> tuple[list[object], int | None]:
     """The steps' plans and None, or no plans and the budget needed by the first step to be refused."""
     try:
         return [step(resources) for step in steps], None

@@ -18,7 +18,7 @@ from bigpca.io.tables.checks import refuse_tally_rows
 from bigpca.io.tables.columns import SAMPLE_ROWS, Names, Roles, find_columns
 from bigpca.io.tables.delimited import Dialect
 from bigpca.io.tables.text import ParsedTable
-from bigpca.io.tables.text_layout import Layout, row_width_error, sample_columns
+from bigpca.io.tables.text_layout import TextLayout, row_width_error, sample_columns
 from bigpca.io.tables.text_lines import first_lines
 
 _TABS = Dialect("\t")
@@ -59,7 +59,7 @@ def open_file(
     names, *descriptions = ([cell.strip() for cell in row[:width]] for _, row in header)
     skip, first_row = body[0]
     padding = [""] * (len(first_row) - width)
-    layout = Layout(_TABS, skip, has_header=True, columns=sample_columns(names + padding, [row for _, row in body]))
+    layout = TextLayout(_TABS, skip, has_header=True, columns=sample_columns(names + padding, [row for _, row in body]))
 
     roles = _assign_roles(names, n_labels, columns, drop_columns, location)
     table = ParsedTable(location, layout, roles, limits)

@@ -28,7 +28,7 @@ from bigpca.io.tables import arrow
 from bigpca.io.tables.checks import RowFilter, check_rounding, checked_labels, refuse_tally_rows
 from bigpca.io.tables.columns import Column, Names, Roles, assign_roles, feature_names, find_columns
 from bigpca.io.tables.summary_rows import LargestRows, SummaryFinder, Totals, refuse_summary_columns
-from bigpca.io.tables.text_layout import Layout, decimal_mark, find_layout
+from bigpca.io.tables.text_layout import TextLayout, decimal_mark, find_layout
 from bigpca.io.tables.text_lines import first_lines, line_blocks, without_footer
 from bigpca.io.tables.text_parser import ParsedBlock, Parser
 from bigpca.notes import Note
@@ -86,7 +86,7 @@ def _check_count(option: str, count: object, least: int) -> None:
 class ParsedTable:
     """The numbers of a text table in a scratch file, and its columns of labels in memory. `parse` fills them."""
 
-    def __init__(self, location: Location, layout: Layout, roles: Roles, limits: ReadLimits) -> None:
+    def __init__(self, location: Location, layout: TextLayout, roles: Roles, limits: ReadLimits) -> None:
         self.location = location
         self.layout = layout
         self.roles = roles

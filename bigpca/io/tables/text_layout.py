@@ -28,7 +28,7 @@ _SAMPLE_COLUMNS = 999  # The first columns, from which the header is inferred.
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """How a text table is written. Without a header, its `columns` are named column1, column2 and so on."""
 
     dialect: Dialect
@@ -40,7 +40,7 @@ class Layout:
 
 def find_layout(
     lines: list[str], where: object, delimiter: str | None, header: bool | None, header_rows: int | None = None
-) -> Layout:
+) -> TextLayout:
     """Return the layout of the table that begins in `lines`, below any title.
 
     `delimiter`, `header` (whether there is a row of names) and `header_rows` are inferred where they are None.
@@ -90,7 +90,7 @@ def find_layout(
     columns = sample_columns(titles, rows[first_data_row:])
     if not columns:
         raise row_width_error(where, line_numbers[first_data_row], len(rows[first_data_row]), width)
-    return Layout(dialect, line_numbers[first_data_row] - 1, bool(names), columns, tuple(notes))
+    return TextLayout(dialect, line_numbers[first_data_row] - 1, bool(names), columns, tuple(notes))
 
 
 def sample_columns(names: list[str], rows: Sequence[Row]) -> list[Column]:

@@ -19,7 +19,7 @@ from bigpca.io.location import Location
 from bigpca.io.streams import with_progress
 from bigpca.io.tables.columns import SAMPLE_ROWS
 from bigpca.io.tables.delimited import Dialect
-from bigpca.io.tables.text_layout import Layout
+from bigpca.io.tables.text_layout import TextLayout
 
 _BLOCK_BYTES = 2_000_000
 _PARSING_BYTES = 50_000_000  # To parse one block of short cells, beyond what every reader takes.
@@ -57,7 +57,7 @@ def first_lines(location: Location, encoding: str, limits: ReadLimits, header_ro
     return lines
 
 
-def line_blocks(location: Location, encoding: str, layout: Layout, limits: ReadLimits) -> Generator[Lines]:
+def line_blocks(location: Location, encoding: str, layout: TextLayout, limits: ReadLimits) -> Generator[Lines]:
     """Yield the lines below the header, a block at a time."""
     before = 0
     with _open_utf8(location, encoding) as (stream, file):

@@ -20,7 +20,7 @@ from bigpca.io.labels import as_text
 from bigpca.io.location import Location
 from bigpca.io.tables import arrow
 from bigpca.io.tables.columns import is_missing, not_a_number_error
-from bigpca.io.tables.text_layout import Layout, row_width_error
+from bigpca.io.tables.text_layout import TextLayout, row_width_error
 from bigpca.io.tables.text_lines import Lines
 
 _CELLS_AT_ONCE = 20_000
@@ -42,7 +42,7 @@ class Parser:
     """
 
     where: Location
-    layout: Layout
+    layout: TextLayout
     features: list[int]
     labels: list[int]
     decimal: str = "."
