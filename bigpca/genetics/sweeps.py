@@ -37,14 +37,18 @@ def largest_band(
 ) -> tuple[int, Layout]:
     """The size of a band, which is the samples that are worked on at once, and a layout for reading beside it.
 
-    The band is the largest multiple of 64, up to about `most`, whose `need` leaves room for every thread.
+    The band is the largest multiple of 64, up to about `most`, whose `need` leaves room for every thread. If none
+    does, fewer threads are used, since each band costs a pass.
     """
     n, m = storage.shape
     bands = ceil_div(n, most)
     while True:
         band = _BAND_MULTIPLE * ceil_div(n, _BAND_MULTIPLE * bands)
         if band == _BAND_MULTIPLE:
-            return band, reading_layout(storage, need(band), resources, task)
+            smallest = reading_layout(storage, need(band), resources, task)
+            if smallest.threads == resources.threads or n <= band:
+                return band, smallest
+            return largest_band(storage, most, need, replace(resources, threads=max(1, smallest.threads // 2)), task)
         layout = next(layouts(storage, FEATURES, True, need(band), resources), None)
         if layout and layout.threads == resources.threads and layout.step >= min(_EFFICIENT_STEP, m):
             return band, layout

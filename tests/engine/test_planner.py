@@ -223,3 +223,9 @@ def test_a_long_fit_that_reads_chunks_again_says_so(memory, told, monkeypatch, c
     source.storage = dense(8000, 30, (8000, 30))
     bigpca.PCA(2, memory=memory).fit(source)
     assert ("times a pass" in capsys.readouterr().err) == told
+
+
+def test_each_thread_is_charged_for_a_product_as_long_as_the_samples():
+    request = request_for(packed_storage(400_000, 1000), Traits(field="genotypes"), Settings(2, "randomized"))
+    plan = plan_fit(replace(request, sides=(1,)), Resources(500_000_000, 16))
+    assert plan.layout.threads * 8 * 400_000 * plan.width <= plan.peak_memory <= 500_000_000

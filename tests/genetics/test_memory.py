@@ -1,9 +1,14 @@
 import re
 
+import numpy as np
 import pytest
 
 import bigpca
+from bigpca.engine.planner.layouts import MemoryNeed
+from bigpca.engine.runtime import Resources
 from bigpca.errors import TooLittleMemory
+from bigpca.genetics.formats.bed import packed_storage
+from bigpca.genetics.sweeps import largest_band
 from tests.samples import genotypes, write_bed
 
 
@@ -35,3 +40,11 @@ def test_labels_over_the_budget_are_not_called_a_damaged_line(tmp_path):
     (tmp_path / "g.bed").write_bytes(b"\x6c\x1b\x01" + bytes(150_000))
     with pytest.raises(TooLittleMemory, match="labels"):
         bigpca.PCA(1, memory="5MB").fit(tmp_path / "g.bed")
+
+
+def test_threads_that_do_not_fit_are_given_up_rather_than_the_band_of_samples():
+    def need(band):
+        return MemoryNeed(np.dtype("f4"), thread=10e6 + 100 * band)
+
+    band, layout = largest_band(packed_storage(80_000, 12_000), 80_000, need, Resources(80_000_000, 16), "the test")
+    assert band >= 20_000 and layout.threads < 16

@@ -481,7 +481,7 @@ def _krylov_need(storage: Storage, method: _Method) -> MemoryNeed:
         thread_vectors, step = 0, 1024
     return MemoryNeed(
         method.dtype,
-        partial_result=block if method.panels else max(block, halfway),
+        partial_result=max(block, halfway),
         thread=storage.shape[1 - method.axis] * method.dtype.itemsize * thread_vectors if method.panels else 0,
         held=basis + projections + 5 * block + 2 * halfway + ritz_vectors,
         per_row=3 * 8 * max(method.width, method.n_components),
