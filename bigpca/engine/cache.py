@@ -35,9 +35,8 @@ from bigpca.resources import permitted_memory, scratch_folder, trim_heap
 
 # Rates are bytes of blocks a second from one thread, as in `Storage.rate`.
 SLOW_ENOUGH_TO_CACHE = PLAIN_RATE / 2  # On one machine, faster storage is left to the page cache.
-_SLOW_ENOUGH_FOR_LATER_STEPS = (
-    PLAIN_RATE / 10
-)  # For a single further read, since filling fresh pages is not fast either.
+# The rate under which a cache pays for a single further read, since filling fresh pages is not fast either.
+_SLOW_ENOUGH_FOR_LATER_STEPS = PLAIN_RATE / 10
 _SLOW_PACKED = PLAIN_RATE / 4  # A scratch file beats decoding packed blocks at this rate or less...
 _SLOW_UNPACKED = PLAIN_RATE / 10  # ...and dense or sparse ones, which are far larger, at this.
 _SCRATCH_RATE = 2e9  # Of a scratch file that the page cache holds.
@@ -160,10 +159,11 @@ class BlockCache:
             block = block.compact()
         size = _size(block)
         if self._reserve(tile, size, policy):
-            kept = block.for_cache()
+            cached = block.for_cache()
+            entry = _Entry(cached, _size(cached), policy.pass_number)
             with self._lock:
-                self._blocks[tile_key(tile)] = _Entry(kept, _size(kept), policy.pass_number)
-                self.nbytes += _size(kept) - size
+                self._blocks[tile_key(tile)] = entry
+                self.nbytes += entry.nbytes - size
         elif policy.scratch:
             with self._lock:
                 if self._scratch is None:

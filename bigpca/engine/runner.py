@@ -139,9 +139,9 @@ class Runner:
         self.progress.begin(label, entries(tiles) / math.prod(source.shape))
         self._inputs.note(source)
         job = Job.over(source, layout, reduce, args, self._next_cache_policy(source))
-        if job.cache and (kept := self._kept(source)):  # The view reads through a cache of its own.
-            spills = job.cache.scratch or kept.shared.idle_policy.scratch  # The latter's buffer is in the plan.
-            kept.shared.policy, job = replace(job.cache, scratch=spills), replace(job, cache=None)
+        if job.cache and (view := self._local_cache_view(source)):  # The view reads through a cache of its own.
+            spills = job.cache.scratch or view.shared.idle_policy.scratch  # The latter's buffer is in the plan.
+            view.shared.policy, job = replace(job.cache, scratch=spills), replace(job, cache=None)
         try:
             result = self._run_or_resume(source, job, merge, tiles, key)
         except Exception as error:
@@ -194,23 +194,23 @@ class Runner:
 
         The passes need `peak` bytes in this process and `worker_peak` on each worker. Blocks are held in the memory
         that this leaves, and then in a scratch file if they are slow to decode. All is freed when the block ends,
-        except the blocks of a `cache_blocks`, for which `peak` has to cover the later steps too.
+        except the blocks of a view from `cache_blocks`, for which `peak` has to cover the later steps too.
         """
         self._cache_policy = self._plan_cache(source, peak, worker_peak)
         self._cached_source = source
-        if kept := self._kept(source):
-            kept.shared.cache.shrink(self._cache_policy.memory)
+        if view := self._local_cache_view(source):
+            view.shared.cache.shrink(self._cache_policy.memory)
         try:
             yield
         finally:
-            if kept:
-                kept.shared.policy = kept.shared.idle_policy
+            if view:
+                view.shared.policy = view.shared.idle_policy
             self._cached_source = None
             self._free()
         self._inputs.check(source)
 
-    def _kept(self, source: Source) -> BlockCacheView | None:
-        """Return `source` if it is a `cache_blocks` that this process reads."""
+    def _local_cache_view(self, source: Source) -> BlockCacheView | None:
+        """Return `source` if it is a view from `cache_blocks` that this process reads."""
         is_local = self._cluster is None or source.traits.local
         return source if isinstance(source, BlockCacheView) and is_local else None
 

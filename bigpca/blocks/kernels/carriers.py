@@ -9,12 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.blocks.kernels.jit import Kernel, inlined
-from bigpca.blocks.kernels.simd import LANES, add, add_scaled, load_part, popcount, store_part, zero
+from bigpca.blocks.kernels.simd import EVEN_BITS, LANES, ONE, add, add_scaled, load_part, popcount, store_part, zero
 
 COMMON = 4  # In place of a usual code: the variant has no list.
 _RUN = 256  # Terms in one partial sum, so that many equal ones do not drift.
-_EVEN_BITS = np.uint64(0x5555555555555555)
-_ONE = np.uint64(1)
 
 
 @Kernel
@@ -33,16 +31,16 @@ def find_carriers(codes: np.ndarray, samples: int, usual: np.ndarray, starts: np
     whole = samples // 32
     for v in range(len(codes)):
         at, stop = starts[v], starts[v + 1]
-        words, plain = codes[v, : 8 * whole].view(np.uint64), _EVEN_BITS * np.uint64(usual[v])
+        words, plain = codes[v, : 8 * whole].view(np.uint64), EVEN_BITS * np.uint64(usual[v])
         for w in range(whole if at < stop else 0):
             if words[w] == plain:
                 continue
             other = words[w] ^ plain
-            other = (other | other >> _ONE) & _EVEN_BITS
+            other = (other | other >> ONE) & EVEN_BITS
             while other:
-                bit = popcount(~other & (other - _ONE))
+                bit = popcount(~other & (other - ONE))
                 carriers[at] = 128 * w + 2 * bit + np.int64(words[w] >> np.uint64(bit) & np.uint64(3))
-                other &= other - _ONE
+                other &= other - ONE
                 at += 1
             if at == stop:
                 break

@@ -19,7 +19,9 @@ import numpy as np
 
 from bigpca.blocks.kernels.jit import Kernel, called, inlined
 from bigpca.blocks.kernels.simd import (
+    EVEN_BITS,
     LANES,
+    ONE,
     ZIPPED,
     absolute,
     add,
@@ -45,8 +47,6 @@ _STRIDE = 263  # Rows from one table to the next. At 256 their busiest entries w
 # After the tables: two sets of 16 partial sums, and a row for each of four variants.
 _LOW, _HIGH, _FOUR, TABLE_ROWS = (_STRIDE * _TABLES + offset for offset in (0, 16, 32, 36))
 _RUN = 256 * BATCH  # Variants whose products are summed in the working precision before the sums move to float64.
-_EVEN_BITS = np.uint64(0x5555555555555555)
-_ONE = np.uint64(1)
 
 
 @Kernel
@@ -57,7 +57,7 @@ def count_codes(codes: np.ndarray, samples: int, counts: np.ndarray) -> None:
         words = codes[v, : 8 * whole].view(np.uint64)
         low = high = both = 0
         for w in range(whole):
-            even, odd = words[w] & _EVEN_BITS, (words[w] >> np.uint64(1)) & _EVEN_BITS
+            even, odd = words[w] & EVEN_BITS, (words[w] >> np.uint64(1)) & EVEN_BITS
             low, high, both = low + popcount(even), high + popcount(odd), both + popcount(even & odd)
         counts[v, 0] = 32 * whole - low - high + both
         counts[v, 1], counts[v, 2], counts[v, 3] = low - both, high - both, both
@@ -120,7 +120,7 @@ def drop_lead(words: np.ndarray, lead: int, out: np.ndarray) -> None:
     for b in range(len(out)):
         low, high, target = words[min(b + (lead >> 5), last)], words[min(b + (lead >> 5) + 1, last)], out[b]
         for i in range(len(target)):
-            target[i] = low[i] >> shift | high[i] << _ONE << (np.uint64(63) - shift)
+            target[i] = low[i] >> shift | high[i] << ONE << (np.uint64(63) - shift)
 
 
 @Kernel
@@ -289,10 +289,10 @@ def count_missing(codes: np.ndarray, out: np.ndarray) -> None:
     for v in range(len(codes)):
         words = codes[v, : 8 * whole].view(np.uint64)
         for w in range(whole):
-            missing = words[w] & ~(words[w] >> _ONE) & _EVEN_BITS
+            missing = words[w] & ~(words[w] >> ONE) & EVEN_BITS
             while missing:
-                out[32 * w + popcount(~missing & (missing - _ONE)) // 2] += 1
-                missing &= missing - _ONE
+                out[32 * w + popcount(~missing & (missing - ONE)) // 2] += 1
+                missing &= missing - ONE
         for i in range(32 * whole, len(out)):
             out[i] += (codes[v, i >> 2] >> (2 * (i & 3))) & 3 == 1
 

@@ -9,16 +9,15 @@ from __future__ import annotations
 import numpy as np
 
 from bigpca.blocks.kernels.jit import Kernel, inlined
-from bigpca.blocks.kernels.simd import LANES, add_bits, both, differ, either, load, popcount, total, zero
+from bigpca.blocks.kernels.simd import EVEN_BITS, LANES, add_bits, both, differ, either, load, popcount, total, zero
 
 SAMPLES_A_VECTOR = 64 * LANES
-_EVEN_BITS = np.uint64(0x5555555555555555)
 
 
 @inlined
 def _split(codes: np.ndarray, samples: int, words: np.ndarray, planes: np.ndarray) -> float:
     """Fill `planes` from one variant's codes, and return its minor allele frequency. Samples change their order."""
-    words[:] = _EVEN_BITS  # Missing calls, past the last sample.
+    words[:] = EVEN_BITS  # Missing calls, past the last sample.
     padded, one = words.view(np.uint8), np.uint64(1)
     for byte in range(len(codes)):
         padded[byte] = codes[byte]
@@ -29,8 +28,8 @@ def _split(codes: np.ndarray, samples: int, words: np.ndarray, planes: np.ndarra
     for vector in range(len(planes)):
         for lane in range(LANES):
             a, b = words[2 * LANES * vector + lane], words[2 * LANES * vector + LANES + lane]
-            low = (a & _EVEN_BITS) | ((b & _EVEN_BITS) << one)
-            high = ((a >> one) & _EVEN_BITS) | (b & ~_EVEN_BITS)
+            low = (a & EVEN_BITS) | ((b & EVEN_BITS) << one)
+            high = ((a >> one) & EVEN_BITS) | (b & ~EVEN_BITS)
             planes[vector, 0, lane], planes[vector, 1, lane] = high, ~(low ^ high)
             called, copies = called + popcount(high | ~low), copies + popcount(high) + popcount(high & low)
     return min(copies, 2 * called - copies) / max(2 * called, 1)

@@ -9,11 +9,14 @@ from typing import Any
 
 import numba
 import numba.extending
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import models, register_model
 
 LANES = 16
+EVEN_BITS = np.uint64(0x5555555555555555)  # The low bit of each 2-bit code in a word.
+ONE = np.uint64(1)  # A plain 1 is signed, and Numba would make a float of a sum with it.
 intrinsic: Any = numba.extending.intrinsic  # Typed loosely: it removes the first parameter of what it wraps.
 
 
